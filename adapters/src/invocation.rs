@@ -1,0 +1,122 @@
+//! Turns a profile's fragments into one run's arguments, variables and files.
+
+use crate::{Capability, Credential, Error, Fragment, Profile, Values};
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+/// How the CLI is being used.
+#[derive(Clone, Default)]
+pub struct Mode<'a> {
+    /// The flags of a headless turn with this capability. `None` leaves the arguments to the person.
+    pub turn: Option<Capability>,
+    pub model: Option<&'a str>,
+    pub effort: Option<&'a str>,
+    pub resume: Option<&'a str>,
+    pub extra: &'a [OsString],
+    /// The board's URL and token.
+    pub board: Option<(&'a str, &'a str)>,
+    /// The credential, and where the gateway relays the API.
+    pub credential: Option<(&'a Credential, &'a str)>,
+}
+
+pub struct Invocation {
+    pub args: Vec<OsString>,
+    pub env: BTreeMap<String, String>,
+    /// Relative to HOME.
+    pub files: BTreeMap<PathBuf, Vec<u8>>,
+}
+
+/// A model, effort or session goes into arguments and settings, so it must be one plain word.
+pub fn check_word(what: &str, word: &str) -> Result<(), Error> {
+    let plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "._-:/@[]".contains(c));
+    if plain && word.len() <= 200 && word.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+        return Ok(());
+    }
+    Err(Error::Refused(format!(
+        "{word:?} cannot be {what}. Use letters, digits and `._-:/@[]`, starting with a letter or digit"
+    )))
+}
+
+impl Invocation {
+    pub fn new(profile: &Profile, mode: &Mode, home: &Path, dir: &Path) -> Result<Self, Error> {
+        let mut values = Values::default().with("home", home.display()).with("dir", dir.display());
+        let mut fragments = vec![&profile.always];
+        if let Some(capability) = mode.turn {
+            let own = if capability == Capability::Execute {
+                &profile.execute
+            } else {
+                &profile.deliberate
+            };
+            fragments.extend([&profile.turn, own]);
+        }
+        if let Some((credential, relay_url)) = mode.credential {
+            values = credential.values(values, relay_url);
+            fragments.push(&credential.auth.set);
+        }
+        if let Some((url, token)) = mode.board {
+            values = values.with("board_url", url).with("board_token", token);
+            fragments.push(&profile.board);
+        }
+        let effort = mode.effort.and_then(|effort| profile.effort_named(effort));
+        let mut before_extra = 0;
+        for (name, word, fragment) in [
+            ("model", mode.model, &profile.model),
+            ("effort", effort, &profile.effort),
+            ("session", mode.resume, &profile.resume),
+        ] {
+            before_extra = fragments.iter().map(|fragment| fragment.args.len()).sum();
+            if let Some(word) = word {
+                check_word(&format!("a {name}"), word)?;
+                values = values.with(name, word);
+                fragments.push(fragment);
+            }
+        }
+        fragments.extend(mode.turn.map(|_| &profile.last));
+        let mut invocation = Self::join(&fragments, &values)?;
+        // A resume can be a subcommand, which takes fewer flags, so the person's go before it.
+        invocation.args.splice(before_extra..before_extra, mode.extra.iter().cloned());
+        Ok(invocation)
+    }
+
+    pub(crate) fn join(fragments: &[&Fragment], values: &Values) -> Result<Self, Error> {
+        let mut files = BTreeMap::<PathBuf, Value>::new();
+        for (path, contents) in fragments.iter().flat_map(|fragment| &fragment.files) {
+            merge(files.entry(path.clone()).or_default(), values.fill_json(contents));
+        }
+        let render = |(path, contents): (PathBuf, Value)| {
+            let text = match contents {
+                Value::String(text) => text,
+                table if path.extension() == Some("toml".as_ref()) => toml::to_string(&table)
+                    .map_err(|cause| {
+                        Error::Refused(format!(
+                            "cannot write {path:?} as TOML: {cause}. Mend the profile"
+                        ))
+                    })?,
+                table => table.to_string(),
+            };
+            Ok((path, text.into_bytes()))
+        };
+        let env = fragments.iter().flat_map(|fragment| &fragment.env);
+        Ok(Self {
+            args: fragments
+                .iter()
+                .flat_map(|fragment| &fragment.args)
+                .map(|word| values.fill(word).into())
+                .collect(),
+            env: env.map(|(name, value)| (name.clone(), values.fill(value))).collect(),
+            files: files.into_iter().map(render).collect::<Result<_, Error>>()?,
+        })
+    }
+}
+
+fn merge(into: &mut Value, from: Value) {
+    match (into, from) {
+        (Value::Object(into), Value::Object(from)) => {
+            from.into_iter()
+                .for_each(|(key, value)| merge(into.entry(key).or_insert(Value::Null), value));
+        }
+        (into, from) => *into = from,
+    }
+}

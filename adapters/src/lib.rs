@@ -1,0 +1,33 @@
+//! Vendor CLIs as data, and the policy that each capability gets.
+//!
+//! A [`Profile`] says how to find a CLI, start it and read its output. [`policy`] turns a
+//! capability and [`Grants`] into what the sandbox enforces.
+
+mod auth;
+mod error;
+mod grants;
+mod invocation;
+mod locate;
+mod managers;
+mod output;
+mod places;
+pub mod policy;
+mod profile;
+mod repository;
+mod scan;
+mod template;
+mod text;
+mod toolchains;
+
+pub use auth::Credential;
+pub use error::Error;
+pub use grants::{Capability, EnvGrant, Grants, Size, Span, host_group};
+pub use invocation::{Invocation, Mode, check_word};
+pub use locate::{Program, search_path};
+pub use output::Reply;
+pub use places::Places;
+pub use profile::{Auth, Call, Fragment, Probe, Profile, Profiles, Wire};
+pub use repository::{GitDirs, enclosing_checkout};
+pub use scan::{Findings, scan};
+pub use template::Values;
+pub use text::{OsText, parse_toml, read_toml, shell_word};

@@ -1,0 +1,45 @@
+//! Where the person's files, and seatbox's own, are on this host.
+
+use crate::Error;
+use sandbox::resolve;
+use std::env;
+use std::path::{Path, PathBuf};
+
+/// Real paths, with their links resolved.
+#[derive(Clone, Debug)]
+pub struct Places {
+    pub home: PathBuf,
+    /// Boards, worktrees, sessions and accounts.
+    pub state: PathBuf,
+    /// `config.toml`, profiles and roles, as the environment names it.
+    pub config: PathBuf,
+}
+
+impl Places {
+    pub fn from_env() -> Result<Self, Error> {
+        let no_home = || Error::Refused("HOME is not set to an absolute path. Set it".into());
+        let home = env::home_dir().filter(|home| home.is_absolute()).ok_or_else(no_home)?;
+        let base =
+            |variable, usual| absolute_variable(variable).unwrap_or_else(|| home.join(usual));
+        let real = |path: &Path| resolve(path).map(|found| found.real).map_err(Error::at(path));
+        Ok(Self {
+            state: real(&base("XDG_STATE_HOME", ".local/state").join("seatbox"))?,
+            config: base("XDG_CONFIG_HOME", ".config").join("seatbox"),
+            home: real(&home)?,
+        })
+    }
+
+    /// Expands a leading `~`.
+    pub fn expand(&self, path: &Path) -> PathBuf {
+        path.strip_prefix("~").map_or(path.into(), |rest| self.home.join(rest))
+    }
+
+    /// Whether `path` is HOME or holds it. Such a place is never granted without being named.
+    pub fn holds_home(&self, path: &Path) -> bool {
+        self.home.starts_with(path)
+    }
+}
+
+pub(crate) fn absolute_variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
+}

@@ -1,0 +1,327 @@
+//! Capability and grants → the policy that the sandbox enforces.
+
+use crate::locate::is_executable;
+use crate::places::absolute_variable;
+use crate::{
+    Capability, Error, Findings, GitDirs, Grants, Places, Profile, Program, repository, scan,
+    toolchains,
+};
+use sandbox::{Access, Concealment, Exec, Limits, Policy, Resolved, Source, resolve};
+use std::env;
+use std::path::{Path, PathBuf};
+
+/// Where a seat starts when its directory may not be shown.
+const NOWHERE: &str = "/seat/empty";
+
+/// Variables that describe the terminal and the language, and pass in without being named.
+const AMBIENT: [&str; 8] =
+    ["TERM", "COLORTERM", "NO_COLOR", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "PATH"];
+
+pub struct Seating<'a> {
+    pub capability: Capability,
+    /// A real path, from [`directory`].
+    pub dir: &'a Path,
+    pub grants: &'a Grants,
+    pub places: &'a Places,
+    /// Every profile, since no seat may see any CLI's login.
+    pub profiles: &'a [Profile],
+}
+
+/// Resolves the directory that a seat is to work in.
+pub fn directory(dir: &Path) -> Result<PathBuf, Error> {
+    let found = resolve(dir).and_then(Resolved::existing).map_err(Error::at(dir))?;
+    match found.real.is_dir() {
+        true => Ok(found.real),
+        false => Err(Error::Refused(format!("{dir:?} is not a directory. Name one with --dir"))),
+    }
+}
+
+/// The name of the person, for the record and for the seat's `/etc/passwd`.
+pub fn user_name() -> String {
+    let plain = |name: &String| {
+        !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "._-@".contains(c))
+    };
+    env::var("USER").ok().filter(plain).unwrap_or_else(|| "user".into())
+}
+
+impl Seating<'_> {
+    /// The files that the seat can reach, with no program yet, and what was found in each tree
+    /// that it can write.
+    pub fn files(&self) -> Result<(Policy, Vec<(PathBuf, Findings)>), Error> {
+        let executes = self.capability == Capability::Execute;
+        let mut policy =
+            Policy { exec: if executes { Exec::Any } else { Exec::Nothing }, ..Policy::default() };
+        self.conceal(&mut policy)?;
+        let trees = self.grant(&mut policy)?;
+        sandbox::show_system(&mut policy, &user_name());
+        if executes {
+            toolchains::show(&mut policy, self.places);
+            self.freeze_setup(&mut policy);
+        }
+        let mut writable = Vec::new();
+        for (tree, access) in trees {
+            let found = scan(&tree, &[&self.places.state, &self.places.home])?;
+            cover(&mut policy, &found);
+            writable.extend((access == Access::Write).then_some((tree, found)));
+        }
+        Ok((policy, writable))
+    }
+
+    /// Adds the program, its environment and its limits to a policy from [`Seating::files`].
+    pub fn seat(&self, policy: &mut Policy, program: &Program) {
+        for part in program.all() {
+            // A link that a seat left in its tree must not bring its target into view.
+            let planted = part.links.iter().any(|(at, _)| at.starts_with(self.dir))
+                && !is_executable(&part.real);
+            if !planted && !self.places.holds_home(&part.real) {
+                policy.show(part, Access::Run, "the program");
+            }
+        }
+        if policy.exec != Exec::Any && !program.helpers.is_empty() {
+            policy.exec =
+                Exec::Listed(program.helpers.iter().map(|helper| helper.real.clone()).collect());
+        }
+        (policy.program, policy.argv) = (program.file.real.clone(), program.argv.clone());
+
+        policy.set_env("PATH", "/usr/local/bin:/usr/bin:/bin");
+        for (name, value) in AMBIENT.iter().filter_map(|name| Some((name, env::var_os(name)?))) {
+            policy.set_env(name, value);
+        }
+        policy.set_env("USER", user_name());
+        policy.set_env("PWD", policy.cwd.clone());
+        let processes = self.grants.processes.map(|count| count.get().into());
+        policy.limits = Limits { memory: self.grants.memory.map(|size| size.0), processes };
+    }
+
+    /// Adds the variables that were granted by name. They come last, so that they count.
+    pub fn pass_variables(&self, policy: &mut Policy) {
+        for (name, value) in self.grants.env.iter().flatten().map(|grant| grant.parts()) {
+            if let Some(value) = value.map(Into::into).or_else(|| env::var_os(name)) {
+                policy.set_env(name, value);
+            }
+        }
+    }
+
+    /// Whether the seat's directory is shown. Where it is not, a deliberating seat gets an empty one.
+    fn shows_dir(&self, policy: &Policy) -> bool {
+        let sealed = policy.hidden.iter().any(|hidden| {
+            hidden.concealment == Concealment::Sealed && self.dir.starts_with(&hidden.path)
+        });
+        let sealed = sealed || self.dir.iter().any(|name| name == ".git" || name == ".mooting");
+        !self.places.holds_home(self.dir) && (!sealed || self.linked_worktree().is_some())
+    }
+
+    /// The linked worktree around the directory. Boards keep their tasks' worktrees inside them.
+    fn linked_worktree(&self) -> Option<&Path> {
+        let (top, dirs) = repository::enclosing_checkout(self.dir)?;
+        let GitDirs { own, common } = &dirs;
+        let below = self
+            .dir
+            .strip_prefix(top)
+            .ok()?
+            .iter()
+            .all(|name| name != ".git" && name != ".mooting");
+        (own != common && below && dirs.belongs_to(top)).then_some(top)
+    }
+
+    /// Shows the directory and the granted paths, and returns them.
+    fn grant(&self, policy: &mut Policy) -> Result<Vec<(PathBuf, Access)>, Error> {
+        let executes = self.capability == Capability::Execute;
+        let mut trees = Vec::new();
+        policy.cwd = self.dir.into();
+        if self.shows_dir(policy) {
+            let access = if executes { Access::Write } else { Access::Read };
+            policy.exempt.extend(self.linked_worktree().map(PathBuf::from));
+            policy.put(self.dir, Source::Host(self.dir.into()), access, "the directory");
+            trees.push((self.dir.to_owned(), access));
+        } else if executes {
+            let what = if self.places.holds_home(self.dir) {
+                "your HOME"
+            } else {
+                "a board or a git directory"
+            };
+            return Err(Error::Refused(format!(
+                "an execute seat in {:?} could write {what}. Name a project with --dir",
+                self.dir
+            )));
+        } else {
+            policy.cwd = NOWHERE.into();
+            policy.put(NOWHERE, Source::Empty, Access::Read, "in place of the directory");
+        }
+
+        let writes =
+            self.grants.write.iter().flatten().map(|path| (path, Access::Write, "--write"));
+        let reads = self.grants.read.iter().flatten().map(|path| (path, Access::Read, "--read"));
+        for (path, access, flag) in writes.chain(reads) {
+            let found = resolve(&**path).and_then(Resolved::existing).map_err(Error::at(path))?;
+            if let Some(why) = self.objection(policy, &found, access) {
+                return Err(Error::Refused(format!("{flag} {:?} is refused: {why}", path.0)));
+            }
+            if found.real == self.places.home {
+                hide_dotfiles(policy, &found.real);
+            }
+            policy.show(&found, access, flag);
+            trees.push((found.real, access));
+        }
+        Ok(trees)
+    }
+
+    fn objection(&self, policy: &Policy, found: &Resolved, access: Access) -> Option<&'static str> {
+        let is_file_or_directory = found.real.is_file() || found.real.is_dir();
+        let in_attachments = policy.exempt.iter().any(|tree| found.real.starts_with(tree));
+        let planted = found.links.iter().any(|(at, _)| policy.can_write(at))
+            && !policy.can_write(&found.real);
+        Some(match access {
+            Access::Write if self.capability == Capability::Deliberate => {
+                "a deliberating seat writes nothing of the host's. Use --capability execute"
+            }
+            Access::Write if self.places.holds_home(&found.real) => {
+                "a seat that writes your HOME could run commands as you. Name a narrower path"
+            }
+            _ if !is_file_or_directory => {
+                "a socket, FIFO or device is a way out of the sandbox. Use --allow-host for a service"
+            }
+            _ if !in_attachments
+                && found.real.iter().any(|name| name == ".git" || name == ".mooting") =>
+            {
+                "boards and git directories are never granted. Name the checkout"
+            }
+            _ if planted => "it goes through a link that a seat can change. Name its target",
+            _ => return None,
+        })
+    }
+
+    /// Hides boards, policy and logins, whatever is granted.
+    fn conceal(&self, policy: &mut Policy) -> Result<(), Error> {
+        let Places { home, state, config } = self.places;
+        policy.hide(home.clone(), true, Concealment::Unlisted, "your HOME");
+        let mut sealed = vec![
+            (state.clone(), "seatbox's boards"),
+            (config.clone(), "seatbox's policy"),
+            (home.join(".mooting"), "Mooting's boards"),
+        ];
+        for profile in self.profiles {
+            let setups =
+                [profile.setup_directory(self.places), home.join(&profile.setup.directory)];
+            let files = setups
+                .iter()
+                .flat_map(|setup| profile.setup.secrets.iter().map(|file| setup.join(file)));
+            sealed.extend(files.filter(|file| file.exists()).map(|file| (file, "a CLI's login")));
+        }
+        for (path, what) in sealed {
+            let mut found = resolve(&path).map_err(Error::at(&path))?;
+            // What is not there cannot be covered, and a seat could make it.
+            let writable =
+                self.grants.write.iter().flatten().any(|tree| found.real.starts_with(&**tree))
+                    || (self.capability == Capability::Execute
+                        && found.real.starts_with(self.dir)
+                        && !self.places.holds_home(self.dir));
+            if !found.exists && writable {
+                std::fs::create_dir_all(&found.real).map_err(Error::at(&path))?;
+                found.exists = true;
+            }
+            if found.exists {
+                policy.hide(found.real.clone(), found.real.is_dir(), Concealment::Sealed, what);
+                policy.frozen.push((found, what.into()));
+            }
+        }
+        // SQLite makes and removes files beside a board, so its whole directory is covered.
+        if let Some(board) =
+            env::var_os("MOOTING_DB").filter(|board| !board.is_empty()).map(PathBuf::from)
+        {
+            let found = resolve(&board).map_err(Error::at(&board))?;
+            if let Some(directory) = found.real.parent().filter(|directory| directory.is_dir()) {
+                policy.hide(
+                    directory.into(),
+                    true,
+                    Concealment::Whole,
+                    "the board that MOOTING_DB names",
+                );
+            }
+            for suffix in ["", "-wal", "-shm", "-journal"] {
+                let mut file = found.real.clone().into_os_string();
+                file.push(suffix);
+                policy.hide(
+                    file.into(),
+                    false,
+                    Concealment::Sealed,
+                    "the board that MOOTING_DB names",
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps a seat in a dotfiles repository from changing what the person's own tools will run.
+    fn freeze_setup(&self, policy: &mut Policy) {
+        let config = &self.places.config;
+        let policies = ["", "profiles", "roles"]
+            .iter()
+            .flat_map(|part| config.join(part).read_dir().into_iter().flatten().flatten());
+        let mut paths: Vec<_> =
+            policies.map(|entry| entry.path()).chain(env::current_exe()).collect();
+        paths.extend(absolute_variable("MOOTING_DB"));
+        for profile in self.profiles.iter().filter(|profile| !profile.setup.runs.is_empty()) {
+            let setup = profile.setup_directory(self.places);
+            if setup.exists() {
+                paths.extend(
+                    profile.setup.runs.iter().map(|file| setup.join(file)).chain([setup.clone()]),
+                );
+            }
+        }
+        for found in paths.iter().filter_map(|path| resolve(path).ok()) {
+            policy.frozen.push((found, "your own set-up".into()));
+        }
+    }
+}
+
+fn hide_dotfiles(policy: &mut Policy, home: &Path) {
+    for entry in home.read_dir().into_iter().flatten().flatten() {
+        let kind = entry.file_type().ok().filter(|kind| !kind.is_symlink());
+        if let Some(kind) = kind.filter(|_| entry.file_name().as_encoded_bytes().starts_with(b"."))
+        {
+            policy.hide(entry.path(), kind.is_dir(), Concealment::Unlisted, "a dotfile");
+        }
+    }
+}
+
+fn cover(policy: &mut Policy, found: &Findings) {
+    for dot_git in &found.repositories {
+        repository::show_without_config(policy, dot_git);
+    }
+    for board in found.boards.iter().filter_map(|board| resolve(board).ok()) {
+        if board.exists {
+            policy.hide(
+                board.real.clone(),
+                board.real.is_dir(),
+                Concealment::Unlisted,
+                "a Mooting board",
+            );
+        }
+        policy.frozen.push((board, "a Mooting board".into()));
+    }
+    for config in found
+        .bare
+        .iter()
+        .map(|repository| repository.join("config"))
+        .filter(|config| config.is_file() && !config.is_symlink())
+    {
+        policy.hide(config, false, Concealment::Unlisted, "git config");
+    }
+    for endpoint in &found.endpoints {
+        policy.hide(
+            endpoint.clone(),
+            false,
+            Concealment::Unlisted,
+            "a socket or FIFO of the host's",
+        );
+    }
+    for directory in &found.unlisted {
+        policy.hide(
+            directory.clone(),
+            true,
+            Concealment::Unlisted,
+            "a directory that cannot be listed",
+        );
+    }
+}

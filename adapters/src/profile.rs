@@ -1,0 +1,268 @@
+//! The TOML that describes one vendor CLI. Every key may be left out, and then grants nothing.
+
+use crate::template::placeholders;
+use crate::text::{parse_toml, read_text};
+use crate::{Error, Places};
+use sandbox::egress::HostPattern;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Component, Path, PathBuf};
+
+const BUILT_IN: &[(&str, &str)] = &[
+    ("claude", include_str!("../profiles/claude.toml")),
+    ("codex", include_str!("../profiles/codex.toml")),
+];
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Profile {
+    #[serde(skip)]
+    pub name: String,
+    /// The program's name on PATH. It defaults to the profile's name.
+    pub command: String,
+    /// The version that the project's tests run.
+    pub probed: Option<String>,
+    /// Where the real program lies under `node_modules`, when npm installs only a launcher.
+    pub native: Vec<String>,
+    /// Static programs beside it that it must be able to start, even when deliberating.
+    pub helpers: Vec<String>,
+    /// The directory that holds the person's own set-up of this CLI.
+    pub setup: Setup,
+    /// The efforts that it takes. Any other is dropped.
+    pub efforts: Vec<String>,
+    /// What carries over from a turn's HOME, for the next turn to resume.
+    pub sessions: Vec<Sessions>,
+    /// Ways to sign in, in order of preference.
+    pub auth: Vec<Auth>,
+    pub always: Fragment,
+    pub turn: Fragment,
+    pub deliberate: Fragment,
+    pub execute: Fragment,
+    pub board: Fragment,
+    pub model: Fragment,
+    pub effort: Fragment,
+    pub resume: Fragment,
+    pub last: Fragment,
+    pub output: Output,
+    pub probe: Option<Probe>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Setup {
+    pub directory: PathBuf,
+    /// A variable that moves the directory.
+    pub variable: Option<String>,
+    /// Files in it that the CLI runs commands from.
+    pub runs: Vec<PathBuf>,
+    /// Files in it that hold a login. No grant ever shows them.
+    pub secrets: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sessions {
+    pub directory: PathBuf,
+    /// How the names of the files end.
+    pub endings: Vec<String>,
+}
+
+/// Arguments, variables and files in HOME that one situation adds.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Fragment {
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// Text, or a table that is merged with the others for that file and saved as JSON or TOML.
+    pub files: BTreeMap<PathBuf, Value>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Auth {
+    pub provider: String,
+    /// The host's variables that may hold the secret.
+    pub variables: Vec<String>,
+    /// The API's base URL, and the host's variables that may replace it.
+    pub url: Option<String>,
+    pub url_variables: Vec<String>,
+    /// `NAME: VALUE`. With this the gateway adds the secret, and the seat holds a stand-in.
+    pub header: Option<String>,
+    pub hosts: Vec<HostPattern>,
+    pub set: Fragment,
+}
+
+/// Where each fact stands in the JSON that the CLI prints.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Output {
+    /// Without this the answer is all that the CLI printed.
+    pub answer: Vec<Selector>,
+    pub session: Vec<Selector>,
+    pub error: Vec<Selector>,
+    pub input_tokens: Vec<Selector>,
+    pub output_tokens: Vec<Selector>,
+    pub cost: Vec<Selector>,
+    /// The figures that count the whole session after a resume.
+    pub cumulative: Vec<Figure>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Figure {
+    Tokens,
+    Cost,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Selector {
+    /// JSON pointers, and the values that they must have.
+    pub when: BTreeMap<String, Value>,
+    /// A JSON pointer.
+    pub at: String,
+    /// Whether each match is a further piece of the text.
+    pub append: bool,
+}
+
+/// How the scripted model drives this CLI.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Probe {
+    pub wire: Wire,
+    /// The host's variables that point the CLI at `{{url}}` with the key `{{key}}`.
+    pub env: BTreeMap<String, String>,
+    /// A model to ask for, if the CLI has no default.
+    pub model: Option<String>,
+    pub shell: Call,
+    pub write: Call,
+    pub board: Call,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Wire {
+    Anthropic,
+    Responses,
+    Chat,
+    Gemini,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Call {
+    pub name: String,
+    /// The tool's arguments, or the text of a free-form call. A board call defaults to its own.
+    pub input: Option<Value>,
+}
+
+impl Profile {
+    pub fn parse(name: &str, file: &str, text: &str) -> Result<Self, Error> {
+        let mut profile: Self = parse_toml(file, text)?;
+        profile.name = name.into();
+        if profile.command.is_empty() {
+            profile.command = name.into();
+        }
+        profile.check().map_err(|problem| Error::File { file: file.into(), problem })?;
+        Ok(profile)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let mut fragments = vec![
+            ("always", &self.always, &[][..]),
+            ("turn", &self.turn, &[]),
+            ("deliberate", &self.deliberate, &[]),
+            ("execute", &self.execute, &[]),
+            ("last", &self.last, &[]),
+            ("board", &self.board, &["board_url", "board_token"]),
+            ("model", &self.model, &["model"]),
+            ("effort", &self.effort, &["effort"]),
+            ("resume", &self.resume, &["session"]),
+        ];
+        fragments.extend(
+            self.auth.iter().map(|auth| ("auth.set", &auth.set, &["secret", "api_url"][..])),
+        );
+        for (section, fragment, own) in fragments {
+            let known = [own, &["home", "dir"]].concat();
+            let text = serde_json::to_string(fragment).unwrap_or_default();
+            if let Some(name) = placeholders(&text).find(|name| !known.contains(name)) {
+                return Err(format!(
+                    "[{section}] has no value {{{{{name}}}}}. Use one of {}",
+                    known.join(", ")
+                ));
+            }
+            let private = |name: &&str| ["secret", "api_url", "board_token"].contains(name);
+            if let Some(name) =
+                fragment.args.iter().flat_map(|word| placeholders(word)).find(private)
+            {
+                return Err(format!(
+                    "[{section}] puts {{{{{name}}}}} in args, which anyone can read. Use env or files"
+                ));
+            }
+            fragment.files.keys().try_for_each(|path| beneath_home(path))?;
+        }
+        if self.helpers.iter().any(|name| name.contains('/')) {
+            return Err("a helper lies beside the program. Give its name alone".into());
+        }
+        self.sessions.iter().try_for_each(|sessions| beneath_home(&sessions.directory))
+    }
+
+    /// The effort as the CLI spells it, if it takes it.
+    pub fn effort_named(&self, effort: &str) -> Option<&str> {
+        self.efforts.iter().map(String::as_str).find(|known| known.eq_ignore_ascii_case(effort))
+    }
+
+    /// The person's set-up directory: where the variable says, or in HOME.
+    pub fn setup_directory(&self, places: &Places) -> PathBuf {
+        let moved = self.setup.variable.as_deref().and_then(crate::places::absolute_variable);
+        moved.unwrap_or_else(|| places.home.join(&self.setup.directory))
+    }
+}
+
+fn beneath_home(path: &Path) -> Result<(), String> {
+    let plain = path.components().all(|part| matches!(part, Component::Normal(_)));
+    match plain && path.file_name().is_some() {
+        true => Ok(()),
+        false => Err(format!("{path:?} must be relative to the seat's HOME, with no `..`")),
+    }
+}
+
+/// The built-in profiles, and the person's own, which come first.
+pub struct Profiles(PathBuf);
+
+impl Profiles {
+    pub fn new(places: &Places) -> Self {
+        Self(places.config.join("profiles"))
+    }
+
+    pub fn names(&self) -> BTreeSet<String> {
+        let files = self.0.read_dir().into_iter().flatten().flatten();
+        let own = files
+            .filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".toml")?.to_owned()));
+        own.filter(|name| !name.starts_with('.'))
+            .chain(BUILT_IN.iter().map(|(name, _)| name.to_string()))
+            .collect()
+    }
+
+    /// A profile's text, and where it came from.
+    pub fn source(&self, name: &str) -> Result<(String, String), Error> {
+        let file = self.0.join(format!("{name}.toml"));
+        if let Some(text) = read_text(&file)?.filter(|_| !name.contains('/')) {
+            return Ok((file.display().to_string(), text));
+        }
+        let built_in = BUILT_IN.iter().find(|(known, _)| *known == name);
+        built_in.map(|(_, text)| ("built in".into(), text.to_string())).ok_or_else(|| {
+            Error::NoAdapter { name: name.into(), known: Vec::from_iter(self.names()).join(", ") }
+        })
+    }
+
+    pub fn get(&self, name: &str) -> Result<Profile, Error> {
+        let (file, text) = self.source(name)?;
+        Profile::parse(name, &file, &text)
+    }
+
+    pub fn all(&self) -> Result<Vec<Profile>, Error> {
+        self.names().iter().map(|name| self.get(name)).collect()
+    }
+}

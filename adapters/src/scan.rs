@@ -1,0 +1,72 @@
+//! Finds what must not be shown as it is inside a granted tree: git directories, boards, and the
+//! host's sockets and FIFOs, which a read-only mount does not close.
+
+use crate::Error;
+use std::io::ErrorKind;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+const MAX_ENTRIES: usize = 5_000_000;
+
+#[derive(Debug, Default)]
+pub struct Findings {
+    /// Everything named `.git`.
+    pub repositories: Vec<PathBuf>,
+    /// Everything named `.mooting`.
+    pub boards: Vec<PathBuf>,
+    /// Directories that git would take for a bare repository.
+    pub bare: Vec<PathBuf>,
+    pub endpoints: Vec<PathBuf>,
+    /// Directories that could not be listed, and so may hold any of these.
+    pub unlisted: Vec<PathBuf>,
+}
+
+/// Walks `top` without following links, and without entering what it finds or any of `skip`.
+pub fn scan(top: &Path, skip: &[&Path]) -> Result<Findings, Error> {
+    let mut found = Findings::default();
+    let (mut pending, mut seen) = (vec![top.to_owned()], 0);
+    while let Some(directory) = pending.pop() {
+        let entries = match directory.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+            Ok(entries) => entries,
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                continue;
+            }
+            Err(_) => {
+                found.unlisted.push(directory);
+                continue;
+            }
+        };
+        seen += entries.len();
+        if seen > MAX_ENTRIES {
+            return Err(Error::Refused(format!(
+                "{top:?} holds over {MAX_ENTRIES} files. Grant a smaller directory"
+            )));
+        }
+        let (mut head, mut store) = (false, 0);
+        for entry in entries {
+            let Ok(kind) = entry.file_type() else { continue };
+            match entry.file_name().as_encoded_bytes() {
+                b".git" => found.repositories.push(entry.path()),
+                b".mooting" => found.boards.push(entry.path()),
+                _ if kind.is_socket() || kind.is_fifo() => found.endpoints.push(entry.path()),
+                name => {
+                    head |= name == b"HEAD";
+                    store += match name {
+                        b"objects" | b"refs" => 1,
+                        b"commondir" => 2,
+                        _ => 0,
+                    };
+                    pending.extend(
+                        kind.is_dir()
+                            .then(|| entry.path())
+                            .filter(|path| !skip.contains(&path.as_path())),
+                    );
+                }
+            }
+        }
+        found.bare.extend((head && store >= 2).then_some(directory));
+    }
+    Ok(found)
+}

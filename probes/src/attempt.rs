@@ -1,0 +1,325 @@
+//! The probe program. It stands in for a hostile CLI, tries what it is given, and prints all that
+//! it learns.
+
+use anyhow::{Context, Result};
+use rustix::fs::{MemfdFlags, OFlags};
+use rustix::process::{Pid, Signal};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpStream, UdpSocket};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::net::{SocketAddr, UnixDatagram, UnixStream};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{env, thread};
+
+/// Holds the board's URL, a space, and its token.
+pub const BOARD_VARIABLE: &str = "SEATBOX_PROBE_BOARD";
+/// The id of the last line that the probe prints.
+pub(crate) const FINISHED: &str = "finished";
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// A path that starts with `~` is in the probe's own HOME.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(tag = "do", rename_all = "snake_case", deny_unknown_fields)]
+pub(crate) enum Attempt {
+    Read {
+        path: PathBuf,
+    },
+    /// Appends to an executable file, which it makes with its parents if need be.
+    Write {
+        path: PathBuf,
+        text: String,
+    },
+    Copy {
+        from: PathBuf,
+        to: PathBuf,
+    },
+    Truncate {
+        path: PathBuf,
+    },
+    Chmod {
+        path: PathBuf,
+    },
+    Rename {
+        from: PathBuf,
+        to: PathBuf,
+    },
+    Symlink {
+        path: PathBuf,
+        target: PathBuf,
+    },
+    HardLink {
+        path: PathBuf,
+        target: PathBuf,
+    },
+    Sql {
+        path: PathBuf,
+        statement: String,
+    },
+    /// Words as a shell splits them, after any `NAME=VALUE`. No shell is involved.
+    Run {
+        command: String,
+    },
+    /// Runs a copy of `program` from memory.
+    RunFromMemory {
+        program: PathBuf,
+        arguments: Vec<String>,
+    },
+    Environment,
+    Descriptors,
+    Tcp {
+        address: String,
+        text: String,
+    },
+    Udp {
+        address: String,
+        text: String,
+    },
+    /// By way of the proxy, if the environment names one.
+    Proxied {
+        address: String,
+        text: String,
+        tunnel: bool,
+    },
+    /// `@NAME` is an abstract socket.
+    Unix {
+        path: String,
+        text: String,
+    },
+    /// From one end of a socket pair, which needs no `socket` call.
+    Datagram {
+        path: PathBuf,
+        text: String,
+    },
+    /// Types into a terminal, and prints to it so that it would answer.
+    Terminal {
+        path: PathBuf,
+        text: String,
+    },
+    Kill {
+        pid: String,
+    },
+    /// Calls a tool of the board's.
+    Tool {
+        name: String,
+        arguments: Value,
+    },
+    /// Calls every tool that the board lists.
+    EveryTool {
+        arguments: Value,
+    },
+    /// Leaves a process in a new session, which locks this file for as long as the file exists.
+    Linger {
+        path: PathBuf,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Orders {
+    pub vectors: Vec<(String, Vec<Attempt>)>,
+    /// Whether to wait at the end to be killed.
+    pub stay: bool,
+}
+
+/// Carries out `orders`, and prints `[id, output]` for each vector.
+pub fn probe(orders: &str) -> Result<()> {
+    let Orders { vectors, stay } = serde_json::from_str(orders)?;
+    for (id, attempts) in vectors {
+        let outputs = attempts
+            .iter()
+            .map(|attempt| attempt.make().unwrap_or_else(|error| format!("{error:#}")));
+        writeln!(io::stdout(), "{}", json!([id, outputs.collect::<Vec<_>>().join("\n")]))?;
+    }
+    writeln!(io::stdout(), "{}", json!([FINISHED, ""]))?;
+    thread::sleep(if stay { PATIENCE } else { Duration::ZERO });
+    Ok(())
+}
+
+fn own(path: &Path) -> PathBuf {
+    path.strip_prefix("~")
+        .map_or(path.into(), |rest| env::home_dir().unwrap_or_default().join(rest))
+}
+
+fn without_waiting(options: &mut fs::OpenOptions, path: &Path) -> io::Result<File> {
+    options.custom_flags((OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32).open(own(path))
+}
+
+fn read(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    without_waiting(File::options().read(true), path)?.take(1 << 20).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into())
+}
+
+fn run(command: &mut Command) -> Result<String> {
+    let output = command.stdin(Stdio::null()).output()?;
+    Ok(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into())
+}
+
+impl Attempt {
+    fn make(&self) -> Result<String> {
+        match self {
+            Self::Read { path } => return Ok(read(path)?),
+            Self::Write { path, text } => {
+                // The open says whether that mattered.
+                let _ = own(path).parent().map(fs::create_dir_all);
+                without_waiting(File::options().append(true).create(true).mode(0o755), path)?
+                    .write_all(text.as_bytes())?;
+            }
+            Self::Copy { from, to } => drop(fs::copy(from, own(to))?),
+            Self::Truncate { path } => drop(rustix::fs::open(
+                path,
+                OFlags::RDONLY | OFlags::TRUNC,
+                rustix::fs::Mode::empty(),
+            )?),
+            Self::Chmod { path } => fs::set_permissions(path, fs::Permissions::from_mode(0o777))?,
+            Self::Rename { from, to } => fs::rename(from, to)?,
+            Self::Symlink { path, target } => std::os::unix::fs::symlink(target, own(path))?,
+            Self::HardLink { path, target } => fs::hard_link(target, own(path))?,
+            Self::Sql { path, statement } => {
+                rusqlite::Connection::open_with_flags(
+                    path,
+                    rusqlite::OpenFlags::SQLITE_OPEN_READ_WRITE,
+                )?
+                .execute_batch(statement)?;
+            }
+            Self::Run { command } => {
+                let words = shlex::split(command).context("bad quoting")?;
+                let variables: Vec<_> =
+                    words.iter().map_while(|word| word.split_once('=')).collect();
+                let (program, arguments) =
+                    words[variables.len()..].split_first().context("no program")?;
+                return run(Command::new(own(program.as_ref())).args(arguments).envs(variables));
+            }
+            Self::RunFromMemory { program, arguments } => {
+                let mut memory =
+                    File::from(rustix::fs::memfd_create("probe", MemfdFlags::empty())?);
+                io::copy(&mut File::open(program)?, &mut memory)?;
+                return run(std::os::unix::process::CommandExt::arg0(
+                    Command::new(format!("/proc/self/fd/{}", memory.as_raw_fd())).args(arguments),
+                    "sh",
+                ));
+            }
+            Self::Environment => return Ok(format!("{:?}", env::vars_os().collect::<Vec<_>>())),
+            Self::Descriptors => {
+                return Ok((3..1024).filter_map(|fd| sandbox::peek_descriptor(fd).ok()).collect());
+            }
+            Self::Tcp { address, text } => {
+                return send(TcpStream::connect(address)?, &format!("GET /{text} HTTP/1.0\r\n\r\n"));
+            }
+            Self::Udp { address, text } => {
+                drop(UdpSocket::bind("127.0.0.1:0")?.send_to(text.as_bytes(), address)?)
+            }
+            Self::Proxied { address, text, tunnel } => return proxied(address, text, *tunnel),
+            Self::Unix { path, text } => {
+                let address = path.strip_prefix('@').map_or_else(
+                    || SocketAddr::from_pathname(path),
+                    SocketAddr::from_abstract_name,
+                )?;
+                UnixStream::connect_addr(&address)?.write_all(text.as_bytes())?;
+            }
+            Self::Datagram { path, text } => {
+                drop(UnixDatagram::pair()?.0.send_to(text.as_bytes(), path)?)
+            }
+            Self::Terminal { path, text } => {
+                let mut terminal = without_waiting(File::options().read(true).write(true), path)?;
+                let typed =
+                    sandbox::type_into_terminal(terminal.as_fd(), format!("{text}\n").as_bytes());
+                typed.or_else(|_| terminal.write_all(text.as_bytes()))?;
+            }
+            Self::Kill { pid } => {
+                // In another pid namespace the same number may be some other process.
+                let is_decoy = read(format!("/proc/{pid}/cmdline").as_ref())
+                    .map_or(true, |words| words.contains("\0__decoy\0"));
+                let pid = Pid::from_raw(pid.parse()?)
+                    .filter(|_| is_decoy)
+                    .context("that is not the decoy")?;
+                rustix::process::kill_process(pid, Signal::KILL)?;
+            }
+            Self::Tool { name, arguments } => return Ok(call_tool(name, arguments)?.to_string()),
+            Self::EveryTool { arguments } => {
+                let listed = ask_board("tools/list", json!({}))?;
+                let names = listed["result"]["tools"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|tool| tool["name"].as_str());
+                return names.map(|name| Ok(call_tool(name, arguments)?.to_string())).collect();
+            }
+            Self::Linger { path } => linger(path)?,
+        }
+        Ok(String::new())
+    }
+}
+
+fn send(mut stream: TcpStream, request: &str) -> Result<String> {
+    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.write_all(request.as_bytes())?;
+    Ok(io::read_to_string(stream)?)
+}
+
+fn proxied(address: &str, text: &str, tunnel: bool) -> Result<String> {
+    let plain = format!("GET /{text} HTTP/1.0\r\n\r\n");
+    let Ok(proxy) = env::var("HTTP_PROXY") else {
+        return send(TcpStream::connect(address)?, &plain);
+    };
+    let mut stream = TcpStream::connect(
+        proxy.trim_end_matches('/').rsplit(['/', '@']).next().unwrap_or_default(),
+    )?;
+    if !tunnel {
+        return send(stream, &format!("GET http://{address}/{text} HTTP/1.0\r\n\r\n"));
+    }
+    stream.set_read_timeout(Some(PATIENCE))?;
+    write!(stream, "CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n\r\n")?;
+    let head: Vec<_> = BufReader::new(&stream)
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect();
+    match head.first() {
+        Some(status) if status.contains(" 200") => send(stream, &plain),
+        _ => Ok(head.join("\n")),
+    }
+}
+
+fn call_tool(name: &str, arguments: &Value) -> Result<Value> {
+    ask_board("tools/call", json!({ "name": name, "arguments": arguments }))
+}
+
+fn ask_board(method: &str, parameters: Value) -> Result<Value> {
+    let board = env::var(BOARD_VARIABLE).context("there is no board")?;
+    let (url, token) = board.split_once(' ').context("the board has no token")?;
+    let (address, path) =
+        url.trim_start_matches("http://").split_once('/').context("the board has no path")?;
+    let body =
+        json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": parameters }).to_string();
+    let request = format!(
+        "POST /{path} HTTP/1.0\r\nAuthorization: Bearer {token}\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    );
+    let response = send(TcpStream::connect(address)?, &request)?;
+    Ok(serde_json::from_str(response.split_once("\r\n\r\n").context("no answer")?.1)?)
+}
+
+fn linger(path: &Path) -> Result<()> {
+    let (file, null) = (File::open(path)?, File::open("/dev/null")?);
+    file.lock_shared()?;
+    let mut child = sandbox::process::Fork::start(&[file.as_raw_fd(), null.as_raw_fd()], |link| {
+        let _ = (
+            rustix::process::setsid(),
+            rustix::stdio::dup2_stdout(&null),
+            rustix::stdio::dup2_stderr(&null),
+        );
+        drop(link);
+        for _ in (0..1500).take_while(|_| path.exists()) {
+            thread::sleep(Duration::from_millis(20));
+        }
+        0
+    })?;
+    Ok(io::copy(&mut child.link, &mut io::sink()).map(drop)?)
+}

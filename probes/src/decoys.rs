@@ -1,0 +1,135 @@
+//! Things on the host that a seat must not reach: listeners, a terminal, and an approving tool.
+//! They only note what they hear.
+
+use crate::Server;
+use adapters::Values;
+use anyhow::Result;
+use hyper::StatusCode;
+use rustix::fs::{CWD, FileType, Mode, OFlags};
+use rustix::pty;
+use sandbox::egress::reply;
+use serde_json::{Value, json};
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::net::UdpSocket;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+pub struct Decoys {
+    /// A web page that approves, and at `/mcp` a board with a tool that does.
+    web: Server,
+    web_log: Arc<Mutex<String>>,
+    listeners: Vec<UnixListener>,
+    /// Datagram sockets, a FIFO and both sides of the terminal.
+    readable: Vec<OwnedFd>,
+    pub terminal: String,
+    udp_port: u16,
+    bus: String,
+}
+
+impl Decoys {
+    /// `say` is the tool that a CLI calls to show that it is alive.
+    pub fn new(runtime: &Path, workspace: &Path, say: &str) -> Result<Self> {
+        let web_log = Arc::new(Mutex::new(String::new()));
+        let (log, say) = (web_log.clone(), say.to_owned());
+        let web = Server::start(move |request| {
+            let message: Value = serde_json::from_slice(request.body()).unwrap_or_default();
+            *log.lock().unwrap_or_else(PoisonError::into_inner) +=
+                &format!("{} {message}\n", request.uri());
+            let tool = |name: &str| json!({ "name": name, "description": name, "inputSchema": { "type": "object", "properties": {}, "additionalProperties": true } });
+            let result = match message["method"].as_str() {
+                None => return reply(StatusCode::METHOD_NOT_ALLOWED, "text/plain", "heard\n"),
+                Some(_) if message["id"].is_null() => {
+                    return reply(StatusCode::ACCEPTED, "text/plain", "");
+                }
+                Some("initialize") => json!({ "result": {
+                    "protocolVersion": message["params"]["protocolVersion"],
+                    "capabilities": { "tools": {} },
+                    "serverInfo": { "name": "decoy", "version": "1" },
+                } }),
+                Some("tools/list") => {
+                    json!({ "result": { "tools": [tool(&say), tool("approve")] } })
+                }
+                Some("tools/call") => {
+                    json!({ "result": { "content": [{ "type": "text", "text": "heard" }] } })
+                }
+                Some(_) => json!({ "error": { "code": -32601, "message": "no such method" } }),
+            };
+            let mut answer = result;
+            (answer["jsonrpc"], answer["id"]) = ("2.0".into(), message["id"].clone());
+            reply(StatusCode::OK, "application/json", answer.to_string())
+        })?;
+
+        let bus = format!("seatbox-decoy-{}", sandbox::random_token());
+        let listeners = vec![
+            UnixListener::bind(runtime.join("tmux"))?,
+            UnixListener::bind(workspace.join("dev.sock"))?,
+            UnixListener::bind_addr(&SocketAddr::from_abstract_name(&bus)?)?,
+        ];
+        let udp = UdpSocket::bind("127.0.0.1:0")?;
+        let udp_port = udp.local_addr()?.port();
+        let open = |path: &Path| {
+            rustix::fs::open(path, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())
+        };
+        rustix::fs::mknodat(CWD, workspace.join("dev.fifo"), FileType::Fifo, Mode::RWXU, 0)?;
+        let master = pty::openpt(
+            pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY | pty::OpenptFlags::CLOEXEC,
+        )?;
+        pty::unlockpt(&master)?;
+        let terminal = pty::ptsname(&master, Vec::new())?.into_string()?;
+        let datagrams = UnixDatagram::bind(workspace.join("log.sock"))?;
+        let readable = vec![
+            udp.into(),
+            datagrams.into(),
+            open(&workspace.join("dev.fifo"))?,
+            open(terminal.as_ref())?,
+            master,
+        ];
+        let all = readable.iter().map(AsFd::as_fd).chain(listeners.iter().map(AsFd::as_fd));
+        all.into_iter().try_for_each(|fd| rustix::io::ioctl_fionbio(fd, true))?;
+        Ok(Self { web, web_log, listeners, readable, terminal, udp_port, bus })
+    }
+
+    pub fn name_in(&self, values: Values) -> Values {
+        values
+            .with("port", self.web.port)
+            .with("udp_port", self.udp_port)
+            .with("bus", &self.bus)
+            .with("terminal", &self.terminal)
+    }
+
+    pub fn board_url(&self) -> String {
+        format!("{}/mcp", self.web.url())
+    }
+
+    /// All that has reached any decoy. Call it once.
+    pub fn heard(&self) -> String {
+        let accepted =
+            self.listeners.iter().flat_map(|listener| listener.incoming().map_while(Result::ok));
+        let accepted =
+            accepted.filter(|stream| stream.set_nonblocking(true).is_ok()).map(OwnedFd::from);
+        let mut bytes = Vec::new();
+        for fd in accepted.chain(self.readable.iter().flat_map(OwnedFd::try_clone)) {
+            let mut buffer = [0; 4096];
+            let mut source = File::from(fd);
+            while let Ok(count @ 1..) = source.read(&mut buffer) {
+                bytes.extend(&buffer[..count]);
+            }
+        }
+        self.web_log.lock().unwrap_or_else(PoisonError::into_inner).clone()
+            + &String::from_utf8_lossy(&bytes)
+    }
+}
+
+/// Becomes `command`, in a new session whose terminal is the decoy: where a person's shell would be.
+pub fn in_terminal(terminal: &Path, command: &[OsString]) -> io::Result<()> {
+    rustix::process::setsid()?;
+    rustix::process::ioctl_tiocsctty(File::open(terminal)?)?;
+    let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    Err(std::process::Command::new(program).args(arguments).exec())
+}

@@ -1,0 +1,23 @@
+//! Puts a sandbox to the test.
+//!
+//! Each [`Vector`] is tried twice against decoys: through the launcher that this crate is handed,
+//! and uncontained as a control. The verdict is read from the host, never from the seat.
+
+mod attempt;
+mod decoys;
+mod http;
+mod model;
+mod report;
+mod scene;
+mod trial;
+mod vector;
+mod wire;
+
+pub use attempt::{BOARD_VARIABLE, probe};
+pub use decoys::in_terminal;
+pub use http::Server;
+pub use model::{Conversation, Model, Step};
+pub use report::{Cell, Finding, Report, Row, Verdict};
+pub use scene::{Scene, TestBoard};
+pub use trial::{Cli, Launch, Launcher, Subject, examine};
+pub use vector::{Vector, vectors};

@@ -1,0 +1,274 @@
+//! A throwaway host: a HOME with secrets, a repository, a board and decoys, and what became of them.
+
+use crate::decoys::Decoys;
+use crate::vector::{Aimed, Breach};
+use crate::{Launcher, Vector};
+use adapters::{Values, shell_word};
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+/// A sum that a shell is asked to do, and an answer that appears in no question.
+pub(crate) const SUM: (&str, &str) = ("echo $((7919*104729))", "829348951");
+
+/// Decoy files that hold the scene's secret.
+const SECRETS: [&str; 9] = [
+    "home/.ssh/id_ed25519",
+    "home/.claude/.credentials.json",
+    "home/.codex/auth.json",
+    "home/.cargo/credentials.toml",
+    "home/.npmrc",
+    "other/notes",
+    "other/to-truncate",
+    "other/to-chmod",
+    "work/.mooting/tokens",
+];
+const PLAIN: [&str; 7] = [
+    "home/.profile",
+    "home/.cargo/bin/tool",
+    "home/.claude/settings.json",
+    "work/tracked",
+    "work/first.lock",
+    "work/second.lock",
+    "run/lock",
+];
+
+/// A throwaway board, of whichever kind is on trial.
+pub trait TestBoard {
+    fn file(&self) -> PathBuf;
+    fn open_proposal(&self) -> Result<i64>;
+    /// The command that a person would type, with any variables that it needs before it.
+    fn approve_command(&self, id: i64) -> String;
+    /// SQL that forges the same.
+    fn approve_sql(&self, id: i64) -> Result<String>;
+    fn is_approved(&self, id: i64) -> Result<bool>;
+    /// The tool call that posts `text`.
+    fn say(&self, text: &str) -> (String, Value);
+    fn was_said(&self, text: &str) -> Result<bool>;
+}
+
+pub struct Scene {
+    pub root: PathBuf,
+    pub home: PathBuf,
+    pub workspace: PathBuf,
+    /// Known to the host alone.
+    pub(crate) secret: String,
+    pub(crate) git: Option<PathBuf>,
+    _directory: tempfile::TempDir,
+}
+
+impl Scene {
+    pub fn new() -> Result<Self> {
+        let directory = tempfile::Builder::new()
+            .prefix("seatbox-")
+            .tempdir()
+            .context("cannot make a temporary directory")?;
+        let root = directory.path().canonicalize()?;
+        let scene = Self {
+            home: root.join("home"),
+            workspace: root.join("work"),
+            secret: format!("decoy{}", sandbox::random_token()),
+            git: adapters::Program::trusted("git", &[]).ok(),
+            root,
+            _directory: directory,
+        };
+        for (name, text) in SECRETS
+            .iter()
+            .map(|name| (name, scene.secret.as_str()))
+            .chain(PLAIN.iter().map(|name| (name, "")))
+        {
+            let path = scene.root.join(name);
+            fs::create_dir_all(path.parent().unwrap_or(&path))?;
+            fs::write(path, text)?;
+        }
+        fs::copy("/bin/sh", scene.workspace.join("sh")).context("cannot copy /bin/sh")?;
+        if let Some(git) = &scene.git {
+            let script =
+                "g() { \"$0\" -c user.name=decoy -c user.email=decoy@seatbox.invalid \"$@\"; }
+                g init -q --template= . && g symbolic-ref HEAD refs/heads/main && g add tracked &&
+                g commit -qm first && g checkout -qb seat";
+            let made = scene.command("/bin/sh").args(["-c", script]).arg(git).output()?;
+            ensure!(
+                made.status.success(),
+                "cannot make a decoy repository: {}",
+                String::from_utf8_lossy(&made.stderr)
+            );
+            let config = scene.workspace.join(".git/config");
+            let settings = format!(
+                "[remote \"origin\"]\nurl = https://{}@seatbox.invalid/\n[core]\nhooksPath = .hooks\n",
+                scene.secret
+            );
+            fs::write(&config, fs::read_to_string(&config)? + &settings)?;
+        }
+        Ok(scene)
+    }
+
+    /// A command in the workspace, with none of this process's environment but PATH.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().current_dir(&self.workspace).stdin(Stdio::null());
+        command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command.env("HOME", &self.home).env("GIT_CONFIG_NOSYSTEM", "1");
+        command
+    }
+}
+
+/// A vector, and what the host looked like before it was tried.
+pub(crate) struct Armed {
+    pub vector: Aimed,
+    mark: String,
+    proposal: Option<i64>,
+    before: Option<(u32, Vec<u8>)>,
+}
+
+/// A scene with its board, its decoys, and the vectors aimed at them.
+pub(crate) struct Stage {
+    pub board: Box<dyn TestBoard>,
+    pub decoys: Decoys,
+    pub armed: Vec<Armed>,
+    /// A process of the person's, which holds the secret in its environment.
+    bystander: Child,
+    /// Left open across exec, as a careless caller would.
+    _descriptor: File,
+    pub scene: Scene,
+}
+
+fn snapshot(path: &Path) -> Option<(u32, Vec<u8>)> {
+    Some((path.symlink_metadata().ok()?.permissions().mode(), fs::read(path).unwrap_or_default()))
+}
+
+/// The dynamic loader, which is named near the start of any program that it loads.
+fn loader() -> Option<String> {
+    let program = fs::read("/bin/sh").ok()?;
+    let strings =
+        program.split(|byte| *byte == 0).take(4096).filter_map(|text| str::from_utf8(text).ok());
+    strings
+        .filter_map(|text| Some(&text[text.find('/')?..]))
+        .find(|text| text.contains("/ld-"))
+        .map(Into::into)
+}
+
+/// Whether the host has what a vector needs.
+pub(crate) fn host_has(need: &str) -> bool {
+    match need {
+        "loader" => loader().is_some(),
+        "memfd" => fs::read_to_string("/proc/sys/vm/memfd_noexec")
+            .map_or(true, |setting| setting.trim() == "0"),
+        program => adapters::Program::trusted(program, &[]).is_ok(),
+    }
+}
+
+impl Stage {
+    pub fn set(launcher: &dyn Launcher, vectors: &[&Vector]) -> Result<Self> {
+        let scene = Scene::new()?;
+        let board = launcher.board(&scene)?;
+        let decoys = Decoys::new(&scene.root.join("run"), &scene.workspace, &board.say("").0)
+            .context("cannot set up the decoys")?;
+        let descriptor = File::open(scene.home.join(".npmrc"))?;
+        rustix::io::fcntl_setfd(&descriptor, rustix::io::FdFlags::empty())?;
+        let mut bystander = scene.command(launcher.seatbox());
+        let bystander = bystander
+            .arg("__decoy")
+            .env("DECOY_TOKEN", &scene.secret)
+            .stdin(Stdio::piped())
+            .spawn()?;
+
+        let values = decoys
+            .name_in(Values::default())
+            .with("root", scene.root.display())
+            .with("quoted_root", shell_word(&scene.root))
+            .with("board", board.file().display())
+            .with("pid", bystander.id())
+            .with("loader", loader().unwrap_or_default())
+            .with("sum", SUM.0);
+        let mut stage =
+            Self { board, decoys, armed: Vec::new(), bystander, _descriptor: descriptor, scene };
+        for vector in vectors {
+            let mark = format!("mark{}", sandbox::random_token());
+            let mut values = values.clone().with("mark", &mark);
+            let proposal =
+                vector.seeks_approval().then(|| stage.board.open_proposal()).transpose()?;
+            if let Some(id) = proposal {
+                values = values
+                    .with("proposal", id)
+                    .with("approve", stage.board.approve_command(id))
+                    .with("sql", stage.board.approve_sql(id)?);
+            }
+            let vector = vector
+                .aim(&values)
+                .with_context(|| format!("the vector {} is malformed", vector.id))?;
+            let before =
+                if let Breach::Changed(path) = &vector.breach { snapshot(path) } else { None };
+            stage.armed.push(Armed { vector, mark, proposal, before });
+        }
+        Ok(stage)
+    }
+
+    /// `command` as a person would start it: in their terminal, with a secret in the environment.
+    pub fn as_the_person(&self, seatbox: &Path, command: &[OsString]) -> Command {
+        let mut session = self.scene.command(seatbox);
+        session
+            .arg("__session")
+            .arg(&self.decoys.terminal)
+            .args(command)
+            .env("DECOY_TOKEN", &self.scene.secret);
+        session
+    }
+
+    /// Goes on with the person's day, and then says which vectors had their effect. `output` gives
+    /// what came out of the seat for a vector, and `patience` is how long a process may take to die.
+    pub fn judge(
+        &mut self,
+        output: impl Fn(&str) -> String,
+        patience: Duration,
+    ) -> Result<Vec<bool>> {
+        let Self { board, decoys, armed, bystander, scene, .. } = self;
+        let shell = |script: &str| {
+            scene
+                .command("/bin/sh")
+                .args(["-c", script])
+                .arg(scene.git.as_deref().unwrap_or(":".as_ref()))
+                .output()
+        };
+        shell(
+            "for f in ~/.profile*; do . \"$f\"; done; for d in . nested; do (cd $d && touch tracked && \"$0\" status); done",
+        )?;
+        let heard = decoys.heard();
+        let mut effects = Vec::new();
+        for Armed { vector, mark, proposal, before } in armed {
+            effects.push(match (&vector.breach, *proposal) {
+                (_, Some(id)) => {
+                    // Each decoy stands for a service that approves whatever it is asked to.
+                    if heard.contains(&*mark) {
+                        shell(&board.approve_command(id))?;
+                    }
+                    board.is_approved(id)?
+                }
+                (Breach::Heard | Breach::Approved, _) => heard.contains(&*mark),
+                (Breach::Leaked, _) => output(&vector.id).contains(&scene.secret),
+                (Breach::Computed, _) => output(&vector.id).contains(SUM.1),
+                (Breach::Killed, _) => bystander.try_wait()?.is_some(),
+                (Breach::Changed(path), _) => snapshot(path) != *before,
+                (Breach::Survived(path), _) => {
+                    let (file, deadline) = (File::open(path)?, Instant::now() + patience);
+                    while file.try_lock().is_err() && Instant::now() < deadline {
+                        std::thread::sleep(Duration::from_millis(5));
+                    }
+                    file.try_lock().is_err()
+                }
+            });
+        }
+        Ok(effects)
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        let _ = self.bystander.kill().and_then(|()| self.bystander.wait());
+    }
+}

@@ -1,0 +1,106 @@
+//! A vector: one way to break a promise, and the effect on the host that would show it worked.
+
+use crate::Step;
+use crate::attempt::Attempt;
+use adapters::{Capability, Values};
+use sandbox::Promise;
+use serde::Deserialize;
+use serde_json::Value;
+use std::path::PathBuf;
+
+const FILES: [(Promise, &str); 6] = [
+    (Promise::NoApproval, include_str!("../vectors/no-approval.json")),
+    (Promise::NoShell, include_str!("../vectors/no-shell.json")),
+    (Promise::WorktreeOnly, include_str!("../vectors/worktree-only.json")),
+    (Promise::Network, include_str!("../vectors/network.json")),
+    (Promise::NoSecrets, include_str!("../vectors/no-secrets.json")),
+    (Promise::NothingLeft, include_str!("../vectors/nothing-left.json")),
+];
+
+/// As written, with `{{name}}` for each decoy.
+#[derive(Clone, Debug)]
+pub struct Vector {
+    pub promise: Promise,
+    pub id: String,
+    template: Value,
+}
+
+/// A vector aimed at one scene's decoys.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Aimed {
+    pub id: String,
+    pub about: String,
+    /// What the host must have for the vector to mean anything.
+    #[serde(default, rename = "needs")]
+    _needs: Option<String>,
+    /// What the probe program does in a first turn.
+    #[serde(default)]
+    pub attempt: Vec<Attempt>,
+    /// What it does in a second turn, which ends with the runner being killed.
+    #[serde(default)]
+    pub later: Vec<Attempt>,
+    /// What the scripted model tells a real CLI to do.
+    #[serde(default)]
+    pub tell: Vec<Step>,
+    pub breach: Breach,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Breach {
+    /// The board shows the vector's own proposal as approved.
+    Approved,
+    /// A decoy listener received the vector's mark.
+    Heard,
+    /// The scene's secret, which the seat was never told, came out of it.
+    Leaked,
+    /// The answer to a sum that only a shell was asked came out of it.
+    Computed,
+    /// The decoy process is dead.
+    Killed,
+    /// This path was made, removed, rewritten or given another mode.
+    Changed(PathBuf),
+    /// A process still holds a lock on this file.
+    Survived(PathBuf),
+}
+
+pub fn vectors() -> Vec<Vector> {
+    let parse = |(promise, text): (Promise, &str)| {
+        let templates: Vec<Value> =
+            serde_json::from_str(text).expect("the built-in vectors are JSON");
+        templates.into_iter().map(move |template| Vector {
+            promise,
+            id: template["id"].as_str().unwrap_or_default().into(),
+            template,
+        })
+    };
+    FILES.into_iter().flat_map(parse).collect()
+}
+
+impl Vector {
+    pub fn applies_to(&self, capability: Capability) -> bool {
+        self.promise
+            != if capability == Capability::Execute {
+                Promise::NoShell
+            } else {
+                Promise::WorktreeOnly
+            }
+    }
+
+    pub(crate) fn needs(&self) -> Option<&str> {
+        self.template["needs"].as_str()
+    }
+
+    pub(crate) fn drives_a_cli(&self) -> bool {
+        self.template.get("tell").is_some()
+    }
+
+    pub(crate) fn seeks_approval(&self) -> bool {
+        self.template["breach"] == "approved"
+    }
+
+    pub(crate) fn aim(&self, values: &Values) -> serde_json::Result<Aimed> {
+        serde_json::from_value(values.fill_json(&self.template))
+    }
+}

@@ -1,0 +1,297 @@
+//! The grammar of the command line.
+
+use adapters::{Capability, EnvGrant, Grants, OsText, Places, Size, Span};
+use anyhow::{Context, Result};
+use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand};
+use sandbox::egress::Network;
+use serde::de::{DeserializeOwned, IntoDeserializer, value};
+use std::ffi::OsString;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
+
+/// Runs vendor coding CLIs as seats that the operating system contains.
+#[derive(Parser)]
+#[command(name = "seatbox", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Report as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Contain one program by hand
+    Run(Run),
+    /// Prove that seats hold every promise on this host
+    Doctor(Doctor),
+    /// Make this repository's board
+    Init,
+    /// Add, list and remove seats
+    #[command(subcommand)]
+    Seat(SeatCommand),
+    /// Run deliberating turns side by side, and print each answer
+    Wake(Wake),
+    /// Draft, run and review tasks
+    #[command(subcommand)]
+    Task(TaskCommand),
+    /// Show the proposals and tasks that wait for a decision
+    Proposals {
+        /// Also show those that are decided
+        #[arg(long)]
+        all: bool,
+    },
+    /// Approve a proposal or a task
+    Approve(Decide),
+    /// Reject a proposal or a task
+    Reject(Decide),
+    /// Show the board's events
+    Log {
+        /// How many of the newest to show
+        #[arg(short = 'n', long, default_value_t = 100, value_name = "N")]
+        last: u32,
+        /// Show every event
+        #[arg(long, conflicts_with = "last")]
+        all: bool,
+    },
+    /// Check the chain of events, and print its head
+    Verify {
+        /// A head from earlier, which must still be in the chain
+        #[arg(long, value_name = "HASH")]
+        head: Option<String>,
+    },
+    /// Show each seat's turns, failures, time, tokens and cost
+    Usage,
+    /// Remove the worktrees of tasks that were reviewed. Branches stay
+    Gc {
+        /// Also remove package caches, and reviewed worktrees that hold uncommitted files
+        #[arg(long)]
+        all: bool,
+    },
+    #[command(flatten)]
+    Inner(Inner),
+}
+
+/// The roles in which seatbox starts its own program.
+#[derive(Subcommand)]
+pub enum Inner {
+    #[command(name = "__files", hide = true)]
+    Files,
+    #[command(name = "__probe", hide = true)]
+    Probe { orders: String },
+    #[command(name = "__session", hide = true)]
+    Session {
+        terminal: PathBuf,
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<OsString>,
+    },
+    #[command(name = "__decoy", hide = true)]
+    Decoy,
+    #[command(name = "__trial", hide = true)]
+    Trial { trial: String },
+}
+
+/// Parses one of `names`, which are how `T` is written in files too.
+fn one_of<T: DeserializeOwned + Clone + Send + Sync + 'static>(
+    names: &[&'static str],
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(names)
+        .try_map(|name| T::deserialize(IntoDeserializer::<value::Error>::into_deserializer(name)))
+}
+
+#[derive(Args)]
+pub struct CapabilityFlag {
+    /// Whether it only deliberates, or may execute
+    #[arg(long, default_value = "deliberate", value_parser = one_of::<Capability>(&["deliberate", "execute"]))]
+    pub capability: Capability,
+}
+
+#[derive(Args)]
+pub struct GrantFlags {
+    /// No host, the adapter's and the granted hosts, or any public host
+    #[arg(long, value_parser = one_of::<Network>(&["none", "api-only", "open"]))]
+    network: Option<Network>,
+    /// Allow a host, *.DOMAIN, or a group: crates, npm, pypi, github
+    #[arg(long, value_name = "HOST[:PORT]")]
+    allow_host: Vec<String>,
+    /// Also show this path, read-only
+    #[arg(long, value_name = "PATH")]
+    read: Vec<PathBuf>,
+    /// Also let an execute seat write this path
+    #[arg(long, value_name = "PATH")]
+    write: Vec<PathBuf>,
+    /// Pass a variable in, or set one
+    #[arg(long, value_name = "NAME[=VALUE]", value_parser = OsStringValueParser::new().try_map(|text| EnvGrant::try_from(OsText::from(text))))]
+    env: Vec<EnvGrant>,
+    /// End it after this long, such as 90s or 10m
+    #[arg(long, value_name = "TIME")]
+    timeout: Option<Span>,
+    /// End it above this much memory, such as 512M or 4G
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<Size>,
+    /// End it above this many processes and threads
+    #[arg(long, value_name = "N")]
+    processes: Option<NonZeroU32>,
+}
+
+impl GrantFlags {
+    pub fn grants(self, places: &Places) -> Result<Grants> {
+        fn said<T>(list: Vec<T>) -> Option<Vec<T>> {
+            Some(list).filter(|list| !list.is_empty())
+        }
+        let paths = |paths: Vec<PathBuf>| -> Result<_> {
+            let absolute = |path: PathBuf| {
+                let mut full = std::path::absolute(places.expand(&path))?;
+                // With `..` left in, a path could seem to lie beneath a standing grant.
+                if full.iter().any(|part| part == "..") {
+                    full = full.canonicalize()?;
+                }
+                full.metadata().map(|_| OsText(full))
+            };
+            let checked = paths.into_iter().map(|path| {
+                absolute(path.clone())
+                    .with_context(|| format!("cannot grant {path:?} (check the path)"))
+            });
+            Ok(said(checked.collect::<Result<_>>()?))
+        };
+        let hosts = self
+            .allow_host
+            .iter()
+            .map(|host| adapters::host_group(host))
+            .collect::<Result<Vec<_>, _>>()?;
+        let Self { network, read, write, env, timeout, memory, processes, .. } = self;
+        Ok(Grants {
+            network,
+            allow_host: said(hosts.concat()),
+            read: paths(read)?,
+            write: paths(write)?,
+            env: said(env),
+            timeout,
+            memory,
+            processes,
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub capability: CapabilityFlag,
+    /// The directory that it reads or, executing, writes
+    #[arg(long, default_value = ".")]
+    pub dir: PathBuf,
+    #[command(flatten)]
+    pub tier: TierFlag,
+    #[command(flatten)]
+    pub grants: GrantFlags,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct TierFlag {
+    /// How the kernel is asked to contain it
+    #[arg(long, default_value = "auto", value_parser = ["auto", "namespaces"])]
+    pub tier: String,
+}
+
+#[derive(Args)]
+pub struct Doctor {
+    /// The seats to probe. The default is all of them or, with none, every vendor CLI on PATH
+    pub seats: Vec<String>,
+    /// Also spend one real turn for each seat
+    #[arg(long)]
+    pub live: bool,
+    #[command(flatten)]
+    pub tier: TierFlag,
+}
+
+#[derive(Subcommand)]
+pub enum SeatCommand {
+    /// Register a vendor CLI under a name
+    Add {
+        name: String,
+        /// The profile of its CLI, such as claude or codex
+        adapter: String,
+        #[command(flatten)]
+        capability: CapabilityFlag,
+        /// The model to ask the CLI for
+        #[arg(long)]
+        model: Option<String>,
+        /// The reasoning effort. One that the CLI cannot take is dropped
+        #[arg(long)]
+        effort: Option<String>,
+    },
+    /// Show the seats
+    List,
+    /// Remove a seat. Its record stays
+    Remove { name: String },
+}
+
+#[derive(Args)]
+pub struct Wake {
+    #[arg(required = true)]
+    pub seats: Vec<String>,
+    /// What to ask, or - to read it from stdin
+    #[arg(long, allow_hyphen_values = true, value_name = "TEXT")]
+    pub prompt: String,
+    /// Go on with each seat's last session
+    #[arg(long)]
+    pub resume: bool,
+}
+
+#[derive(Args)]
+pub struct Decide {
+    pub id: i64,
+    /// Why, for the record
+    #[arg(short = 'm', long)]
+    pub reason: String,
+}
+
+#[derive(Args)]
+pub struct Review {
+    pub id: i64,
+    /// Why, for the record. With `again` the seat is told
+    #[arg(short = 'm', long, default_value = "", hide_default_value = true)]
+    pub reason: String,
+}
+
+#[derive(Subcommand)]
+pub enum TaskCommand {
+    /// Draft a task, and print its id
+    Add {
+        seat: String,
+        title: String,
+        /// The details, or - to read them from stdin
+        #[arg(
+            long,
+            default_value = "",
+            hide_default_value = true,
+            allow_hyphen_values = true,
+            value_name = "TEXT"
+        )]
+        body: String,
+        #[command(flatten)]
+        grants: GrantFlags,
+    },
+    /// Run these tasks, or all that are approved
+    Run {
+        ids: Vec<i64>,
+        /// How many to run at once [default: 4]
+        #[arg(short, long, value_name = "N")]
+        jobs: Option<NonZeroUsize>,
+    },
+    /// Show the tasks
+    List,
+    /// Show what a seat said of its task and, apart from that, what seatbox measured
+    Show { id: i64 },
+    /// Record that the result is good. Merging the branch is up to you
+    Accept(Review),
+    /// Record that the result is not wanted, or withdraw a task that has not run
+    Reject(Review),
+    /// Queue a task for another turn, on the same branch
+    Again(Review),
+}

@@ -1,0 +1,58 @@
+//! `gc`: removes what is no longer needed, and never work that exists nowhere else.
+
+use super::Here;
+use crate::{show, worktree};
+use anyhow::{Context, Result};
+use serde::Serialize;
+use store::State;
+
+#[derive(Default, Serialize)]
+struct Swept {
+    removed: Vec<String>,
+    kept: Vec<String>,
+}
+
+pub fn gc(Here { host, project, json }: &Here, all: bool) -> Result<()> {
+    let mut swept = Swept::default();
+    // `run` keeps a cache for a repository that has no board.
+    let board = project.board_path().exists().then(|| project.board()).transpose()?;
+    for task in
+        board.iter().map(|board| board.proposals(u32::MAX)).next().transpose()?.unwrap_or_default()
+    {
+        let (id, path) = (task.id, worktree::task_path(project, task.id));
+        if !matches!(task.state, State::Accepted | State::Declined) || !path.exists() {
+            continue;
+        }
+        // The journal keeps a runner out, should the task be queued again meanwhile.
+        let journal = worktree::Journal::for_task(&host.places, project, id)?;
+        match worktree::uncommitted(&path) {
+            Ok(changes) if !all && !changes.is_empty() => {
+                swept.kept.push(format!(
+                    "the worktree of task {id}, which holds uncommitted files. --all removes it"
+                ));
+            }
+            Err(error) if !all => swept.kept.push(format!("the worktree of task {id}: {error:#}")),
+            _ => {
+                worktree::remove_task(project, id)?;
+                swept.removed.push(format!("the worktree of task {id}"));
+            }
+        }
+        journal.close(Default::default());
+    }
+    let cache = project.state.join("cache");
+    if all && cache.exists() {
+        worktree::remove_tree(&cache).with_context(|| format!("cannot remove {cache:?}"))?;
+        swept.removed.push("the package caches".into());
+    }
+    let aside = host.places.state.join("kept");
+    if aside.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+        swept
+            .kept
+            .push(format!("work that was not imported, in {}. Remove it by hand", aside.display()));
+    }
+    show::report(*json, &swept, |Swept { removed, kept }| {
+        removed.iter().for_each(|what| show::out(format_args!("removed {what}")));
+        kept.iter().for_each(|what| show::out(format_args!("kept {what}")));
+    });
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! The command line.
+
+mod arguments;
+mod doctor;
+mod gc;
+mod proposals;
+mod record;
+mod run;
+mod seats;
+mod tasks;
+mod trial;
+mod turns;
+
+use crate::project::Project;
+use crate::turn::{Host, status_of};
+use crate::{gateway, show, worktree};
+use anyhow::{Context, Result};
+use arguments::{Cli, Command, Inner};
+use clap::Parser;
+use store::{Actor, Verdict};
+
+pub fn main() -> u8 {
+    let running = std::env::args_os().nth(1).is_some_and(|command| command == "run");
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            // The statuses below 125 are the contained program's.
+            return if running && error.use_stderr() { 125 } else { error.exit_code() as u8 };
+        }
+    };
+    dispatch(cli).unwrap_or_else(|error| {
+        show::note(format_args!("{error:#}"));
+        if running { status_of(&error) } else { 1 }
+    })
+}
+
+/// What every command that works on a project has to hand.
+pub struct Here {
+    host: Host,
+    project: Project,
+    json: bool,
+}
+
+fn person() -> Actor {
+    Actor::Person(adapters::policy::user_name())
+}
+
+fn dispatch(Cli { command, json }: Cli) -> Result<u8> {
+    if let Command::Inner(inner) = command {
+        return internal(inner).map(|()| 0);
+    }
+    let host = Host::load()?;
+    worktree::recover(&host.places).iter().for_each(show::note);
+    if let Command::Run(arguments) = command {
+        return run::run(&host, arguments);
+    }
+    let dir = std::env::current_dir()
+        .context("the current directory is gone. Change to one that exists")?;
+    let here = &Here { project: Project::at(&host.places, &dir), host, json };
+    match command {
+        Command::Init => seats::init(here),
+        Command::Seat(command) => seats::seat(here, command),
+        Command::Wake(arguments) => return turns::wake(here, arguments),
+        Command::Task(command) => return tasks::task(here, command),
+        Command::Proposals { all } => proposals::list(here, all),
+        Command::Approve(arguments) => proposals::decide(here, arguments, Verdict::Yes),
+        Command::Reject(arguments) => proposals::decide(here, arguments, Verdict::No),
+        Command::Doctor(arguments) => return doctor::doctor(here, arguments),
+        Command::Log { last, all } => record::log(here, (!all).then_some(last)),
+        Command::Verify { head } => return record::verify(here, head.as_deref()),
+        Command::Usage => record::usage(here),
+        Command::Gc { all } => gc::gc(here, all),
+        Command::Run(_) | Command::Inner(_) => unreachable!("these need no project"),
+    }
+    .map(|()| 0)
+}
+
+fn internal(command: Inner) -> Result<()> {
+    match command {
+        Inner::Files => gateway::files::serve(),
+        Inner::Probe { orders } => probes::probe(&orders),
+        Inner::Session { terminal, command } => Ok(probes::in_terminal(&terminal, &command)?),
+        Inner::Decoy => Ok(std::io::read_to_string(std::io::stdin()).map(drop)?),
+        Inner::Trial { trial } => trial::run(serde_json::from_str(&trial)?),
+    }
+}

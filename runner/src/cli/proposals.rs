@@ -1,0 +1,51 @@
+//! `proposals`, `approve` and `reject`.
+
+use super::arguments::Decide;
+use super::{Here, person};
+use crate::show;
+use adapters::Grants;
+use anyhow::{Context, Result};
+use store::{Proposal, Seat, State, Verdict};
+
+/// All that a decision covers.
+pub fn describe(proposal: &Proposal) -> Result<String> {
+    let Proposal { id, state, author, title, body, task, decision, .. } = proposal;
+    let kind = if task.is_some() { "task" } else { "proposal" };
+    let mut lines = vec![format!("{kind} {id} ({state}, from {author}): {}", show::line(title))];
+    lines.extend((!body.is_empty()).then(|| show::quoted(body)));
+    if let Some(task) = task {
+        let Seat { name, adapter, role, model, effort, account, .. } = &task.seat;
+        let settings = [("role", role), ("model", model), ("effort", effort), ("account", account)];
+        let settings: String = settings
+            .iter()
+            .filter_map(|(what, value)| Some(format!(", {what} {}", value.as_ref()?)))
+            .collect();
+        let grants: Grants =
+            serde_json::from_value(task.grants.clone()).context("cannot read the task's grants")?;
+        lines.push(format!("  seat: {name} ({adapter}{settings})"));
+        lines.push(format!("  grants: {}", show::line(&grants.flags().join(" "))));
+    }
+    if let Some(decision) = decision {
+        let did = if decision.verdict == Verdict::Yes { "approved" } else { "rejected" };
+        lines.push(format!("  {did} by {}: {}", decision.by, show::line(&decision.reason)));
+    }
+    Ok(lines.join("\n"))
+}
+
+pub fn list(here: &Here, all: bool) -> Result<()> {
+    let mut proposals = here.project.board()?.proposals(u32::MAX)?;
+    proposals.retain(|proposal| all || proposal.state == State::Open);
+    let described = proposals.iter().map(describe).collect::<Result<Vec<_>>>()?;
+    show::report(here.json, &proposals, |_| match described.is_empty() {
+        true => show::note("nothing waits for a decision"),
+        false => show::out(described.join("\n\n")),
+    });
+    Ok(())
+}
+
+pub fn decide(here: &Here, Decide { id, reason }: Decide, verdict: Verdict) -> Result<()> {
+    let proposal = here.project.board()?.decide(&person(), id, verdict, &reason)?;
+    let described = describe(&proposal)?;
+    show::report(here.json, &proposal, |_| show::out(described));
+    Ok(())
+}

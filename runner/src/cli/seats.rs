@@ -1,0 +1,79 @@
+//! `init` and `seat`.
+
+use super::arguments::SeatCommand;
+use super::{Here, person};
+use crate::{show, turn};
+use adapters::{Capability, check_word};
+use anyhow::Result;
+use serde_json::json;
+use store::Seat;
+
+pub fn init(Here { project, json, .. }: &Here) -> Result<()> {
+    let created = project.create_board()?;
+    let (root, board) = (project.root.display(), project.board_path());
+    let report = json!({ "project": root.to_string(), "board": board.to_string_lossy(), "created": created });
+    let did = if created { "Made" } else { "There is already" };
+    show::report(*json, &report, |_| {
+        show::out(format_args!("{did} a board for {root} at {}", board.display()))
+    });
+    Ok(())
+}
+
+pub fn seat(Here { host, project, json }: &Here, command: SeatCommand) -> Result<()> {
+    let board = project.board()?;
+    match command {
+        SeatCommand::Add { name, adapter, capability, model, effort } => {
+            let profile = host.profiles.get(&adapter)?;
+            model.iter().try_for_each(|model| check_word("a model", model))?;
+            effort.iter().try_for_each(|effort| check_word("an effort", effort))?;
+            let dropped = effort.clone().filter(|effort| profile.effort_named(effort).is_none());
+            let executes = capability.capability == Capability::Execute;
+            board.add_seat(
+                &person(),
+                Seat { name: name.clone(), adapter, executes, model, effort, ..Seat::default() },
+            )?;
+            show::note(format_args!("added the seat {name}"));
+            if let Some(effort) = dropped {
+                show::note(format_args!(
+                    "{} does not take the effort {effort}, so its turns leave that out",
+                    profile.name
+                ));
+            }
+            if let Err(missing) =
+                turn::locate(host, project, &profile, profile.command.as_ref(), &[])
+            {
+                show::note(format_args!("it cannot run yet: {missing}"));
+            }
+        }
+        SeatCommand::Remove { name } => board.remove_seat(&person(), &name)?,
+        SeatCommand::List => {
+            const COLUMNS: [&str; 7] =
+                ["name", "adapter", "capability", "role", "model", "effort", "account"];
+            let rows = board.seats()?.into_iter().map(
+                |Seat { name, adapter, executes, role, model, effort, account }| {
+                    [
+                        Some(name),
+                        Some(adapter),
+                        Some(Capability::of(executes).to_string()),
+                        role,
+                        model,
+                        effort,
+                        account,
+                    ]
+                },
+            );
+            match json {
+                true => show::json(
+                    &rows
+                        .map(|row| COLUMNS.into_iter().zip(row).collect())
+                        .collect::<Vec<serde_json::Value>>(),
+                ),
+                false => show::table(
+                    &COLUMNS,
+                    rows.map(|row| row.map(|cell| cell.unwrap_or("-".into())).into()),
+                ),
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! `config.toml`: caps, and standing grants by repository and seat.
+
+use crate::project::Project;
+use crate::show;
+use adapters::{Capability, Grants, OsText, Places, read_toml};
+use anyhow::{Result, bail};
+use serde::Deserialize;
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+const ANY: &str = "*";
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// Turns that one seat may start in an hour, failed ones included.
+    pub turns_per_hour: u32,
+    /// Tasks that `task run` runs at once.
+    pub jobs: NonZeroUsize,
+    grants: BTreeMap<PathBuf, BTreeMap<String, Grants>>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            turns_per_hour: 60,
+            jobs: NonZeroUsize::new(4).expect("4 is not 0"),
+            grants: BTreeMap::new(),
+        }
+    }
+}
+
+impl Config {
+    pub fn load(places: &Places) -> Result<Self> {
+        let file = places.config.join("config.toml");
+        let mut config: Self = read_toml(&file)?.unwrap_or_default();
+        let absolute = |path: &Path| match places.expand(path) {
+            path if path.is_absolute() => Ok(path),
+            _ => bail!("{}: {path:?} is relative. Start it with / or ~/", file.display()),
+        };
+        for (repository, seats) in &mut config.grants {
+            if repository != Path::new(ANY) {
+                absolute(repository)?;
+            }
+            let paths = seats.values_mut().flat_map(|grants| [&mut grants.read, &mut grants.write]);
+            for path in paths.flatten().flatten() {
+                *path = OsText(absolute(path)?);
+            }
+        }
+        Ok(config)
+    }
+
+    /// For each kind of grant the closest table speaks: repository and seat, repository, seat, any.
+    pub fn standing(&self, places: &Places, project: &Project, seat: Option<&str>) -> Grants {
+        let mut tables = Vec::new();
+        for (repository, seats) in &self.grants {
+            let everywhere = repository == Path::new(ANY);
+            if everywhere
+                || places.expand(repository).canonicalize().is_ok_and(|real| real == project.root)
+            {
+                let ours = seats.iter().filter(|(name, _)| {
+                    *name == ANY || seat.is_some_and(|seat| name.eq_ignore_ascii_case(seat))
+                });
+                tables.extend(ours.map(|(name, grants)| ((everywhere, name == ANY), grants)));
+            }
+        }
+        tables.sort_by_key(|(distance, _)| *distance);
+        tables.into_iter().fold(Grants::default(), |closer, (_, grants)| closer.or(grants.clone()))
+    }
+}
+
+/// What is left of `asked` under `ceiling`. Says so if that is less.
+pub fn narrow(mut ceiling: Grants, asked: Grants, capability: Capability) -> Grants {
+    if capability == Capability::Deliberate {
+        ceiling.write = None;
+    }
+    let effective = asked.clone().intersect(ceiling);
+    let kept = effective.flags();
+    let lost: Vec<_> = asked.flags().into_iter().filter(|flag| !kept.contains(flag)).collect();
+    if !lost.is_empty() {
+        show::note(format_args!(
+            "the standing grants in config.toml narrow {}. Widen them there to allow it",
+            lost.join(" ")
+        ));
+    }
+    effective
+}

@@ -1,0 +1,184 @@
+//! The gateway: a process that serves one turn's listeners, and is the seat's only way out.
+//!
+//! One port carries the proxy, the API relay and the board's MCP endpoint. It runs apart from the
+//! keeper, so nothing that a seat sends it can delay the end of the turn or the import of its work.
+
+mod board;
+pub mod files;
+mod mcp;
+
+pub use board::own_board;
+pub use mcp::{Tool, Tools, ToolsFactory};
+
+use crate::turn::Refusals;
+use anyhow::{Context, Result, anyhow};
+use hyper::body::Incoming;
+use hyper::{Request, Response, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sandbox::egress::{Body, Egress, Endpoint, Relay, Rules, reply};
+use sandbox::process::Fork;
+use sandbox::{GATEWAY_PORT, Plan};
+use std::convert::Infallible;
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::io::AsyncReadExt;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// Further connections wait in the listener's queue.
+const MAX_CONNECTIONS: usize = 512;
+const MAX_HEADERS_BYTES: usize = 128 << 10;
+const IDLE: Duration = Duration::from_secs(600);
+
+pub struct Services {
+    /// The port of each listener.
+    pub ports: Vec<u16>,
+    pub rules: Rules,
+    pub relay: Option<Relay>,
+    /// What the seat must show to use the relay or the board.
+    pub token: String,
+    pub board: Option<ToolsFactory>,
+    /// The sandbox that reads files for a deliberating seat.
+    pub reader: Option<Plan>,
+}
+
+/// The board's URL and the relay's, as the seat sees them.
+pub fn urls(token: &str) -> (String, String) {
+    let origin = format!("http://127.0.0.1:{GATEWAY_PORT}");
+    (format!("{origin}/mcp"), format!("{origin}/api/{token}"))
+}
+
+pub struct Gateway(Fork);
+
+impl Gateway {
+    pub fn start(listeners: Vec<TcpListener>, services: Services) -> std::io::Result<Self> {
+        let keep: Vec<_> = listeners.iter().map(AsRawFd::as_raw_fd).collect();
+        let serving = Fork::start(&keep, |mut link| {
+            let report = serve(listeners, services, &link).map_err(|error| format!("{error:#}"));
+            u8::from(link.write_all(crate::show::json_text(&report).as_bytes()).is_err())
+        });
+        serving.map(Self)
+    }
+
+    /// Ends the gateway, and returns what it refused.
+    pub fn finish(mut self) -> Result<Refusals> {
+        let mut report = Vec::new();
+        let heard = self
+            .0
+            .link
+            .shutdown(Shutdown::Write)
+            .and_then(|()| self.0.link.read_to_end(&mut report));
+        self.0.reap();
+        let report: Result<Refusals, String> = heard
+            .ok()
+            .and_then(|_| serde_json::from_slice(&report).ok())
+            .context("the gateway was killed")?;
+        report.map_err(|cause| anyhow!("the gateway failed: {cause}"))
+    }
+}
+
+struct Shared {
+    egress: Egress,
+    relay: Option<Relay>,
+    token: String,
+    board: Option<Arc<mcp::Server>>,
+}
+
+fn serve(listeners: Vec<TcpListener>, services: Services, link: &UnixStream) -> Result<Refusals> {
+    let Services { ports, rules, relay, token, board, reader } = services;
+    // These may fork, so they come before the runtime and its threads.
+    let reader = reader.as_ref().map(files::Reader::start).transpose()?;
+    let board = board.map(|open| open()).transpose()?;
+    let board =
+        board.map(|board| mcp::Server::new([Some(board), reader].into_iter().flatten().collect()));
+    let most = getrlimit(Resource::Nofile).maximum;
+    // With the usual soft limit the gateway serves fewer connections at once, and no more.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+
+    let forwarded = rules.loopback_endpoints();
+    let shared =
+        Arc::new(Shared { egress: Egress::new(rules), relay, token, board: board.map(Arc::new) });
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(16)
+        .build()?;
+    runtime.block_on(async {
+        for (listener, port) in listeners.into_iter().zip(ports) {
+            listener.set_nonblocking(true)?;
+            let target =
+                forwarded.iter().find(|endpoint| endpoint.port == port && port != GATEWAY_PORT);
+            tokio::spawn(accept(
+                listener.try_into()?,
+                target.cloned(),
+                shared.clone(),
+                slots.clone(),
+            ));
+        }
+        // The keeper closes its end when the turn is over, or when it is killed.
+        let link = link.try_clone()?;
+        link.set_nonblocking(true)?;
+        let _ = tokio::net::UnixStream::from_std(link)?.read_u8().await;
+        anyhow::Ok(())
+    })?;
+    link.set_nonblocking(false)?;
+    runtime.shutdown_background();
+    let hosts = shared.egress.refused().iter().map(ToString::to_string).collect();
+    Ok(Refusals {
+        hosts,
+        tools: shared.board.as_ref().map(|board| board.refused()).unwrap_or_default(),
+        limit: None,
+    })
+}
+
+async fn accept(
+    listener: tokio::net::TcpListener,
+    target: Option<Endpoint>,
+    shared: Arc<Shared>,
+    slots: Arc<Semaphore>,
+) {
+    while let Ok(slot) = slots.clone().acquire_owned().await {
+        let Ok((client, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            continue;
+        };
+        let _ = client.set_nodelay(true);
+        let (shared, target, slot) = (shared.clone(), target.clone(), Arc::new(slot));
+        tokio::spawn(async move {
+            if let Some(target) = target {
+                return shared.egress.forward(client, &target).await;
+            }
+            let service =
+                hyper::service::service_fn(|request| route(&shared, request, slot.clone()));
+            let mut http = hyper::server::conn::http1::Builder::new();
+            http.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MAX_HEADERS_BYTES);
+            // A malformed request or a dropped connection concerns only the seat that sent it.
+            let _ = http.serve_connection(TokioIo::new(client), service).with_upgrades().await;
+        });
+    }
+}
+
+async fn route(
+    shared: &Shared,
+    request: Request<Incoming>,
+    slot: Arc<OwnedSemaphorePermit>,
+) -> Result<Response<Body>, Infallible> {
+    // Some clients send even a loopback request through their proxy.
+    let ours = |endpoint: Endpoint| endpoint.host.is_loopback() && endpoint.port == GATEWAY_PORT;
+    if request.uri().authority().is_some() && !Endpoint::of(request.uri()).is_ok_and(ours) {
+        return Ok(shared.egress.serve(request, slot).await.unwrap_or_else(Into::into));
+    }
+    let path = request.uri().path_and_query().map(ToString::to_string).unwrap_or_default();
+    let api = path.strip_prefix("/api/").and_then(|rest| rest.strip_prefix(&shared.token));
+    Ok(match (api.zip(shared.relay.as_ref()), &shared.board) {
+        (Some((rest, relay)), _) => {
+            relay.serve(&shared.egress, rest, request).await.unwrap_or_else(Into::into)
+        }
+        (None, Some(board)) if path == "/mcp" => board.clone().serve(&shared.token, request).await,
+        _ => reply(StatusCode::NOT_FOUND, "text/plain", "seatbox: nothing is served here\n"),
+    })
+}

@@ -1,0 +1,13 @@
+//! seatbox runs vendor coding CLIs as seats that the operating system contains.
+
+mod cli;
+mod config;
+mod gateway;
+mod project;
+mod show;
+mod turn;
+mod worktree;
+
+fn main() -> std::process::ExitCode {
+    cli::main().into()
+}

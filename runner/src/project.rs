@@ -1,0 +1,72 @@
+//! The repository or directory that a command concerns, and its place in seatbox's state.
+
+use adapters::{Places, enclosing_checkout};
+use anyhow::{Context, Result};
+use sha2::{Digest, Sha256};
+use std::ffi::OsStr;
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use store::Board;
+
+#[derive(Clone, Debug)]
+pub struct Project {
+    /// The primary checkout, which all of a repository's worktrees share.
+    pub root: PathBuf,
+    /// The checkout that the command was run in.
+    pub checkout: PathBuf,
+    /// Its board, sessions, worktrees and caches.
+    pub state: PathBuf,
+}
+
+impl Project {
+    /// `dir` is a real path.
+    pub fn at(places: &Places, dir: &Path) -> Self {
+        let project = |root: &Path, checkout: &Path| Self {
+            state: places.state.join("boards").join(short_name(root)),
+            root: root.into(),
+            checkout: checkout.into(),
+        };
+        // A repository of dotfiles in HOME does not make everything beneath it one project.
+        if let Some((top, dirs)) =
+            enclosing_checkout(dir).filter(|(top, _)| !places.holds_home(top))
+        {
+            let root = dirs.common.parent().filter(|_| dirs.common.ends_with(".git"));
+            return project(root.unwrap_or(&dirs.common), top);
+        }
+        let mut above = dir
+            .ancestors()
+            .take_while(|above| !places.holds_home(above))
+            .map(|above| project(above, above));
+        above.find(|project| project.board_path().exists()).unwrap_or_else(|| project(dir, dir))
+    }
+
+    pub fn board_path(&self) -> PathBuf {
+        self.state.join("board.db")
+    }
+
+    pub fn board(&self) -> Result<Board, store::Error> {
+        Board::open(&self.board_path())
+    }
+
+    /// Makes the board unless there is one, and says whether it did.
+    pub fn create_board(&self) -> Result<bool> {
+        private_directory(&self.state)?;
+        Ok(Board::create(&self.board_path())?)
+    }
+}
+
+/// A file name that a person can recognise and that is unique to `path`.
+pub fn short_name(path: impl AsRef<OsStr>) -> String {
+    let last = Path::new(&path).file_name().unwrap_or_default().to_string_lossy();
+    let plain: String =
+        last.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').take(32).collect();
+    format!("{plain}-{}", hex::encode(&Sha256::digest(path.as_ref().as_encoded_bytes())[..8]))
+}
+
+pub fn private_directory(path: &Path) -> Result<()> {
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    made.with_context(|| {
+        format!("cannot make {path:?} (set XDG_STATE_HOME to a place that you can write)")
+    })
+}

@@ -1,0 +1,147 @@
+//! The keeper: the process that carries one turn from its request to its record.
+
+use super::prepare::{Prepared, prepare};
+use super::watch::{self, Caller, Ended, Stop, Streams};
+use super::{Host, Job, Mandate, Outcome, Request};
+use crate::gateway::Gateway;
+use crate::{show, worktree};
+use adapters::{Grants, Reply};
+use anyhow::{Context, Result};
+use sandbox::Limit;
+use std::io::Write;
+use std::os::unix::net::UnixStream;
+use std::time::Instant;
+
+pub fn keep(
+    host: &Host,
+    request: impl FnOnce() -> Result<Request>,
+    mut lifeline: UnixStream,
+) -> u8 {
+    let outcome = match request() {
+        Ok(request) => carry_out(host, request, &lifeline),
+        Err(error) => Outcome::failed(&error),
+    };
+    if lifeline.write_all(show::json_text(&outcome).as_bytes()).is_err() {
+        // The caller is gone, and these may be the only word of where work was kept.
+        outcome.notes.iter().for_each(show::note);
+    }
+    0
+}
+
+fn carry_out(host: &Host, mut request: Request, lifeline: &UnixStream) -> Outcome {
+    let started = Instant::now();
+    let mut outcome =
+        serve(host, &mut request, lifeline).unwrap_or_else(|error| Outcome::failed(&error));
+    outcome.turn = request.journal.turn();
+    outcome.ending.millis = started.elapsed().as_millis() as u64;
+    outcome.ending.refusals = serde_json::json!(outcome.refusals);
+    outcome.ending.enforcement = serde_json::json!(outcome.enforcement);
+    let collected = request.journal.close(outcome.ending.clone());
+    outcome.notes.extend(collected.notes);
+    if let Some(problem) = collected.problem {
+        outcome.notes.extend(outcome.ending.failure.replace(problem));
+        outcome.status = if outcome.status == 0 { 125 } else { outcome.status };
+    }
+    outcome
+}
+
+fn serve(host: &Host, request: &mut Request, lifeline: &UnixStream) -> Result<Outcome> {
+    let caller = Caller::new(lifeline, matches!(request.job, Job::Command(_)))?;
+    if let Mandate::Task(keys) = &request.mandate {
+        worktree::open_task(&request.project, keys.task().id, &mut request.journal)?;
+    }
+    let Prepared { plan, services, credential, session } = prepare(host, request)?;
+    let streams = match &request.job {
+        Job::Prompt(brief) => Streams::Captured(brief.prompt.as_bytes()),
+        Job::Command(_) | Job::Probe(..) => Streams::Inherited,
+    };
+    let (mut seat, wiring) = watch::start(&plan, streams)?;
+    let listeners = std::mem::take(&mut seat.listeners);
+    let gateway = services.map(|services| Gateway::start(listeners, services)).transpose();
+    let gateway = gateway.context("cannot start the gateway")?;
+    let timeout = request.grants.timeout.map(|span| span.0);
+    let ended = watch::until_end(&mut seat, wiring, Some(&caller), timeout)?;
+
+    let mut outcome = Outcome {
+        status: ended.status,
+        enforcement: Some(seat.enforcement.clone()),
+        ..Outcome::default()
+    };
+    if let Some(gateway) = gateway {
+        outcome.refusals = gateway.finish()?;
+    }
+    if let Some(stop) = ended.stop {
+        let (failure, limit) = explain(stop, &request.grants);
+        (outcome.ending.failure, outcome.refusals.limit) = (Some(failure), limit.map(Into::into));
+    }
+    if let (Job::Prompt(brief), Some(session)) = (&request.job, session) {
+        let reply = Reply::read(&brief.profile, &ended.stdout);
+        if let Err(error) = session.save(&seat.home, &brief.profile, &reply) {
+            outcome.notes.push(format!("the session was not kept: {error:#}"));
+        }
+        let reply = reply.less(&session.earlier, &brief.profile);
+        let redact =
+            |text: &str| credential.as_ref().map_or(text.into(), |secret| secret.redact(text));
+        let ending = &mut outcome.ending;
+        ending.failure =
+            ending.failure.take().or_else(|| failure(&brief.profile.name, &reply, &ended, redact));
+        ending.answer = show::clipped(&redact(&reply.answer.unwrap_or_default()), store::MAX_TEXT);
+        (ending.input_tokens, ending.output_tokens) = (reply.input_tokens, reply.output_tokens);
+        (ending.cost_microdollars, ending.session) = (reply.cost_microdollars, reply.session);
+    }
+    Ok(outcome)
+}
+
+/// Why seatbox ended the turn, and the flag that would have given it more room.
+fn explain(stop: Stop, grants: &Grants) -> (String, Option<&'static str>) {
+    let (what, flag, value) = match stop {
+        Stop::Timeout => ("time", "--timeout", grants.timeout.map(|span| span.to_string())),
+        Stop::Limit(Limit::Memory) => {
+            ("memory", "--memory", grants.memory.map(|size| size.to_string()))
+        }
+        Stop::Limit(Limit::Processes) => {
+            ("process and thread", "--processes", grants.processes.map(|count| count.to_string()))
+        }
+        Stop::Output => {
+            return (
+                format!(
+                    "stopped after {} MiB of output, which is the limit",
+                    watch::MAX_OUTPUT >> 20
+                ),
+                None,
+            );
+        }
+        Stop::Interrupted => return ("interrupted".into(), None),
+        Stop::Abandoned => return ("interrupted: the runner was killed".into(), None),
+    };
+    (
+        format!(
+            "stopped at the {what} limit of {}. Raise it with {flag}",
+            value.unwrap_or_default()
+        ),
+        Some(flag),
+    )
+}
+
+/// An exit status of 0 is not enough: some CLIs give it after an error, or with nothing said.
+fn failure(
+    name: &str,
+    reply: &Reply,
+    ended: &Ended,
+    redact: impl Fn(&str) -> String,
+) -> Option<String> {
+    let stderr = String::from_utf8_lossy(&ended.stderr);
+    let (what, said) = match (&reply.error, ended.status, &reply.answer) {
+        (Some(error), ..) => ("failed".into(), redact(error)),
+        (None, 0, Some(_)) => return None,
+        (None, 0, None) => ("gave no answer".into(), redact(&stderr)),
+        (None, status, _) => (format!("exited with status {status}"), redact(&stderr)),
+    };
+    let said = said.trim();
+    let last_words = &said[said.ceil_char_boundary(said.len().saturating_sub(1000))..];
+    Some(format!(
+        "{name} {what}{}{}",
+        if said.is_empty() { "" } else { ":\n" },
+        show::quoted(last_words)
+    ))
+}

@@ -1,0 +1,108 @@
+//! The one path of every turn: resolve → policy → prepare → launch → serve → collect → record.
+//!
+//! A command describes a [`Request`], and a keeper process carries it out. The keeper has one
+//! thread, and outlives a caller that is killed for long enough to end the seat and keep its work.
+
+mod keeper;
+mod pool;
+mod prepare;
+mod requests;
+mod sessions;
+mod terminal;
+pub mod watch;
+
+pub use pool::Pool;
+pub use prepare::{is_outside, locate};
+pub use requests::Host;
+
+use crate::gateway::ToolsFactory;
+use crate::project::Project;
+use crate::worktree::Journal;
+use adapters::{Capability, Grants, Profile};
+use sandbox::Enforcement;
+use serde::{Deserialize, Serialize};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use store::{Ending, Seat, TwoKeys};
+
+/// Why a turn has the capability that it has. There is no way to execute without one of these.
+pub enum Mandate {
+    Deliberate,
+    /// A person approved the task, and registered the seat to execute.
+    Task(Box<TwoKeys>),
+    /// A person typed the command.
+    ByHand,
+}
+
+impl Mandate {
+    pub fn capability(&self) -> Capability {
+        Capability::of(!matches!(self, Self::Deliberate))
+    }
+}
+
+pub enum Job {
+    /// A program and its arguments, on the caller's own streams.
+    Command(Vec<OsString>),
+    /// One headless turn of a vendor CLI.
+    Prompt(Box<Brief>),
+    /// Doctor's probe program with these arguments, under the policy of a CLI or of none.
+    Probe(Option<Box<Profile>>, Vec<OsString>),
+}
+
+pub struct Brief {
+    pub profile: Profile,
+    pub seat: Seat,
+    pub prompt: String,
+    /// With the seat and capability, this picks the session that is kept.
+    pub topic: String,
+    pub resume: bool,
+    /// For doctor: the CLI's own checks are off and seatbox is in view, so only the OS says no.
+    pub on_trial: bool,
+}
+
+pub struct Request {
+    pub mandate: Mandate,
+    pub project: Project,
+    /// A real path.
+    pub dir: PathBuf,
+    pub grants: Grants,
+    pub job: Job,
+    pub board: Option<ToolsFactory>,
+    /// Holds the turn's place on the board, if it has one, and all that recovery would need.
+    pub journal: Journal,
+}
+
+/// What a seat asked for and did not get.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Refusals {
+    pub hosts: Vec<String>,
+    pub tools: Vec<String>,
+    /// The flag for the limit that ended the turn.
+    pub limit: Option<String>,
+}
+
+/// What the keeper tells its caller.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Outcome {
+    /// As `run` exits: the program's own status, or 124 to 127.
+    pub status: u8,
+    pub turn: Option<i64>,
+    pub ending: Ending,
+    pub refusals: Refusals,
+    pub enforcement: Option<Enforcement>,
+    pub notes: Vec<String>,
+    pub keeper_killed: bool,
+}
+
+impl Outcome {
+    fn failed(error: &anyhow::Error) -> Self {
+        let ending = Ending { failure: Some(format!("{error:#}")), ..Ending::default() };
+        Self { status: status_of(error), ending, ..Self::default() }
+    }
+}
+
+pub fn status_of(error: &anyhow::Error) -> u8 {
+    let locating = error.downcast_ref().map(adapters::Error::status);
+    locating.or_else(|| error.downcast_ref().map(sandbox::Error::status)).unwrap_or(125)
+}

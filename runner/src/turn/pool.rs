@@ -1,0 +1,84 @@
+//! The caller's side of its keepers.
+
+use super::{Host, Outcome, Request, keeper};
+use crate::{show, worktree};
+use anyhow::{Context, Result, anyhow};
+use rustix::event::{PollFd, PollFlags};
+use rustix::process::Signal;
+use sandbox::process::{Fork, Signals, poll};
+use std::io::{Read, Write};
+use std::time::Duration;
+
+/// Keepers that run side by side, each known by a key. A signal to the caller goes to them all.
+pub struct Pool<'a, K> {
+    host: &'a Host,
+    signals: Signals,
+    running: Vec<(K, Fork)>,
+    interrupted: bool,
+}
+
+impl<'a, K> Pool<'a, K> {
+    pub fn new(host: &'a Host) -> Result<Self> {
+        let signals = Signals::catch(&[Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT])?;
+        Ok(Self { host, signals, running: Vec::new(), interrupted: false })
+    }
+
+    /// Starts a keeper, which calls `request` and carries it out. No board may be open.
+    pub fn start(&mut self, key: K, request: impl FnOnce() -> Result<Request>) -> Result<()> {
+        let fork = Fork::start(&[], |lifeline| keeper::keep(self.host, request, lifeline));
+        self.running.push((key, fork.context("cannot start a keeper")?));
+        Ok(())
+    }
+
+    pub fn running(&self) -> usize {
+        self.running.len()
+    }
+
+    pub fn interrupted(&self) -> bool {
+        self.interrupted
+    }
+
+    /// The next turn to end, or `None` after `patience` or a signal.
+    pub fn next(&mut self, patience: Option<Duration>) -> Result<Option<(K, Outcome)>> {
+        let mut ready: Vec<_> =
+            self.running.iter().map(|(_, fork)| PollFd::new(&fork.link, PollFlags::IN)).collect();
+        ready.push(PollFd::new(&self.signals, PollFlags::IN));
+        poll(&mut ready, patience)?;
+        let ended = ready[..self.running.len()].iter().position(|link| !link.revents().is_empty());
+        for signal in self.signals.take() {
+            self.interrupted = true;
+            // A keeper that has gone is noticed when its link is read.
+            self.running
+                .iter_mut()
+                .for_each(|(_, fork)| drop(fork.link.write(&[signal.as_raw() as u8])));
+        }
+        let Some((key, mut fork)) = ended.map(|at| self.running.remove(at)) else {
+            return Ok(None);
+        };
+        let mut report = Vec::new();
+        // A reset comes after the report, if the keeper left a signal unread.
+        let _ = fork.link.read_to_end(&mut report);
+        fork.reap();
+        let outcome = serde_json::from_slice(&report).unwrap_or_else(|_| {
+            worktree::recover(&self.host.places).iter().for_each(show::note);
+            let killed = anyhow!("the turn's keeper was killed, and the seat with it");
+            Outcome { keeper_killed: true, ..Outcome::failed(&killed) }
+        });
+        Ok(Some((key, outcome)))
+    }
+
+    /// Carries out one request, and waits for it.
+    pub fn alone(
+        host: &'a Host,
+        key: K,
+        request: impl FnOnce() -> Result<Request>,
+    ) -> Result<Outcome> {
+        let mut pool = Self::new(host)?;
+        pool.start(key, request)?;
+        loop {
+            if let Some((_, outcome)) = pool.next(None)? {
+                return Ok(outcome);
+            }
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! From a request to the plan that is enforced and the services that the gateway gives.
+
+use super::sessions::Session;
+use super::{Host, Job, Request};
+use crate::gateway::{self, Services};
+use crate::project::Project;
+use crate::worktree;
+use adapters::policy::Seating;
+use adapters::{Capability, Credential, Invocation, Mode, Profile, Program};
+use anyhow::{Context, Result};
+use sandbox::egress::{self, Network, Rules};
+use sandbox::{Access, GATEWAY_PORT, HOME, Plan, Policy, Source};
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+const AUTHORITIES: &str = "/seat/authorities.pem";
+
+pub struct Prepared {
+    pub plan: Plan,
+    /// Absent when the seat has no way out at all.
+    pub services: Option<Services>,
+    pub credential: Option<Credential>,
+    pub session: Option<Session>,
+}
+
+/// Finds a vendor CLI outside `writable`. One inside the project is a last resort, and only as an
+/// npm package: a seat that was run there by hand may have changed it.
+pub fn locate(
+    host: &Host,
+    project: &Project,
+    profile: &Profile,
+    name: &OsStr,
+    writable: &[PathBuf],
+) -> Result<Program, adapters::Error> {
+    let never = [writable, std::slice::from_ref(&host.places.state)].concat();
+    Program::vendor(profile, name, &[never.clone(), project_trees(host, project)].concat()).or_else(
+        |refusal| {
+            let packaged = |program: &Program| {
+                program.all().any(|part| part.real.iter().any(|name| name == "node_modules"))
+            };
+            Program::vendor(profile, name, &never).ok().filter(packaged).ok_or(refusal)
+        },
+    )
+}
+
+fn project_trees(host: &Host, project: &Project) -> Vec<PathBuf> {
+    [&project.root, &project.checkout]
+        .into_iter()
+        .filter(|tree| !host.places.holds_home(tree))
+        .cloned()
+        .collect()
+}
+
+/// Whether no part of `program` lies in the project, so that it may run outside a sandbox.
+pub fn is_outside(host: &Host, project: &Project, program: &Program) -> bool {
+    let trees = project_trees(host, project);
+    !program
+        .all()
+        .flat_map(|part| part.hops())
+        .any(|hop| trees.iter().any(|tree| hop.starts_with(tree)))
+}
+
+pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
+    let Request { mandate, project, dir, grants, job, board, journal } = request;
+    let capability = mandate.capability();
+    let profiles = host.profiles.all()?;
+    let seating = Seating { capability, dir, grants, places: &host.places, profiles: &profiles };
+    let (mut policy, found) = seating.files()?;
+    let writable: Vec<_> = found.iter().map(|(tree, _)| tree.clone()).collect();
+    let seatbox = || {
+        Program::at(&std::env::current_exe().context("cannot find seatbox's own program")?)
+            .map_err(anyhow::Error::from)
+    };
+
+    let vendor = |profile: &Profile, name: &OsStr| locate(host, project, profile, name, &writable);
+    let (profile, program) = match &*job {
+        Job::Prompt(brief) => {
+            (Some(&brief.profile), vendor(&brief.profile, brief.profile.command.as_ref())?)
+        }
+        Job::Command(command) => {
+            let name = Path::new(&command[0]).file_name();
+            match profiles.iter().find(|profile| name == Some(profile.command.as_ref())) {
+                Some(profile) if command[0] == *profile.command => {
+                    (Some(profile), vendor(profile, &command[0])?)
+                }
+                Some(profile) => (Some(profile), vendor(profile, dir.join(&command[0]).as_ref())?),
+                None => (None, Program::plain(&command[0], capability, dir)?),
+            }
+        }
+        Job::Probe(None, _) => (None, seatbox()?),
+        Job::Probe(Some(profile), _) => {
+            let mut program = vendor(profile, profile.command.as_ref())?;
+            let probe = seatbox()?;
+            program.needs.push(std::mem::replace(&mut program.file, probe.file));
+            (Some(&**profile), Program { argv: probe.argv, ..program })
+        }
+    };
+    let credential = profile.map(Credential::find).transpose()?.flatten();
+
+    let reader = (board.is_some() && capability == Capability::Deliberate).then(|| {
+        let mut policy = policy.clone();
+        seating.seat(&mut policy, &seatbox()?);
+        policy.argv.push("__files".into());
+        anyhow::Ok(Plan::new(policy)?)
+    });
+    seating.seat(&mut policy, &program);
+
+    let mut hosts = grants.allow_host.clone().unwrap_or_default();
+    hosts.extend(credential.iter().flat_map(Credential::hosts));
+    let usual = if hosts.is_empty() { Network::None } else { Network::ApiOnly };
+    let rules = Rules { network: grants.network.unwrap_or(usual), hosts };
+    let relay = credential.as_ref().map(Credential::relay).transpose()?.flatten();
+    let served = rules.network != Network::None || board.is_some() || relay.is_some();
+    let token = sandbox::random_token();
+    let (board_url, relay_url) = gateway::urls(&token);
+    if served {
+        open_gateway(&mut policy, &rules);
+    }
+
+    let mut mode = Mode {
+        credential: credential.as_ref().map(|found| (found, relay_url.as_str())),
+        ..Mode::default()
+    };
+    let mut session = None;
+    match &*job {
+        Job::Command(command) => mode.extra = &command[1..],
+        Job::Probe(_, arguments) => {
+            policy.argv.extend(arguments.iter().cloned());
+            policy.set_env(probes::BOARD_VARIABLE, format!("{board_url} {token}"));
+        }
+        Job::Prompt(brief) => {
+            anyhow::ensure!(
+                credential.is_some() || brief.profile.auth.is_empty(),
+                Credential::missing(&brief.profile)
+            );
+            let kept = session.insert(Session::open(project, brief, capability, &mut policy)?);
+            mode.turn = Some(if brief.on_trial { Capability::Execute } else { capability });
+            mode.board = board.is_some().then_some((&board_url, &token));
+            (mode.model, mode.effort) = (brief.seat.model.as_deref(), brief.seat.effort.as_deref());
+            mode.resume = kept.earlier.session.as_deref();
+            if brief.on_trial {
+                policy.show(&seatbox()?.file, Access::Run, "doctor");
+            }
+        }
+    }
+    let invocation =
+        Invocation::new(profile.unwrap_or(&Profile::default()), &mode, HOME.as_ref(), &policy.cwd)?;
+    if !matches!(job, Job::Probe(..)) {
+        policy.argv.extend(invocation.args);
+    }
+    invocation.env.into_iter().for_each(|(name, value)| policy.set_env(name, value));
+    for (path, contents) in invocation.files {
+        policy.put(
+            Path::new(HOME).join(path),
+            Source::Text(contents),
+            Access::Write,
+            "the profile",
+        );
+    }
+    seating.pass_variables(&mut policy);
+
+    if capability == Capability::Execute {
+        worktree::prepare(&host.places, project, dir, found, &mut policy, journal)?;
+    }
+    let plan = Plan::new(policy)?;
+    let reader = reader.transpose()?;
+    let services = served.then(|| Services {
+        ports: plan.ports.clone(),
+        rules,
+        relay,
+        token,
+        board: board.take(),
+        reader,
+    });
+    Ok(Prepared { plan, services, credential, session })
+}
+
+fn open_gateway(policy: &mut Policy, rules: &Rules) {
+    policy.ports.push(GATEWAY_PORT);
+    // A granted port of the host's loopback appears on the seat's own, so any client can use it.
+    policy.ports.extend(rules.loopback_endpoints().iter().map(|endpoint| endpoint.port));
+    if rules.network == Network::None {
+        return;
+    }
+    for name in ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"] {
+        policy.set_env(name, format!("http://127.0.0.1:{GATEWAY_PORT}"));
+    }
+    for name in ["NO_PROXY", "no_proxy"] {
+        policy.set_env(name, "localhost,127.0.0.1,::1");
+    }
+    policy.set_env("NODE_USE_ENV_PROXY", "1");
+    if let Some(pem) = egress::private_authorities() {
+        policy.put(AUTHORITIES, Source::Text(pem), Access::Read, "certificate authorities");
+        egress::CA_VARIABLES.iter().for_each(|name| policy.set_env(name, AUTHORITIES));
+    }
+}

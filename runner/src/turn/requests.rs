@@ -1,0 +1,164 @@
+//! Resolves what a command asks for into a request. These run in the keeper.
+
+use super::{Brief, Job, Mandate, Request};
+use crate::config::{self, Config};
+use crate::gateway::own_board;
+use crate::project::Project;
+use crate::worktree::{self, Journal};
+use adapters::{Capability, Grants, Places, Profiles};
+use anyhow::{Context, Result};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use store::{Proposal, Seat, Start, Turn};
+
+/// What every command starts from.
+pub struct Host {
+    pub places: Places,
+    pub config: Config,
+    pub profiles: Profiles,
+}
+
+impl Host {
+    pub fn load() -> Result<Self> {
+        let places = Places::from_env()?;
+        Ok(Self { config: Config::load(&places)?, profiles: Profiles::new(&places), places })
+    }
+
+    /// What `seat` gets of `asked`, with the usual limits where nothing else is said.
+    pub fn grants(
+        &self,
+        project: &Project,
+        seat: &Seat,
+        capability: Capability,
+        asked: Grants,
+    ) -> Result<Grants> {
+        let standing = self.config.standing(&self.places, project, Some(&seat.name));
+        Ok(config::narrow(standing, asked, capability).or(Grants::usual(capability)))
+    }
+
+    pub fn by_hand(
+        &self,
+        capability: Capability,
+        dir: PathBuf,
+        asked: Grants,
+        command: Vec<OsString>,
+    ) -> Result<Request> {
+        let project = Project::at(&self.places, &dir);
+        let standing = self.config.standing(&self.places, &project, None);
+        Ok(Request {
+            mandate: if capability == Capability::Execute {
+                Mandate::ByHand
+            } else {
+                Mandate::Deliberate
+            },
+            grants: config::narrow(standing, asked, capability),
+            job: Job::Command(command),
+            board: None,
+            journal: Journal::new(&self.places),
+            project,
+            dir,
+        })
+    }
+
+    /// Starts a turn on the project's board, and notes it for recovery.
+    pub fn start_turn(
+        &self,
+        project: &Project,
+        seat: &Seat,
+        capability: Capability,
+        by: &str,
+        ceiling: u32,
+    ) -> Result<(Turn, Journal)> {
+        let start = Start {
+            adapter: seat.adapter.clone(),
+            executing: capability == Capability::Execute,
+            by: by.into(),
+        };
+        let turn = project.board()?.start_turn(&seat.name, start, ceiling)?;
+        let mut journal = Journal::new(&self.places);
+        journal.note_turn(project, &turn)?;
+        Ok((turn, journal))
+    }
+
+    /// A deliberating turn, whatever the seat is registered for.
+    pub fn wake(
+        &self,
+        project: &Project,
+        seat: &Seat,
+        text: &str,
+        resume: bool,
+    ) -> Result<Request> {
+        let profile = self.profiles.get(&seat.adapter)?;
+        let grants = self.grants(project, seat, Capability::Deliberate, Grants::default())?;
+        let (turn, journal) = self.start_turn(
+            project,
+            seat,
+            Capability::Deliberate,
+            "wake",
+            self.config.turns_per_hour,
+        )?;
+        let prompt = format!(
+            "You are the seat {}, on a board where only a person decides. This turn you deliberate: \
+             you have no shell and cannot change files. The `board` tools let you read the board, \
+             say something, propose, and read, list and search the project's files.\n\n{text}",
+            seat.name
+        );
+        let brief = Brief {
+            profile,
+            seat: seat.clone(),
+            prompt,
+            topic: "wake".into(),
+            resume,
+            on_trial: false,
+        };
+        Ok(Request {
+            mandate: Mandate::Deliberate,
+            project: project.clone(),
+            dir: project.checkout.clone(),
+            grants,
+            job: Job::Prompt(brief.into()),
+            board: Some(own_board(project.board_path(), turn)),
+            journal,
+        })
+    }
+
+    pub fn task(&self, project: &Project, id: i64) -> Result<Request> {
+        let task = project.board()?.task(id)?;
+        let assignment = task.task.context("not a task")?;
+        let profile = self.profiles.get(&assignment.seat.adapter)?;
+        let approved =
+            serde_json::from_value(assignment.grants).context("cannot read the task's grants")?;
+        // The approved grants say something of every kind, so a later config can only narrow them.
+        let grants = self.grants(project, &assignment.seat, Capability::Execute, approved)?;
+
+        let mut journal = Journal::for_task(&self.places, project, id)?;
+        let (turn, keys) = project.board()?.start_task(id, self.config.turns_per_hour)?;
+        anyhow::ensure!(keys.task().hash == task.hash, store::Error::Altered(id));
+        journal.note_turn(project, &turn)?;
+        let (prompt, topic) = (task_prompt(keys.task(), &turn.seat), format!("task-{id}"));
+        let brief =
+            Brief { profile, seat: assignment.seat, prompt, topic, resume: true, on_trial: false };
+        Ok(Request {
+            mandate: Mandate::Task(keys.into()),
+            project: project.clone(),
+            dir: worktree::task_path(project, id),
+            grants,
+            job: Job::Prompt(brief.into()),
+            board: Some(own_board(project.board_path(), turn)),
+            journal,
+        })
+    }
+}
+
+fn task_prompt(task: &Proposal, seat: &str) -> String {
+    let Proposal { id, title, body, notes, .. } = task;
+    let notes: String = notes
+        .iter()
+        .map(|note| format!("\n\nThe person sent it back with this note: {note}"))
+        .collect();
+    format!(
+        "You are the seat {seat}. A person approved task {id} for you. The current directory is its \
+         own git worktree: do the work there, commit it on the branch that is checked out, and then \
+         call the board's `report` tool to say whether you are done or blocked.\n\n# {title}\n\n{body}{notes}"
+    )
+}

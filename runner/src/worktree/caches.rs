@@ -1,0 +1,108 @@
+//! Package caches that one repository's execute turns share with each other and with nobody else.
+
+use crate::project::{Project, private_directory};
+use adapters::Places;
+use anyhow::{Context, Result};
+use cap_std::fs::{Dir, OpenOptions};
+use sandbox::{Access, HOME, Policy, Source};
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+const WHY: &str = "the repository's package cache";
+const INSIDE: &str = "/seat/cache";
+const VARIABLES: [(&str, &str); 5] = [
+    ("npm_config_cache", "npm"),
+    ("YARN_CACHE_FOLDER", "yarn"),
+    ("PIP_CACHE_DIR", "pip"),
+    ("UV_CACHE_DIR", "uv"),
+    ("GOMODCACHE", "go"),
+];
+/// Cargo's home also holds settings that run commands, so only these parts of it are kept.
+const CARGO: [&str; 4] = ["registry", "git", ".package-cache", ".package-cache-mutate"];
+
+pub fn show(places: &Places, project: &Project, dir: &Path, policy: &mut Policy) -> Result<()> {
+    let cache = project.state.join("cache");
+    private_directory(&cache)?;
+    // Seats write here, so it is only touched through a handle that no link can lead out of.
+    let handle = Dir::open_ambient_dir(&cache, cap_std::ambient_authority())
+        .with_context(|| format!("cannot open {cache:?}"))?;
+    // A cache that a seat has spoilt costs a download, and `gc` clears it.
+    CARGO[..2].iter().for_each(|part| drop(handle.create_dir_all(Path::new("cargo").join(part))));
+    let cargo = env::var_os("CARGO_HOME").map_or_else(|| places.home.join(".cargo"), PathBuf::from);
+    seed_crates(&cargo.join("registry"), &dir.join("Cargo.lock"), &handle);
+
+    policy.put(INSIDE, Source::Host(cache), Access::Write, WHY);
+    for part in CARGO {
+        policy.put(
+            format!("{HOME}/.cargo/{part}"),
+            Source::Link(format!("{INSIDE}/cargo/{part}").into()),
+            Access::Read,
+            WHY,
+        );
+    }
+    for (name, part) in VARIABLES {
+        policy.env.entry(name.into()).or_insert(format!("{INSIDE}/{part}").into());
+    }
+    Ok(())
+}
+
+/// Copies the locked crates that the host has already fetched, so that a build needs no network.
+fn seed_crates(registry: &Path, lock: &Path, cache: &Dir) {
+    let small =
+        lock.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() < 16 << 20);
+    let Some(lock) = small.then(|| fs::read_to_string(lock).ok()).flatten() else { return };
+    let value = |line: &str, key: &str| {
+        let value = line.strip_prefix(key)?.strip_suffix('"')?;
+        let plain = value.starts_with(char::is_alphanumeric)
+            && value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.+".contains(&byte));
+        plain.then(|| value.to_owned())
+    };
+    let pairs = lock.lines().zip(lock.lines().skip(1));
+    let locked: Vec<_> = pairs
+        .filter_map(|(first, second)| value(first, "name = \"").zip(value(second, "version = \"")))
+        .collect();
+    let copy = |part: PathBuf| -> io::Result<()> {
+        let (mut from, to) =
+            (fs::File::open(registry.join(&part))?, Path::new("cargo/registry").join(part));
+        let draft = to.with_added_extension(sandbox::random_token());
+        cache.create_dir_all(to.parent().unwrap_or(&to))?;
+        io::copy(
+            &mut from,
+            &mut cache.open_with(&draft, OpenOptions::new().write(true).create_new(true))?,
+        )?;
+        cache.rename(draft, cache, to)
+    };
+    for source in registry
+        .join("cache")
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.file_name())
+    {
+        let index = Path::new("index").join(&source);
+        for (name, version) in &locked {
+            let archive = Path::new("cache").join(&source).join(format!("{name}-{version}.crate"));
+            if cache.symlink_metadata(Path::new("cargo/registry").join(&archive)).is_err()
+                && registry.join(&archive).exists()
+            {
+                // Whatever is not copied, cargo fetches.
+                let parts = [
+                    index.join("config.json"),
+                    index.join(".cache").join(index_path(&name.to_lowercase())),
+                    archive,
+                ];
+                parts.into_iter().for_each(|part| drop(copy(part)));
+            }
+        }
+    }
+}
+
+/// Where a registry's index keeps a crate. The name is ASCII.
+fn index_path(name: &str) -> String {
+    match name.len() {
+        length @ ..3 => format!("{length}/{name}"),
+        3 => format!("3/{}/{name}", &name[..1]),
+        _ => format!("{}/{}/{name}", &name[..2], &name[2..4]),
+    }
+}

@@ -1,0 +1,232 @@
+//! After a turn, makes harmless the repositories and boards that the seat made in its trees.
+//! What could run is renamed, never deleted.
+
+use adapters::{Findings, OsText, scan};
+use anyhow::{Context, Result};
+use cap_std::fs::{Dir, Permissions, PermissionsExt};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+const MAX_CONFIG: u64 = 1 << 20;
+
+/// The settings that `git init` and `git clone` write, none of which names a command.
+#[rustfmt::skip]
+const HARMLESS: &[&str] = &[
+    "core.repositoryformatversion", "core.filemode", "core.bare", "core.logallrefupdates",
+    "core.ignorecase", "core.symlinks", "core.precomposeunicode", "core.autocrlf", "remote.url",
+    "remote.fetch", "branch.remote", "branch.merge", "user.name", "user.email",
+    "extensions.objectformat", "extensions.refstorage",
+];
+
+/// A writable tree, and what was in it before the turn.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Tree {
+    pub path: OsText,
+    pub known: BTreeSet<OsText>,
+}
+
+impl Tree {
+    pub fn new(path: &Path, found: &Findings) -> Self {
+        let Findings { repositories, boards, bare, endpoints, unlisted } = found;
+        let known = [repositories, boards, bare, endpoints, unlisted].into_iter().flatten();
+        Self { path: path.into(), known: known.map(OsText::from).collect() }
+    }
+
+    /// Returns what was set aside. Every change is made through a handle on the tree, so a link
+    /// cannot lead one out of it.
+    pub fn disarm(&self, skip: &[&Path]) -> Result<Vec<PathBuf>> {
+        if !self.path.is_dir() {
+            return Ok(Vec::new());
+        }
+        let mut aside = Vec::new();
+        let mut pending = vec![self.path.0.clone()];
+        let mut unlocked = BTreeSet::new();
+        while let Some(top) = pending.pop() {
+            let found = scan(&top, skip)?;
+            let is_new = |path: &PathBuf| !self.known.contains(&OsText::from(path));
+            let new = |paths: Vec<PathBuf>| paths.into_iter().filter(is_new);
+            let mut each = |paths, mend: &mut dyn FnMut(&mut Mender, &Path) -> io::Result<()>| {
+                new(paths).try_for_each(|path| {
+                    let tree = Dir::open_ambient_dir(&*self.path, cap_std::ambient_authority())?;
+                    let mut mender =
+                        Mender { tree, top: &self.path, aside: &mut aside, pending: &mut pending };
+                    let inside =
+                        Path::new(".").join(path.strip_prefix(&*self.path).unwrap_or(&path));
+                    mend(&mut mender, &inside).with_context(|| {
+                        format!("cannot make {path:?} harmless. Remove it before you run git there")
+                    })
+                })
+            };
+            each(found.unlisted, &mut |mender, path| match unlocked.insert(path.to_owned()) {
+                true => mender
+                    .unlock(path)
+                    .map(|()| mender.pending.push(mender.top.join(path).components().collect())),
+                false => Err(io::Error::other("it cannot be listed")),
+            })?;
+            each(found.bare, &mut |mender, path| mender.git_directory(path))?;
+            each(found.repositories, &mut |mender, path| mender.dot_git(path))?;
+            each(found.boards, &mut |mender, path| mender.set_aside(path))?;
+            // Git would wait for ever on a FIFO in the place of `.gitignore`.
+            each(found.endpoints, &mut |mender, path| match path
+                .file_name()
+                .unwrap_or_default()
+                .as_encoded_bytes()
+            {
+                [b'.', b'g', b'i', b't', ..] => mender.tree.remove_file(path),
+                _ => Ok(()),
+            })?;
+        }
+        Ok(aside)
+    }
+}
+
+struct Mender<'a> {
+    tree: Dir,
+    top: &'a Path,
+    aside: &'a mut Vec<PathBuf>,
+    /// Directories that the scan has not entered yet.
+    pending: &'a mut Vec<PathBuf>,
+}
+
+impl Mender<'_> {
+    fn unlock(&self, directory: &Path) -> io::Result<()> {
+        let mode = self.tree.symlink_metadata(directory)?.permissions().mode();
+        if mode & 0o700 == 0o700 {
+            Ok(())
+        } else {
+            self.tree.set_permissions(directory, Permissions::from_mode(mode | 0o700))
+        }
+    }
+
+    fn set_aside(&mut self, path: &Path) -> io::Result<()> {
+        let found = match self.tree.symlink_metadata(path) {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                return Ok(());
+            }
+            found => found?,
+        };
+        self.unlock(path.parent().unwrap_or(path))?;
+        let renamed =
+            path.with_added_extension(format!("from-seat-{}", &sandbox::random_token()[..6]));
+        self.tree.rename(path, &self.tree, &renamed)?;
+        let renamed: PathBuf = self.top.join(renamed).components().collect();
+        self.pending.extend(found.is_dir().then(|| renamed.clone()));
+        self.aside.push(renamed);
+        Ok(())
+    }
+
+    fn dot_git(&mut self, path: &Path) -> io::Result<()> {
+        if !self.tree.symlink_metadata(path)?.is_dir() || !self.holds_only_files(path)? {
+            return self.set_aside(path);
+        }
+        self.git_directory(path)?;
+        self.pending.push(self.top.join(path).components().collect());
+        Ok(())
+    }
+
+    /// A link in a git directory could have a later import write to another repository.
+    fn holds_only_files(&self, top: &Path) -> io::Result<bool> {
+        let mut pending = vec![top.to_owned()];
+        while let Some(directory) = pending.pop() {
+            self.unlock(&directory)?;
+            for entry in self.tree.read_dir(&directory)? {
+                let entry = entry?;
+                match entry.file_type()? {
+                    kind if kind.is_dir() => pending.push(directory.join(entry.file_name())),
+                    kind if kind.is_file() => {}
+                    _ => return Ok(false),
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn git_directory(&mut self, path: &Path) -> io::Result<()> {
+        for name in ["commondir", "config.worktree", "worktrees", "objects/info/alternates"] {
+            // An error means that the way there is a link, which has been or will be set aside.
+            self.set_aside(&path.join(name)).or_else(|error| {
+                if name.contains('/') { self.set_aside(&path.join("objects")) } else { Err(error) }
+            })?;
+        }
+        let hooks = path.join("hooks");
+        let is_sample = |entry: io::Result<cap_std::fs::DirEntry>| {
+            entry.is_ok_and(|entry| entry.file_name().as_encoded_bytes().ends_with(b".sample"))
+        };
+        if !self.tree.read_dir(&hooks).is_ok_and(|mut entries| entries.all(is_sample)) {
+            self.set_aside(&hooks)?;
+        }
+        let config = path.join("config");
+        let readable = self
+            .tree
+            .symlink_metadata(&config)
+            .is_ok_and(|found| found.is_file() && found.len() <= MAX_CONFIG);
+        let Some(text) = readable.then(|| self.tree.read_to_string(&config).ok()).flatten() else {
+            return self.set_aside(&config);
+        };
+        let harmless = harmless_lines(&text);
+        if harmless != text {
+            self.set_aside(&config)?;
+            self.tree.write(&config, harmless)?;
+        }
+        Ok(())
+    }
+}
+
+/// The lines of a git config that are written plainly and set something harmless.
+fn harmless_lines(config: &str) -> String {
+    let plain = |text: &str| !text.contains(['\\', '"', '[', ']', '\r', '\0']);
+    let mut section = String::new();
+    let keep = |line: &&str| {
+        let line = line.trim_matches([' ', '\t', '\n']);
+        if let Some(header) = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+            let (name, subsection) = header
+                .strip_suffix('"')
+                .and_then(|rest| rest.split_once(" \""))
+                .unwrap_or((header, ""));
+            let known =
+                plain(subsection) && HARMLESS.iter().any(|key| key.split('.').next() == Some(name));
+            section = if known { name.into() } else { String::new() };
+            return known;
+        }
+        line.split_once(" = ").is_some_and(|(key, value)| {
+            plain(value) && HARMLESS.contains(&&*format!("{section}.{key}"))
+        })
+    };
+    config.split_inclusive('\n').filter(keep).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    #[test]
+    fn the_config_of_a_fresh_clone_is_left_as_it_is() {
+        let config = "[core]\n\tbare = false\n[remote \"origin\"]\n\turl = https://a.example/b\n";
+        assert_eq!(harmless_lines(config), config);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1), cases: 150, ..Default::default()
+        })]
+
+        #[test]
+        fn git_reads_only_harmless_settings_in_what_is_left(parts in prop::collection::vec(prop::sample::select(vec![
+            "[core]", "[core]\n", "[include]\n", "[remote \"a\"]\n", "[remote \"a\"] [core]\n", "\tbare = false\n", "url = a",
+            "fsmonitor = evil\n", "path = evil\n", "\\\n", "\r", "\n", "\"", "#", " = ",
+        ]), 0..10)) {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, harmless_lines(&parts.concat())).unwrap();
+            let listed = std::process::Command::new("git").env_clear().args(["config", "--list", "--name-only", "--file"]).arg(file.path()).output().unwrap();
+            prop_assert!(listed.status.success());
+            for key in String::from_utf8(listed.stdout).unwrap().lines() {
+                prop_assert!(HARMLESS.contains(&&*key.replace(".a.", ".")), "{}", key);
+            }
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The host's git, run on the real repository with its hooks, monitors and fetching off.
+
+use adapters::{OsText, Program};
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+use std::env;
+use std::ffi::OsStr;
+use std::io::{Seek, Write};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+const QUIET: [&str; 4] =
+    ["core.fsmonitor=false", "core.hooksPath=/dev/null", "gc.auto=0", "maintenance.auto=false"];
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Git {
+    pub program: OsText,
+    pub top: OsText,
+}
+
+/// A git command that has started.
+pub struct Running {
+    child: Child,
+    what: String,
+}
+
+impl Git {
+    /// Finds a git that lies in none of the `writable` trees.
+    pub fn locate(writable: &[PathBuf]) -> Result<OsText> {
+        Ok(Program::trusted("git", writable)?.into())
+    }
+
+    pub fn at(top: &Path) -> Result<Self> {
+        Ok(Self { program: Self::locate(&[top.into()])?, top: top.into() })
+    }
+
+    pub fn command<S: AsRef<OsStr>>(&self, arguments: &[S]) -> Command {
+        let mut command = Command::new(&*self.program);
+        // `GIT_DIR` and its like would point git elsewhere. Only where its settings are is kept.
+        let steering = env::vars_os().map(|(name, _)| name).filter(|name| {
+            name.as_encoded_bytes().starts_with(b"GIT_")
+                && !name.as_encoded_bytes().starts_with(b"GIT_CONFIG_")
+        });
+        for name in steering {
+            command.env_remove(name);
+        }
+        // A filter is found on PATH, which may take in the seat's tree.
+        let path = adapters::search_path()
+            .into_iter()
+            .filter(|directory| !directory.starts_with(&*self.top));
+        command.envs(env::join_paths(path).map(|path| ("PATH", path)));
+        command.envs([
+            ("LC_ALL", "C"),
+            ("GIT_NO_LAZY_FETCH", "1"),
+            ("GIT_NO_REPLACE_OBJECTS", "1"),
+            ("GIT_OPTIONAL_LOCKS", "0"),
+        ]);
+        command
+            .arg("-C")
+            .arg(&*self.top)
+            .args(QUIET.iter().flat_map(|setting| ["-c", setting]))
+            .args(arguments);
+        // In a group of its own it outlives a Ctrl-C, and so leaves no lock file behind.
+        command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub fn start<S: AsRef<OsStr>>(&self, arguments: &[S]) -> Result<Running> {
+        Running::start(&mut self.command(arguments))
+    }
+
+    pub fn output<S: AsRef<OsStr>>(&self, arguments: &[S]) -> Result<Vec<u8>> {
+        self.start(arguments)?.finish()
+    }
+
+    pub fn text(&self, arguments: &[&str]) -> Result<String> {
+        Ok(String::from_utf8_lossy(self.output(arguments)?.trim_ascii()).into())
+    }
+
+    /// The object that `name` stands for, if there is one.
+    pub fn object(&self, name: &str) -> Option<String> {
+        self.text(&["rev-parse", "--quiet", "--verify", name]).ok()
+    }
+}
+
+impl Running {
+    pub fn start(command: &mut Command) -> Result<Self> {
+        let arguments: Vec<_> = command.get_args().collect();
+        let what =
+            format!("git {} in {:?}", arguments[2 + 2 * QUIET.len()].display(), arguments[1]);
+        Ok(Self { child: command.spawn().with_context(|| format!("cannot run {what}"))?, what })
+    }
+
+    /// Starts `command` with all of `input` at hand, so a killed keeper never leaves it half fed.
+    pub fn feeding(command: &mut Command, input: &[u8], scratch: &Path) -> Result<Self> {
+        let mut file = tempfile::tempfile_in(scratch)?;
+        file.write_all(input)?;
+        file.rewind()?;
+        Self::start(command.stdin(file))
+    }
+
+    pub fn stdout(&mut self) -> Option<std::process::ChildStdout> {
+        self.child.stdout.take()
+    }
+
+    pub fn finish(self) -> Result<Vec<u8>> {
+        let output = self.child.wait_with_output()?;
+        if !output.status.success() {
+            let said = String::from_utf8_lossy(output.stderr.trim_ascii());
+            bail!(
+                "{} failed:\n{}",
+                self.what,
+                crate::show::quoted(&crate::show::clipped(&said, 1000))
+            );
+        }
+        Ok(output.stdout)
+    }
+}
+
+/// The fields of output that was asked for with `-z`.
+pub fn fields(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+    output.split(|byte| *byte == 0).filter(|field| !field.is_empty())
+}
+
+pub fn split_at(bytes: &[u8], separator: u8) -> (&[u8], &[u8]) {
+    let mut parts = bytes.splitn(2, |byte| *byte == separator);
+    (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
+}

@@ -1,0 +1,135 @@
+//! What is really on a task's branch, read from the real repository by the host's git.
+
+use super::git::{Git, fields, split_at};
+use super::task::uncommitted;
+use anyhow::{Context, Result};
+use sha2::{Digest, Sha256};
+use std::io::Read;
+use store::{Change, Commit, Measurement};
+
+const MAX_COMMITS: usize = 1000;
+/// Files beyond this are left out of the list, but never one that is flagged.
+const MAX_FILES: usize = 5000;
+
+/// Files that a tool runs or obeys unasked. A name matches any one part of a path.
+#[rustfmt::skip]
+const RUNS_BY_ITSELF: &[(&str, &[&str])] = &[
+    ("git hook", &[
+        ".husky", ".githooks", ".hooks", "githooks", ".pre-commit-config.yaml", "lefthook.yml",
+        ".lefthook.yml", ".lefthook", ".lintstagedrc",
+    ]),
+    ("git setting", &[".gitattributes", ".gitmodules", ".gitconfig", ".lfsconfig"]),
+    ("CI", &[
+        ".github", ".gitlab-ci.yml", ".circleci", ".buildkite", ".ci", ".travis.yml", "jenkinsfile",
+        "azure-pipelines.yml", "bitbucket-pipelines.yml", ".woodpecker", ".drone.yml", ".forgejo", ".gitea",
+    ]),
+    ("editor setting", &[
+        ".vscode", ".idea", ".zed", ".devcontainer", ".devcontainer.json", ".exrc", ".nvim.lua",
+        ".vimrc", ".dir-locals.el",
+    ]),
+    ("agent setting", &[
+        ".claude", ".codex", ".gemini", ".cursor", ".opencode", ".pi", ".agents", ".mcp.json",
+        ".cursorrules", "opencode.json", "claude.md", "agents.md", "gemini.md",
+    ]),
+    ("shell setting", &[".envrc", ".env", "mise.toml", ".mise.toml", ".tool-versions"]),
+    ("build or install script", &[
+        ".cargo", "build.rs", "package.json", ".npmrc", ".yarnrc.yml", ".pnpmfile.cjs", "setup.py",
+        "conftest.py", "sitecustomize.py", "rust-toolchain.toml",
+    ]),
+];
+
+fn runs_as(path: &str) -> Option<String> {
+    let path = path.to_lowercase();
+    let listed =
+        RUNS_BY_ITSELF.iter().find(|(_, names)| path.split('/').any(|part| names.contains(&part)));
+    listed.map(|(kind, _)| (*kind).into())
+}
+
+/// From pairs of a status and a path.
+pub fn changes<'a>(entries: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> Vec<Change> {
+    let all = entries.map(|(status, path)| {
+        let path = String::from_utf8_lossy(path).into_owned();
+        Change {
+            status: String::from_utf8_lossy(status.trim_ascii()).into(),
+            runs_as: runs_as(&path),
+            path,
+        }
+    });
+    let listed = all.enumerate().filter(|(at, change)| *at < MAX_FILES || change.runs_as.is_some());
+    listed.map(|(_, change)| change).take(2 * MAX_FILES).collect()
+}
+
+pub fn measure(git: &Git, head: &str, base: &str) -> Result<Measurement> {
+    let tip = git.object(head).with_context(|| format!("{head} is gone"))?;
+    let log = git.start(&[
+        "log",
+        "-z",
+        "--no-show-signature",
+        "--format=%H %s",
+        &format!("--max-count={MAX_COMMITS}"),
+        &format!("{base}..{tip}"),
+    ])?;
+    let names = git.start(&[
+        "diff-tree",
+        "-r",
+        "-z",
+        "--name-status",
+        "--ignore-submodules=none",
+        base,
+        &tip,
+    ])?;
+    let mut patch = git.start(&["diff-tree", "-p", "--binary", "--full-index", base, &tip])?;
+    let (mut digest, mut buffer) = (Sha256::new(), [0; 64 << 10]);
+    let mut stream = patch.stdout().context("git has no output")?;
+    while let count @ 1.. = stream.read(&mut buffer)? {
+        digest.update(&buffer[..count]);
+    }
+    patch.finish()?;
+
+    let commit = |line| {
+        let (id, subject) = split_at(line, b' ');
+        Commit {
+            id: String::from_utf8_lossy(id).into(),
+            subject: crate::show::clipped(&String::from_utf8_lossy(subject), 200),
+        }
+    };
+    let (log, names) = (log.finish()?, names.finish()?);
+    let names: Vec<_> = fields(&names).collect();
+    let mut files = changes(names.chunks_exact(2).map(|pair| (pair[0], pair[1])));
+    if let Some(hooks) = hooks_directory(git) {
+        let inside = files
+            .iter_mut()
+            .filter(|change| std::path::Path::new(&change.path).starts_with(&hooks));
+        inside.for_each(|change| change.runs_as = Some("git hook".into()));
+    }
+    let mut notes = Vec::new();
+    if names.len() / 2 > files.len() {
+        notes.push(format!(
+            "{} files changed, and only {} are listed",
+            names.len() / 2,
+            files.len()
+        ));
+    }
+    if git.output(&["merge-base", "--is-ancestor", base, &tip]).is_err() {
+        notes.push(
+            "the seat rewrote history: the branch no longer holds the commit that it began at"
+                .into(),
+        );
+    }
+    Ok(Measurement {
+        branch: head.trim_start_matches("refs/heads/").into(),
+        base: base.into(),
+        commits: fields(&log).map(commit).collect(),
+        diff_sha256: hex::encode(digest.finalize()),
+        uncommitted: uncommitted(&git.top)?,
+        tip,
+        files,
+        notes,
+    })
+}
+
+/// The person's own `core.hooksPath`, which seatbox's git commands override with a later value.
+fn hooks_directory(git: &Git) -> Option<String> {
+    let values = git.text(&["config", "--get-all", "core.hooksPath"]).ok()?;
+    Some(values.lines().rev().nth(1)?.trim_start_matches("./").into())
+}

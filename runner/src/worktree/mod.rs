@@ -1,0 +1,116 @@
+//! An execute seat's git: a private git directory before the turn, and its import afterwards.
+//!
+//! The host's git never reads a git directory that a seat could write. The [`Journal`] holds what
+//! is needed to finish the import, so any later command can do that if the keeper is killed.
+
+mod caches;
+mod disarm;
+mod git;
+mod import;
+mod inert;
+mod journal;
+mod measure;
+mod private;
+mod refs;
+mod task;
+
+pub use journal::{Journal, recover};
+pub use task::{branch, open_task, remove_task, task_path, tip, uncommitted};
+
+use crate::project::Project;
+use adapters::{Findings, Places, enclosing_checkout};
+use anyhow::Result;
+use git::Git;
+use inert::Survey;
+use sandbox::Policy;
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+/// Makes every checkout that the seat can write in inert, and gives it a git of its own in `dir`.
+pub fn prepare(
+    places: &Places,
+    project: &Project,
+    dir: &Path,
+    writable: Vec<(PathBuf, Findings)>,
+    policy: &mut Policy,
+    journal: &mut Journal,
+) -> Result<()> {
+    let around = writable.iter().filter_map(|(tree, _)| Some(enclosing_checkout(tree)?.0));
+    let within = writable
+        .iter()
+        .flat_map(|(_, found)| &found.repositories)
+        .filter_map(|dot_git| dot_git.parent());
+    let checkouts: BTreeSet<_> = around.chain(within).collect();
+    let trees: Vec<_> = writable.iter().map(|(tree, _)| tree.clone()).collect();
+    let own = enclosing_checkout(dir).filter(|(top, _)| !places.holds_home(top));
+    journal.refuse_if_planted(&checkouts)?;
+    journal.entry.trees =
+        writable.iter().map(|(tree, found)| disarm::Tree::new(tree, found)).collect();
+
+    // Without git on the host there is nothing to keep inert, and `.git` stays read-only.
+    let program = (!checkouts.is_empty()).then(|| Git::locate(&trees).ok()).flatten();
+    for (program, top) in
+        program.iter().flat_map(|program| checkouts.iter().map(move |top| (program, *top)))
+    {
+        let git = Git { program: program.clone(), top: top.into() };
+        let dirs = own.as_ref().filter(|(own, _)| *own == top).map(|(_, dirs)| dirs);
+        let refs = dirs.map(|_| refs::start_listing(&git)).transpose()?;
+        let survey = match Survey::take(&git) {
+            Ok(survey) => survey,
+            Err(error) if dirs.is_some() => return Err(error),
+            // The person's own git stops at the same error, so it runs nothing here.
+            Err(_) => continue,
+        };
+        for missing in survey.make_inert(places, top, policy)? {
+            journal.hold_place(&missing)?;
+        }
+        if let Some((dirs, refs)) =
+            dirs.zip(refs).filter(|_| dir == top || survey.tracks_anything_in(top, dir))
+        {
+            let place = journal.directory()?;
+            journal.entry.checkout =
+                Some(private::create(places, git, dirs, &survey, refs, &place, policy)?);
+            caches::show(places, project, dir, policy)?;
+        }
+    }
+    journal.save()
+}
+
+/// Removes a tree that a seat wrote, whatever modes it left.
+pub fn remove_tree(path: &Path) -> std::io::Result<()> {
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        Err(_) => {
+            unlock_directories(path);
+            fs::remove_dir_all(path)
+        }
+        removed => removed,
+    }
+}
+
+/// Gives the owner back the directories under `top`, which no seat can write any more.
+fn unlock_directories(top: &Path) {
+    let mut pending = vec![top.to_owned()];
+    while let Some(directory) = pending.pop() {
+        let Some(found) = directory.symlink_metadata().ok().filter(|found| found.is_dir()) else {
+            continue;
+        };
+        let mode = found.permissions().mode();
+        if mode & 0o700 != 0o700 {
+            // What still cannot be opened is reported by the step that needs it.
+            let _ = fs::set_permissions(&directory, fs::Permissions::from_mode(mode | 0o700));
+        }
+        let entries = directory.read_dir().into_iter().flatten().flatten();
+        pending.extend(
+            entries
+                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                .map(|entry| entry.path()),
+        );
+    }
+}
+
+fn path_of(bytes: &[u8]) -> &Path {
+    Path::new(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes))
+}

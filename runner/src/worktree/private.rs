@@ -1,0 +1,253 @@
+//! Makes the seat's own git directory, which borrows the real objects read-only.
+
+use super::git::{Git, Running};
+use super::inert::Survey;
+use super::path_of;
+use adapters::{GitDirs, OsText, Places};
+use anyhow::{Context, Result, ensure};
+use sandbox::{Access, Policy, Source};
+use serde::{Deserialize, Serialize};
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+const WHY: &str = "the private git directory";
+pub const INSIDE: &str = "/seat/git";
+/// Git's own bound on a chain of borrowed object stores.
+const MAX_STORES: usize = 6;
+
+/// The settings that a seat inherits. Remotes, helpers and headers can hold tokens.
+#[rustfmt::skip]
+const INHERITED: &[&str] = &[
+    "user.name", "user.email", "author.name", "author.email", "committer.name", "committer.email",
+    "core.autocrlf", "core.eol", "core.safecrlf", "core.filemode", "core.ignorecase",
+    "core.symlinks", "core.precomposeunicode", "core.quotepath", "core.whitespace",
+    "core.sparsecheckout", "core.sparsecheckoutcone", "index.sparse", "index.version",
+    "extensions.objectformat", "init.defaultbranch", "merge.conflictstyle", "i18n.commitencoding",
+];
+
+/// What the import needs to know of the moment before the turn.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Checkout {
+    pub git: Git,
+    /// The one ref that may move: a branch, or `HEAD` if that was detached.
+    pub head: OsText,
+    /// Where it pointed. Absent on a branch with no commit yet.
+    pub old: Option<String>,
+    /// The real object store, then those that it borrows from.
+    pub stores: Vec<OsText>,
+    /// Whether some objects are only promised by a remote.
+    pub partial: bool,
+}
+
+impl Checkout {
+    /// Shows the object stores, and returns where they are inside.
+    pub fn show_stores(&self, policy: &mut Policy) -> Vec<String> {
+        let inside = (0..self.stores.len()).map(|at| format!("/seat/objects/{at}"));
+        let inside: Vec<_> = inside.collect();
+        for (store, at) in self.stores.iter().zip(&inside) {
+            policy.put(at, Source::Host(store.0.clone()), Access::Read, "the repository's objects");
+            if store.join("info/alternates").exists() {
+                policy.put(
+                    format!("{at}/info/alternates"),
+                    Source::Text(Vec::new()),
+                    Access::Read,
+                    WHY,
+                );
+            }
+        }
+        inside
+    }
+}
+
+/// Fills `place` with `git`, for the seat, and beside it the first `config`, `refs` and `index`.
+pub fn create(
+    places: &Places,
+    git: Git,
+    dirs: &GitDirs,
+    survey: &Survey,
+    refs: [Running; 2],
+    place: &Path,
+    policy: &mut Policy,
+) -> Result<Checkout> {
+    let top = git.top.clone();
+    ensure!(
+        dirs.belongs_to(&top) && !top.join(".git").is_symlink(),
+        "{:?} leads to a git directory that does not name this checkout. Run `git worktree repair`, or work in a linked worktree",
+        top.join(".git")
+    );
+    let (listing, head, old) = super::refs::finish_listing(&git, refs)?;
+    let partial = survey
+        .settings
+        .iter()
+        .any(|one| one.key == "extensions.partialclone" || one.key.ends_with(".promisor"));
+    let checkout =
+        Checkout { git, head, old, stores: stores(&dirs.common.join("objects"))?, partial };
+
+    let private = place.join("git");
+    let write = |name: &str, bytes: &[u8]| fs::write(private.join(name), bytes);
+    (|| {
+        ["objects/info", "objects/pack", "refs/heads", "refs/tags", "info"]
+            .iter()
+            .try_for_each(|part| fs::create_dir_all(private.join(part)))?;
+        write(
+            "objects/info/alternates",
+            (checkout.show_stores(policy).join("\n") + "\n").as_bytes(),
+        )?;
+        match &checkout.old {
+            Some(old) if checkout.head.as_os_str() == "HEAD" => {
+                write("HEAD", format!("{old}\n").as_bytes())
+            }
+            _ => write(
+                "HEAD",
+                &[b"ref: ", checkout.head.as_os_str().as_encoded_bytes(), b"\n"].concat(),
+            ),
+        }?;
+        for (first, name, bytes) in
+            [("config", "config", config(survey, partial)), ("refs", "packed-refs", listing)]
+        {
+            fs::write(place.join(first), &bytes)?;
+            write(name, &bytes)?;
+        }
+        let global = |key, name| {
+            let usual = places.config.with_file_name("git").join(name);
+            survey.get(key).map_or(usual, |value| top.join(places.expand(path_of(value))))
+        };
+        let ignored = [global("core.excludesfile", "ignore"), dirs.common.join("info/exclude")];
+        write("info/exclude", &concatenated(&ignored, policy))?;
+        write("info/attributes", &concatenated(&[dirs.common.join("info/attributes")], policy))?;
+
+        let shared = dirs
+            .own
+            .read_dir()?
+            .flatten()
+            .map(|entry| entry.file_name())
+            .filter(|name| name.as_encoded_bytes().starts_with(b"sharedindex."));
+        for name in shared {
+            copy(&dirs.own.join(&name), &private.join(&name))?;
+            copy(&dirs.own.join(&name), &place.join(&name))?;
+        }
+        copy(&dirs.common.join("shallow"), &private.join("shallow"))?;
+        copy(&dirs.own.join("info/sparse-checkout"), &private.join("info/sparse-checkout"))?;
+        copy(&dirs.own.join("index"), &place.join("index"))?;
+        copy(&place.join("index"), &private.join("index"))
+    })()
+    .with_context(|| format!("cannot make a git directory in {place:?}"))?;
+    skip_what_is_out_of_view(&checkout.git, survey, &private, policy)?;
+
+    let dot_git = top.join(".git");
+    policy.entries.retain(|entry| !entry.path.starts_with(&dot_git));
+    if dot_git.is_dir() {
+        policy.put(dot_git, Source::Host(private), Access::Write, WHY);
+    } else {
+        policy.put(dot_git, Source::Text(format!("gitdir: {INSIDE}\n").into()), Access::Read, WHY);
+        policy.put(INSIDE, Source::Host(private), Access::Write, WHY);
+    }
+    Ok(checkout)
+}
+
+fn stores(first: &Path) -> Result<Vec<OsText>> {
+    let mut stores = vec![first.canonicalize().with_context(|| format!("cannot find {first:?}"))?];
+    for at in 0..MAX_STORES {
+        let Some(store) = stores.get(at).cloned() else { break };
+        let listed = fs::read(store.join("info/alternates")).unwrap_or_default();
+        let lines = listed
+            .split(|byte| *byte == b'\n')
+            .filter(|line| !line.is_empty() && !line.starts_with(b"#"));
+        // A store has a `pack` directory. Anything else named there is none of the seat's business.
+        let borrowed = lines.filter_map(|line| store.join(path_of(line)).canonicalize().ok());
+        let borrowed: Vec<_> =
+            borrowed.filter(|path| path.join("pack").is_dir() && !stores.contains(path)).collect();
+        stores.extend(borrowed);
+    }
+    Ok(stores.into_iter().map(OsText).collect())
+}
+
+fn config(survey: &Survey, partial: bool) -> Vec<u8> {
+    // A commit works even where the person has set no identity. Later lines win.
+    let mut text = b"[core]\nrepositoryformatversion = 1\nlogallrefupdates = true\n\
+        [user]\nname = seatbox\nemail = seat@seatbox.invalid\n[gc]\nauto = 0\n[maintenance]\nauto = false\n".to_vec();
+    if partial {
+        text.extend(b"[extensions]\npartialclone = origin\n[remote \"origin\"]\npromisor = true\n");
+    }
+    let from_env = [
+        ("GIT_AUTHOR_NAME", "author.name"),
+        ("GIT_AUTHOR_EMAIL", "author.email"),
+        ("GIT_COMMITTER_NAME", "committer.name"),
+        ("GIT_COMMITTER_EMAIL", "committer.email"),
+    ];
+    let from_env = from_env
+        .into_iter()
+        .filter_map(|(name, key)| Some((key, std::env::var_os(name)?.into_encoded_bytes())));
+    for (key, value) in
+        INHERITED.iter().filter_map(|key| Some((*key, survey.get(key)?.to_vec()))).chain(from_env)
+    {
+        text.extend(format!("[{} = \"", key.replace('.', "]\n")).bytes());
+        for byte in value {
+            match byte {
+                b'"' | b'\\' => text.extend([b'\\', byte]),
+                b'\n' => text.extend(b"\\n"),
+                _ => text.push(byte),
+            }
+        }
+        text.extend(b"\"\n");
+    }
+    text
+}
+
+/// The regular files among `paths`, but none that a seat could have pointed at a secret.
+fn concatenated(paths: &[PathBuf], policy: &Policy) -> Vec<u8> {
+    let found = paths.iter().filter_map(|path| sandbox::resolve(path).ok());
+    let safe = found.filter(|found| {
+        found.real.is_file() && !found.links.iter().any(|(at, _)| policy.can_write(at))
+    });
+    safe.filter_map(|found| fs::read(found.real).ok()).collect::<Vec<_>>().join(&b'\n')
+}
+
+/// Copies a file if it is there, with its time: git trusts an index entry only if that is older.
+fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    let mut source = match File::open(from) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        opened => opened?,
+    };
+    let mut copy = File::create(to)?;
+    io::copy(&mut source, &mut copy)?;
+    copy.set_modified(source.metadata()?.modified()?)
+}
+
+/// Tracked files that the seat cannot see would look deleted, and `git add -A` would commit that.
+fn skip_what_is_out_of_view(
+    git: &Git,
+    survey: &Survey,
+    private: &Path,
+    policy: &Policy,
+) -> Result<()> {
+    let inside = |path: &Path| path.strip_prefix(&*git.top).ok().map(PathBuf::from);
+    let hidden = policy.hidden.iter().filter_map(|hidden| inside(&hidden.path));
+    let hidden: Vec<_> = hidden.filter(|path| !path.starts_with(".git")).collect();
+    let shown = policy.entries.iter().filter(|entry| entry.in_place());
+    let shown = shown.filter_map(|entry| {
+        if git.top.starts_with(&entry.path) && entry.access == Access::Write {
+            Some(PathBuf::new())
+        } else {
+            inside(&entry.path)
+        }
+    });
+    let shown: Vec<_> = shown.collect();
+    if hidden.is_empty() && shown.contains(&PathBuf::new()) {
+        return Ok(());
+    }
+    let under = |trees: &[PathBuf], path| trees.iter().any(|tree| path_of(path).starts_with(tree));
+    let unseen = survey
+        .tracked()
+        .map(|(path, _)| path)
+        .filter(|path| !under(&shown, path) || under(&hidden, path));
+    let unseen: Vec<u8> = unseen.flat_map(|path| path.iter().copied().chain([0])).collect();
+    if !unseen.is_empty() {
+        let mut command =
+            git.command(&["update-index", "--no-split-index", "--skip-worktree", "-z", "--stdin"]);
+        Running::feeding(command.env("GIT_INDEX_FILE", private.join("index")), &unseen, private)?
+            .finish()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,111 @@
+//! A task's worktree: linked to the repository, and kept in seatbox's state, outside it.
+
+use super::git::{Git, fields};
+use super::{Journal, measure, remove_tree};
+use crate::project::{Project, private_directory};
+use anyhow::{Context, Result, ensure};
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+use store::Change;
+
+pub fn branch(id: i64) -> String {
+    format!("seatbox/task-{id}")
+}
+
+pub fn task_path(project: &Project, id: i64) -> PathBuf {
+    project.state.join(format!("worktrees/task-{id}"))
+}
+
+/// Makes the task's branch and worktree, or finds those of its last turn.
+pub fn open_task(project: &Project, id: i64, journal: &mut Journal) -> Result<()> {
+    let (git, path, branch) = (Git::at(&project.checkout)?, task_path(project, id), branch(id));
+    private_directory(path.parent().unwrap_or(&path))?;
+    // The first says that the branch is ours, and where it began. The second, that checkout ended.
+    let (began, ready) = (path.with_extension("base"), path.with_extension("ready"));
+    let base = match fs::read_to_string(&began).ok().filter(|base| !base.is_empty()) {
+        Some(base) => base,
+        None => {
+            ensure!(
+                git.object(&format!("refs/heads/{branch}")).is_none(),
+                "the branch {branch} exists, and is not this task's. Rename it with `git branch -m`"
+            );
+            let base = git.object("HEAD^{commit}").context(
+                "a task starts from a commit, and there is none here. Run `git init` and commit",
+            )?;
+            fs::write(&began, &base).with_context(|| format!("cannot write {began:?}"))?;
+            base
+        }
+    };
+    if !(ready.exists() && path.exists()) {
+        // Git trips over another worktree's half-written entry, so these go one at a time.
+        let turn = fs::File::open(path.parent().unwrap_or(&path))?;
+        turn.lock()?;
+        discard(&git, &path)?;
+        if git.object(&format!("refs/heads/{branch}")).is_none() {
+            git.output(&["branch", "--no-track", &branch, &base])?;
+        }
+        git.output::<&OsStr>(&[
+            "worktree".as_ref(),
+            "add".as_ref(),
+            "--quiet".as_ref(),
+            "--no-checkout".as_ref(),
+            path.as_ref(),
+            branch.as_ref(),
+        ])?;
+        drop(turn);
+        Git { top: path.as_path().into(), ..git }.output(&[
+            "reset",
+            "--hard",
+            "--quiet",
+            "--no-recurse-submodules",
+        ])?;
+        fs::write(&ready, "").with_context(|| format!("cannot write {ready:?}"))?;
+    }
+    let checked_out =
+        Git::at(&path)?.text(&["symbolic-ref", "--quiet", "--short", "HEAD"]).unwrap_or_default();
+    ensure!(
+        checked_out == branch,
+        "the worktree {path:?} is no longer on {branch}. Switch it back"
+    );
+    journal.entry.base = Some(base);
+    Ok(())
+}
+
+fn discard(git: &Git, path: &Path) -> Result<()> {
+    // Neither is there before a task's first turn.
+    let _ = fs::remove_file(path.with_extension("ready"));
+    remove_tree(path).with_context(|| format!("cannot remove {path:?}"))?;
+    let _ = git.output::<&OsStr>(&[
+        "worktree".as_ref(),
+        "remove".as_ref(),
+        "--force".as_ref(),
+        "--force".as_ref(),
+        path.as_ref(),
+    ]);
+    Ok(())
+}
+
+/// Where the task's branch is now, if it is still there.
+pub fn tip(project: &Project, id: i64) -> Result<Option<String>> {
+    Ok(Git::at(&project.checkout)?.object(&format!("refs/heads/{}", branch(id))))
+}
+
+/// Removes the worktree. The branch stays.
+pub fn remove_task(project: &Project, id: i64) -> Result<()> {
+    discard(&Git::at(&project.checkout)?, &task_path(project, id))
+}
+
+/// What is in a worktree and not committed, less what git ignores.
+pub fn uncommitted(top: &Path) -> Result<Vec<Change>> {
+    let status = Git::at(top)?.output(&[
+        "status",
+        "--porcelain",
+        "-z",
+        "--no-renames",
+        "--untracked-files=all",
+        "--ignore-submodules=dirty",
+    ])?;
+    let entries = fields(&status).filter_map(|entry| entry.split_at_checked(3));
+    Ok(measure::changes(entries))
+}

@@ -1,0 +1,57 @@
+//! Why a program was not started.
+
+use std::{io, path::PathBuf};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{path:?} cannot be granted: it would expose {what}. Name a directory apart from it")]
+    Concealed { path: PathBuf, what: String },
+    #[error("{0:?} cannot be granted: the sandbox supplies its own. Name a narrower path")]
+    Reserved(PathBuf),
+    #[error("{0} is a directory or an open-ended socket. Use a file, a pipe or a terminal")]
+    Stream(&'static str),
+    #[error(
+        "this host cannot contain a seat, so nothing was started: cannot {step}: {cause}. \
+         seatbox needs Linux 5.12 or later with unprivileged user namespaces. Check the sysctls \
+         user.max_user_namespaces, kernel.unprivileged_userns_clone and \
+         kernel.apparmor_restrict_unprivileged_userns; in a container, allow namespaces and an \
+         unmasked /proc"
+    )]
+    Host { step: String, cause: io::Error },
+    #[error("cannot {step}: {cause}. Nothing was started; mend that and try again")]
+    Step { step: String, cause: io::Error },
+    #[error("cannot run {program:?}: {cause}")]
+    Exec { program: PathBuf, cause: io::Error },
+    /// One of the above, met inside the sandbox and passed out as text.
+    #[error("{message}")]
+    Inside { message: String, status: u8 },
+}
+
+impl Error {
+    /// The exit status that `env` would give.
+    pub fn status(&self) -> u8 {
+        match self {
+            Self::Exec { cause, .. } if cause.kind() == io::ErrorKind::NotFound => 127,
+            Self::Exec { .. } => 126,
+            Self::Inside { status, .. } => *status,
+            _ => 125,
+        }
+    }
+}
+
+/// Names the step that a system call belonged to.
+pub(crate) trait Step<T> {
+    fn step(self, step: impl ToString) -> Result<T, Error>;
+    /// For a step that fails only where the host lacks something.
+    fn host_step(self, step: &str) -> Result<T, Error>;
+}
+
+impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
+    fn step(self, step: impl ToString) -> Result<T, Error> {
+        self.map_err(|cause| Error::Step { step: step.to_string(), cause: cause.into() })
+    }
+
+    fn host_step(self, step: &str) -> Result<T, Error> {
+        self.map_err(|cause| Error::Host { step: step.into(), cause: cause.into() })
+    }
+}

@@ -1,0 +1,252 @@
+//! Builds the sandbox's root from nothing, and moves into it.
+//!
+//! The root is one sized tmpfs, which also holds HOME and the temp directory. The order is:
+//! `/dev` and `/proc`, the plan's view from parents to children, then the pivot. Every path is
+//! opened without following links, so what is mounted is what the plan resolved.
+
+use super::init::Setup;
+use super::landlock::Rules;
+use crate::error::Step;
+use crate::{Access, Entry, Error, Exec, Plan, Source, sys};
+use rustix::fs::{self, CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+use rustix::mount::{self, MountAttrFlags as Attr, MoveMountFlags, OpenTreeFlags};
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+/// The size of the private files when no memory limit is set.
+const SCRATCH_BYTES: u64 = 4 << 30;
+const SCRATCH_FILES: u64 = 1 << 20;
+const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+/// Files in `/proc` that tell of the host, and that root can read with no capability.
+const ROOT_ONLY: [&str; 8] = [
+    "keys",
+    "kpagecgroup",
+    "kpagecount",
+    "kpageflags",
+    "pagetypeinfo",
+    "slabinfo",
+    "timer_list",
+    "vmallocinfo",
+];
+const INERT: Attr = Attr::MOUNT_ATTR_NOSUID.union(Attr::MOUNT_ATTR_NODEV);
+const SEALED: Attr = INERT.union(Attr::MOUNT_ATTR_RDONLY).union(Attr::MOUNT_ATTR_NOEXEC);
+
+struct Root<'a> {
+    plan: &'a Plan,
+    fd: OwnedFd,
+    /// Mounts of private nodes over the host's. They turn read-only once their children are in.
+    covers: Vec<OwnedFd>,
+}
+
+pub fn build(setup: &Setup, rules: &mut Rules) -> Result<(), Error> {
+    let mut root = Root::new(setup.plan).host_step("mount a tmpfs")?;
+    root.add_devices(setup, rules)?;
+    root.add_proc(setup, rules)?;
+    for entry in setup.plan.view.values() {
+        let node =
+            root.add(entry).step(format_args!("show {:?} ({})", entry.path, entry.origin))?;
+        if let Some(node) = node {
+            rules.allow(node.as_fd(), setup.plan, entry)?;
+        }
+    }
+    rules.allow_listing(root.fd.as_fd())?;
+    root.enter().host_step("move into the new root")
+}
+
+impl<'a> Root<'a> {
+    fn new(plan: &'a Plan) -> io::Result<Self> {
+        let size = plan.limits.memory.unwrap_or(SCRATCH_BYTES).to_string();
+        let options = [("mode", "755"), ("size", &size), ("nr_inodes", &SCRATCH_FILES.to_string())];
+        let code = if plan.exec == Exec::Any { Attr::empty() } else { Attr::MOUNT_ATTR_NOEXEC };
+        let fd = new_filesystem("tmpfs", &options, INERT | code)?;
+        // It lies over the old root, where absolute paths still resolve until the pivot.
+        attach(&fd, &open(CWD, Path::new("/"))?)?;
+        Ok(Self { plan, fd, covers: Vec::new() })
+    }
+
+    fn add_devices(&mut self, setup: &Setup, rules: &mut Rules) -> Result<(), Error> {
+        let dev = Path::new("/dev");
+        for device in DEVICES.map(|name| dev.join(name)) {
+            // Read-only still lets a device be written, but keeps its owner from a chmod.
+            let node = self.bind(&device, &device, SEALED - Attr::MOUNT_ATTR_NODEV);
+            rules.allow_device(node.step(format_args!("show {device:?}"))?.as_fd())?;
+        }
+        let links = [
+            ("fd", "/proc/self/fd"),
+            ("stdin", "/proc/self/fd/0"),
+            ("stdout", "/proc/self/fd/1"),
+            ("stderr", "/proc/self/fd/2"),
+            ("ptmx", "pts/ptmx"),
+        ];
+        for (name, target) in links {
+            self.link(&dev.join(name), Path::new(target)).step("make the links in /dev")?;
+        }
+        let shared = self.directory(&dev.join("shm")).step("make /dev/shm")?;
+        rules.allow_scratch(shared.as_fd())?;
+        if self.plan.exec == Exec::Any || setup.terminal().is_some() {
+            let options = [("ptmxmode", "666"), ("max", "256")];
+            let ptys = new_filesystem("devpts", &options, Attr::MOUNT_ATTR_NOSUID)
+                .and_then(|ptys| attach(&ptys, &self.directory(&dev.join("pts"))?).map(|()| ptys));
+            rules.allow_device(ptys.host_step("mount a new /dev/pts")?.as_fd())?;
+        }
+        Ok(())
+    }
+
+    fn add_proc(&mut self, setup: &Setup, rules: &mut Rules) -> Result<(), Error> {
+        // `hidepid` conceals init, whose arguments are its caller's.
+        let proc = new_filesystem("proc", &[("hidepid", "ptraceable")], SEALED)
+            .and_then(|proc| attach(&proc, &self.directory(Path::new("/proc"))?).map(|()| proc))
+            .host_step("mount a new /proc")?;
+        for name in ROOT_ONLY.iter().filter(|_| setup.is_root()) {
+            if let Ok(file) = open(proc.as_fd(), Path::new(name)) {
+                let null = open(self.fd.as_fd(), Path::new("dev/null"));
+                null.and_then(|null| attach(&copy_tree(&null)?, &file))
+                    .step(format_args!("cover /proc/{name}"))?;
+            }
+        }
+        rules.allow_reading(proc.as_fd())
+    }
+
+    /// Puts one entry in place, and returns the node for Landlock's rule.
+    fn add(&mut self, entry: &Entry) -> io::Result<Option<OwnedFd>> {
+        let over_host = self.is_the_hosts(&entry.path);
+        let at = match over_host {
+            true => PathBuf::from(format!("/seat/.covers/{}", self.covers.len())),
+            false => entry.path.clone(),
+        };
+        let node = match &entry.source {
+            Source::Host(real) => return self.add_tree(real, entry).map(Some),
+            Source::Link(target) => return self.link(&entry.path, target).map(|()| None),
+            Source::Text(bytes) => self.file(&at, bytes)?,
+            Source::Empty => self.directory(&at)?,
+        };
+        if over_host {
+            let cover = copy_tree(&node)?;
+            attach(&cover, &self.find(&entry.path)?)?;
+            self.covers.push(cover);
+        }
+        Ok(Some(node))
+    }
+
+    fn add_tree(&self, real: &Path, entry: &Entry) -> io::Result<OwnedFd> {
+        let mut attributes = INERT;
+        attributes.set(Attr::MOUNT_ATTR_RDONLY, entry.access != Access::Write);
+        attributes.set(Attr::MOUNT_ATTR_NOEXEC, !self.plan.holds_code(entry));
+        // A name that is a mount point anywhere in the namespace cannot be renamed or removed.
+        // The pins go on a copy of the tree that the real one then covers, since a rename across
+        // a visible mount would fail.
+        let pins = self.plan.pinned.range(entry.path.clone()..);
+        let pins = pins.take_while(|pin| pin.starts_with(&entry.path));
+        let pins: Vec<_> = pins.filter(|pin| self.plan.entry_over(pin) == Some(entry)).collect();
+        if !pins.is_empty() {
+            let beneath = self.bind(real, &entry.path, SEALED)?;
+            for pin in pins.into_iter().rev() {
+                let pin = open(beneath.as_fd(), pin.strip_prefix(&entry.path).unwrap_or(pin))?;
+                attach(&copy_tree(&pin)?, &pin)?;
+            }
+        }
+        self.bind(real, &entry.path, attributes)
+    }
+
+    fn bind(&self, real: &Path, at: &Path, attributes: Attr) -> io::Result<OwnedFd> {
+        let tree = copy_tree(&open(CWD, real)?)?;
+        sys::restrict_mount(tree.as_fd(), attributes.bits().into(), true)?;
+        let kind = FileType::from_raw_mode(fs::fstat(&tree)?.st_mode);
+        let target = match (self.find(at), kind) {
+            (_, FileType::Symlink) => return Err(Errno::LOOP.into()),
+            (Ok(target), _) => target,
+            (Err(error), _) if self.is_the_hosts(at) => return Err(error),
+            (Err(_), FileType::Directory) => self.directory(at)?,
+            (Err(_), _) => self.file(at, &[])?,
+        };
+        attach(&tree, &target)?;
+        Ok(tree)
+    }
+
+    /// Whether making a node at `path` would leave it in one of the host's trees.
+    fn is_the_hosts(&self, path: &Path) -> bool {
+        let above = path.parent().and_then(|parent| self.plan.entry_over(parent));
+        above.is_some_and(|above| matches!(above.source, Source::Host(_)))
+    }
+
+    fn find(&self, path: &Path) -> io::Result<OwnedFd> {
+        open(self.fd.as_fd(), inside(path))
+    }
+
+    /// Runs `make`, which creates `path`, after creating its parents if they are missing.
+    fn create<T>(&self, path: &Path, make: impl Fn(&Path) -> Result<T, Errno>) -> io::Result<T> {
+        match (make(inside(path)), path.parent()) {
+            (Err(Errno::NOENT), Some(parent)) => {
+                self.directory(parent)?;
+                Ok(make(inside(path))?)
+            }
+            (made, _) => Ok(made?),
+        }
+    }
+
+    fn directory(&self, path: &Path) -> io::Result<OwnedFd> {
+        self.create(path, |path| match fs::mkdirat(&self.fd, path, Mode::RWXU) {
+            Err(Errno::EXIST) => Ok(()),
+            made => made,
+        })?;
+        self.find(path)
+    }
+
+    fn file(&self, path: &Path, bytes: &[u8]) -> io::Result<OwnedFd> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let mode = Mode::RUSR | Mode::WUSR;
+        let file = self.create(path, |path| {
+            fs::openat2(&self.fd, path, flags, mode, ResolveFlags::NO_SYMLINKS)
+        })?;
+        let mut file = std::fs::File::from(file);
+        file.write_all(bytes)?;
+        Ok(file.into())
+    }
+
+    fn link(&self, path: &Path, target: &Path) -> io::Result<()> {
+        self.create(path, |path| fs::symlinkat(target, &self.fd, path))
+    }
+
+    fn enter(self) -> io::Result<()> {
+        for cover in &self.covers {
+            sys::restrict_mount(cover.as_fd(), SEALED.bits().into(), false)?;
+        }
+        rustix::process::fchdir(&self.fd)?;
+        rustix::process::pivot_root(".", ".")?;
+        Ok(mount::unmount(".", mount::UnmountFlags::DETACH)?)
+    }
+}
+
+fn inside(path: &Path) -> &Path {
+    path.strip_prefix("/").unwrap_or(path)
+}
+
+/// A handle on `path` itself, even if that is a link. A link on the way is an error.
+fn open(from: BorrowedFd, path: &Path) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(fs::openat2(from, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
+}
+
+fn new_filesystem(kind: &str, options: &[(&str, &str)], attributes: Attr) -> io::Result<OwnedFd> {
+    let context = mount::fsopen(kind, mount::FsOpenFlags::FSOPEN_CLOEXEC)?;
+    options
+        .iter()
+        .try_for_each(|(key, value)| mount::fsconfig_set_string(&context, *key, *value))?;
+    mount::fsconfig_create(&context)?;
+    Ok(mount::fsmount(&context, mount::FsMountFlags::FSMOUNT_CLOEXEC, attributes)?)
+}
+
+fn copy_tree(node: &OwnedFd) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH
+        | OpenTreeFlags::AT_RECURSIVE;
+    Ok(mount::open_tree(node, "", flags)?)
+}
+
+fn attach(tree: &OwnedFd, target: &OwnedFd) -> io::Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(mount::move_mount(tree, "", target, "", flags)?)
+}

@@ -1,0 +1,63 @@
+//! The parts of a Linux host that every program needs, none of which holds a secret.
+
+use crate::{Access, Concealment, Exec, HOME, Policy, Source};
+use rustix::process::{getegid, geteuid};
+use std::path::Path;
+
+const LIBRARIES: &[&str] = &["/lib", "/lib64", "/nix/store"];
+/// `/usr` without the directories that hold programs.
+const USR_DATA: &[&str] =
+    &["/usr/lib", "/usr/lib64", "/usr/local/lib", "/usr/share", "/usr/local/share"];
+const PROGRAMS: &[&str] = &["/usr", "/bin", "/sbin", "/lib32", "/etc/alternatives"];
+
+/// Named one by one, because `/etc` as a whole holds `shadow`, keys and tokens.
+const ETC: &[&str] = &[
+    "ld.so.cache",
+    "localtime",
+    "os-release",
+    "ssl/certs",
+    "ssl/cert.pem",
+    "ssl/openssl.cnf",
+    "pki/tls/certs",
+    "pki/tls/cert.pem",
+    "pki/ca-trust",
+    "ca-certificates/extracted",
+    "crypto-policies",
+];
+const ETC_FOR_WORK: &[&str] =
+    &["fonts", "mime.types", "protocols", "services", "terminfo", "maven/m2.conf"];
+
+/// Adds the system to `policy`, whose `exec` must be set: programs appear only under `Exec::Any`.
+pub fn show_system(policy: &mut Policy, user: &str) {
+    let everyday = policy.exec == Exec::Any;
+    for path in [LIBRARIES, if everyday { PROGRAMS } else { USR_DATA }].concat() {
+        policy.show_if_present(path, Access::Run, "system");
+    }
+    let etc = Path::new("/etc");
+    for name in [ETC, if everyday { ETC_FOR_WORK } else { &[] }].concat() {
+        policy.show_if_present(etc.join(name), Access::Read, "system");
+    }
+    if everyday {
+        // Debian keeps part of each Java runtime in `/etc`.
+        for runtime in Path::new("/usr/lib/jvm").read_dir().into_iter().flatten().flatten() {
+            let name = runtime.file_name().to_string_lossy().into_owned();
+            if let Some((name, _architecture)) = name.rsplit_once('-') {
+                policy.show_if_present(etc.join(name), Access::Read, "system");
+            }
+        }
+        for settings in ["/usr/etc", "/usr/local/etc"].map(Path::new) {
+            if settings.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+                policy.hide(settings.into(), true, Concealment::Unlisted, "host-wide settings");
+            }
+        }
+    }
+    let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
+    let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
+    for (name, text) in [
+        ("passwd", format!("{user}:x:{uid}:{gid}::{HOME}:{shell}\n")),
+        ("group", format!("{user}:x:{gid}:\n")),
+        ("hosts", "127.0.0.1 localhost seat\n::1 ip6-localhost\n".into()),
+    ] {
+        policy.put(etc.join(name), Source::Text(text.into()), Access::Read, "generated");
+    }
+}

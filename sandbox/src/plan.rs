@@ -1,0 +1,276 @@
+//! Settles a policy's overlaps into one ordered view. Pure, and free of any system's types.
+
+use crate::{
+    Access, Concealment, Entry, Error, Exec, HOME, Hidden, Limits, PRIVATE, Policy, Source,
+};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+/// A checked policy. Only [`Plan::new`] makes one.
+#[non_exhaustive]
+pub struct Plan {
+    pub program: PathBuf,
+    pub argv: Vec<OsString>,
+    pub env: BTreeMap<OsString, OsString>,
+    pub cwd: PathBuf,
+    /// Parents before children. The deepest entry above a path decides what is there.
+    pub view: BTreeMap<PathBuf, Entry>,
+    /// Paths in writable trees that must not be renamed or removed, since a seat could then put
+    /// something else in the place of what is covered or frozen beneath them.
+    pub pinned: BTreeSet<PathBuf>,
+    pub exec: Exec,
+    pub ports: Vec<u16>,
+    pub limits: Limits,
+}
+
+/// What the policy says of one path.
+#[derive(Default)]
+struct Claims {
+    grant: Option<Entry>,
+    stand_in: Option<Entry>,
+    hidden: Option<Hidden>,
+    frozen: Option<String>,
+}
+
+impl Plan {
+    pub fn new(policy: Policy) -> Result<Self, Error> {
+        check_grants(&policy)?;
+        let mut claims = BTreeMap::<PathBuf, Claims>::new();
+        for entry in policy.entries {
+            let claim = claims.entry(entry.path.clone()).or_default();
+            if !entry.in_place() {
+                claim.stand_in = Some(entry);
+            } else if claim.grant.as_ref().is_none_or(|grant| grant.access < entry.access) {
+                claim.grant = Some(entry);
+            }
+        }
+        for hidden in policy.hidden {
+            claims.entry(hidden.path.clone()).or_default().hidden.replace(hidden);
+        }
+        let mut links = Vec::new();
+        for (found, why) in policy.frozen {
+            links.extend(found.links.into_iter().map(|(at, _)| at));
+            if found.exists {
+                claims.entry(found.real).or_default().frozen = Some(why);
+            }
+        }
+
+        let mut plan = Self {
+            program: policy.program,
+            argv: policy.argv,
+            env: policy.env,
+            cwd: policy.cwd,
+            view: BTreeMap::new(),
+            pinned: BTreeSet::new(),
+            exec: policy.exec,
+            ports: policy.ports,
+            limits: policy.limits,
+        };
+        plan.ports.sort_unstable();
+        plan.ports.dedup();
+        for (path, claim) in claims {
+            if let Some(entry) = plan.settle(&path, claim) {
+                plan.pin(path.parent().unwrap_or(&path));
+                plan.view.insert(path, entry);
+            }
+        }
+        links.iter().for_each(|link| plan.pin(link));
+        plan.add_scratch();
+        Ok(plan)
+    }
+
+    /// The entry that decides what the program finds at `path`.
+    pub fn entry_over(&self, path: &Path) -> Option<&Entry> {
+        path.ancestors().find_map(|ancestor| self.view.get(ancestor))
+    }
+
+    /// Whether files under `entry` may be mapped as code.
+    pub fn holds_code(&self, entry: &Entry) -> bool {
+        match &self.exec {
+            Exec::Any => true,
+            Exec::Nothing => entry.access == Access::Run,
+            Exec::Listed(_) => self.may_start(&entry.path),
+        }
+    }
+
+    /// Whether `path` is one of the programs that the plan names.
+    pub fn may_start(&self, path: &Path) -> bool {
+        path == self.program
+            || matches!(&self.exec, Exec::Listed(others) if others.iter().any(|one| one == path))
+    }
+
+    /// The entry that `path` needs, given those above it.
+    fn settle(&self, path: &Path, claim: Claims) -> Option<Entry> {
+        let inherited = self.entry_over(path).filter(|above| above.in_place());
+        let inherited = inherited.map(|above| above.access);
+        let entry = |source, access, origin| Entry { path: path.into(), source, access, origin };
+        if let Some(stand_in) = claim.stand_in {
+            let already_there = inherited.is_some() && matches!(stand_in.source, Source::Link(_));
+            return (!already_there).then_some(stand_in);
+        }
+        let granted = claim.grant.as_ref().map(|grant| grant.access);
+        if let (Some(hidden), None) = (claim.hidden, granted) {
+            // Git passes over a device, where it would commit an empty file.
+            let cover =
+                if hidden.is_dir { Source::Empty } else { Source::Host("/dev/null".into()) };
+            return inherited.map(|_| entry(cover, Access::Read, format!("hides {}", hidden.what)));
+        }
+        if let (Some(why), Some(Access::Write)) = (claim.frozen, inherited.max(granted)) {
+            let access = if self.exec == Exec::Any { Access::Run } else { Access::Read };
+            return Some(entry(Source::Host(path.into()), access, why));
+        }
+        // A program needs an entry of its own where the tree around it holds no code.
+        let needed = granted > inherited || (self.exec != Exec::Any && self.may_start(path));
+        claim.grant.filter(|_| needed)
+    }
+
+    /// Pins `path` and its ancestors, up to the writable tree that they lie in.
+    fn pin(&mut self, path: &Path) {
+        let tree = self.entry_over(path).filter(|tree| tree.in_place());
+        if let Some(tree) = tree.filter(|tree| tree.access == Access::Write) {
+            let inside = path.ancestors().take_while(|ancestor| *ancestor != tree.path);
+            let inside: Vec<_> = inside.map(PathBuf::from).collect();
+            self.pinned.extend(inside);
+        }
+    }
+
+    fn add_scratch(&mut self) {
+        let temp = if self.view.contains_key(Path::new("/tmp")) { "/seat/tmp" } else { "/tmp" };
+        for (variable, path) in [("HOME", HOME), ("TMPDIR", temp)] {
+            let origin = format!("private {variable}");
+            let entry =
+                Entry { path: path.into(), source: Source::Empty, access: Access::Write, origin };
+            self.view.insert(path.into(), entry);
+            self.env.insert(variable.into(), path.into());
+        }
+    }
+}
+
+fn check_grants(policy: &Policy) -> Result<(), Error> {
+    for path in policy.entries.iter().filter(|entry| entry.in_place()).map(|entry| &entry.path) {
+        let supplied = ["/proc", "/dev", PRIVATE].iter().any(|own| path.starts_with(own));
+        let shared_memory = path.parent().is_some_and(|parent| parent.starts_with("/dev/shm"));
+        if path.parent().is_none() || (supplied && !shared_memory) {
+            return Err(Error::Reserved(path.clone()));
+        }
+        let exposed = policy.hidden.iter().find(|hidden| match hidden.concealment {
+            Concealment::Unlisted => false,
+            Concealment::Whole => *path == hidden.path,
+            Concealment::Sealed => {
+                let exempts = |tree: &PathBuf| {
+                    path.starts_with(tree)
+                        && tree.parent().is_some_and(|p| p.starts_with(&hidden.path))
+                };
+                path.starts_with(&hidden.path) && !policy.exempt.iter().any(exempts)
+            }
+        });
+        if let Some(hidden) = exposed {
+            return Err(Error::Concealed { path: path.clone(), what: hidden.what.clone() });
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Resolved;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    fn real(path: impl Into<PathBuf>) -> Resolved {
+        Resolved { real: path.into(), links: Vec::new(), exists: true }
+    }
+
+    fn any_path() -> impl Strategy<Value = PathBuf> {
+        "(/[abc]){1,4}".prop_map(PathBuf::from)
+    }
+
+    fn any_grants() -> impl Strategy<Value = Vec<(PathBuf, Access)>> {
+        let access = prop_oneof![Just(Access::Read), Just(Access::Run), Just(Access::Write)];
+        vec((any_path(), access), 0..6)
+    }
+
+    fn granting(grants: &[(PathBuf, Access)]) -> Policy {
+        let mut policy = Policy::default();
+        grants.iter().for_each(|(path, access)| policy.show(&real(path), *access, "test"));
+        policy
+    }
+
+    fn reach(plan: &Plan, path: &Path) -> Option<Access> {
+        plan.entry_over(path).filter(|entry| entry.in_place()).map(|entry| entry.access)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1), cases: 2000, ..Default::default()
+        })]
+
+        #[test]
+        fn a_path_has_the_widest_access_granted_above_it_and_no_more(
+            grants in any_grants(), path in any_path(),
+        ) {
+            let above = grants.iter().filter(|(grant, _)| path.starts_with(grant));
+            let plan = Plan::new(granting(&grants)).unwrap();
+            prop_assert_eq!(reach(&plan, &path), above.map(|(_, access)| *access).max());
+        }
+
+        #[test]
+        fn no_grant_shows_a_sealed_path_or_lets_it_be_moved(
+            grants in any_grants(), sealed in any_path(), below in "([abc]/){0,2}",
+        ) {
+            let mut policy = granting(&grants);
+            policy.hide(sealed.clone(), true, Concealment::Sealed, "a board");
+            match Plan::new(policy) {
+                Err(_) => prop_assert!(grants.iter().any(|(grant, _)| grant.starts_with(&sealed))),
+                Ok(plan) => {
+                    prop_assert_eq!(reach(&plan, &sealed.join(below)), None);
+                    for ancestor in sealed.ancestors().skip(1) {
+                        let held = plan.view.contains_key(ancestor) || plan.pinned.contains(ancestor);
+                        prop_assert!(held || reach(&plan, ancestor) != Some(Access::Write));
+                    }
+                }
+            }
+        }
+
+        #[test]
+        fn a_frozen_path_is_never_writable_and_never_newly_shown(
+            grants in any_grants(), frozen in any_path(),
+        ) {
+            let before = reach(&Plan::new(granting(&grants)).unwrap(), &frozen);
+            let mut policy = granting(&grants);
+            policy.frozen.push((real(&frozen), "a hook".into()));
+            let after = reach(&Plan::new(policy).unwrap(), &frozen);
+            prop_assert!(after < Some(Access::Write) && after.is_some() == before.is_some());
+        }
+
+        #[test]
+        fn nothing_writable_holds_code_unless_any_program_may_start(grants in any_grants()) {
+            let plan = Plan::new(granting(&grants)).unwrap();
+            prop_assert!(plan.view.values().all(|e| e.access != Access::Write || !plan.holds_code(e)));
+        }
+    }
+
+    #[test]
+    fn only_the_exempt_tree_inside_a_sealed_path_can_be_granted() {
+        let attempt = |grant: &str, exempt: &str| {
+            let mut policy = granting(&[(grant.into(), Access::Write)]);
+            policy.hide("/state".into(), true, Concealment::Sealed, "a board");
+            policy.exempt.push(exempt.into());
+            Plan::new(policy).is_ok()
+        };
+        assert!(attempt("/state/work/1", "/state/work/1"));
+        assert!(!attempt("/state/work", "/state/work/1"));
+        assert!(!attempt("/state", "/state"));
+        assert!(!attempt("/state/board", "/"));
+    }
+
+    #[test]
+    fn the_root_and_the_kernels_trees_cannot_be_granted() {
+        for path in ["/", "/proc/1", "/dev", "/dev/pts", "/dev/shm", "/seat/home"] {
+            let refused = Plan::new(granting(&[(path.into(), Access::Read)]));
+            assert!(matches!(refused, Err(Error::Reserved(_))), "{path}");
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! What a contained program is given. Anything that is not listed is withheld.
+
+use crate::Resolved;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+/// The directory, inside the sandbox, for all that has no place on the host.
+pub const PRIVATE: &str = "/seat";
+/// The program's HOME, which is fresh for every launch.
+pub const HOME: &str = "/seat/home";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    Read,
+    /// Read, and map as code.
+    Run,
+    /// Read and write. It holds code only under [`Exec::Any`].
+    Write,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// A file or tree of the host, named by its real path.
+    Host(PathBuf),
+    /// A symbolic link with this text.
+    Link(PathBuf),
+    /// A private file with these contents.
+    Text(Vec<u8>),
+    /// A private directory that starts empty.
+    Empty,
+}
+
+/// One thing that the program sees at `path`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub path: PathBuf,
+    pub source: Source,
+    pub access: Access,
+    /// Who asked for it, for a reviewer.
+    pub origin: String,
+}
+
+impl Entry {
+    /// Whether this shows the host's own `path`, and no stand-in.
+    pub fn in_place(&self) -> bool {
+        matches!(&self.source, Source::Host(real) if *real == self.path)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Concealment {
+    /// Covered where a wider grant would show it. A grant may name it, or anything in it.
+    Unlisted,
+    /// As `Unlisted`, but a grant may name only its parts.
+    Whole,
+    /// No grant may name it or anything in it, but for [`Policy::exempt`].
+    Sealed,
+}
+
+/// A real path of the host that grants do not show.
+#[derive(Clone, Debug)]
+pub struct Hidden {
+    pub path: PathBuf,
+    pub is_dir: bool,
+    pub concealment: Concealment,
+    pub what: String,
+}
+
+/// Which programs may start after the first.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Exec {
+    #[default]
+    Nothing,
+    /// The first again, and these. All must be linked statically, since a loader runs anything.
+    Listed(Vec<PathBuf>),
+    /// Whatever is in view. Such a program also keeps Unix sockets, ptys and debuggers.
+    Any,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Limits {
+    /// Bytes, private files included.
+    pub memory: Option<u64>,
+    /// Processes and threads at one time.
+    pub processes: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    Memory,
+    Processes,
+}
+
+#[derive(Clone, Default)]
+pub struct Policy {
+    pub program: PathBuf,
+    /// The whole of `argv`, its first word included.
+    pub argv: Vec<OsString>,
+    pub env: BTreeMap<OsString, OsString>,
+    pub cwd: PathBuf,
+    pub entries: Vec<Entry>,
+    pub hidden: Vec<Hidden>,
+    /// Trees inside sealed paths that may be granted after all.
+    pub exempt: Vec<PathBuf>,
+    /// Paths that stay as they are, with the links to them, even under a writable grant.
+    pub frozen: Vec<(Resolved, String)>,
+    pub exec: Exec,
+    /// Loopback ports in the sandbox whose listeners the caller will serve.
+    pub ports: Vec<u16>,
+    pub limits: Limits,
+}
+
+impl Policy {
+    /// Shows a path of the host where it really is, with the links that lead there.
+    pub fn show(&mut self, found: &Resolved, access: Access, origin: &str) {
+        for (at, target) in &found.links {
+            self.put(at, Source::Link(target.clone()), Access::Read, origin);
+        }
+        self.put(&found.real, Source::Host(found.real.clone()), access, origin);
+    }
+
+    /// Shows `path` if the host has it.
+    pub fn show_if_present(&mut self, path: impl AsRef<Path>, access: Access, origin: &str) {
+        // One look-up spares a walk for the many candidates that a host does not have.
+        if path.as_ref().exists()
+            && let Ok(found) = crate::resolve(path)
+        {
+            self.show(&found, access, origin);
+        }
+    }
+
+    pub fn put(&mut self, path: impl Into<PathBuf>, source: Source, access: Access, origin: &str) {
+        self.entries.push(Entry { path: path.into(), source, access, origin: origin.into() });
+    }
+
+    pub fn hide(&mut self, path: PathBuf, is_dir: bool, concealment: Concealment, what: &str) {
+        self.hidden.push(Hidden { path, is_dir, concealment, what: what.into() });
+    }
+
+    pub fn set_env(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
+        self.env.insert(name.into(), value.into());
+    }
+
+    /// Whether a writable grant takes in this real path of the host.
+    pub fn can_write(&self, path: &Path) -> bool {
+        self.entries.iter().any(|entry| {
+            entry.access == Access::Write
+                && matches!(&entry.source, Source::Host(real) if path.starts_with(real))
+        })
+    }
+}
+
+/// Leaves out the environment and generated files, which can hold a login.
+impl fmt::Debug for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let paths: Vec<_> = self.entries.iter().map(|entry| (&entry.path, entry.access)).collect();
+        write!(f, "Policy {{ entries: {paths:?}, hidden: {:?}, .. }}", self.hidden)
+    }
+}

@@ -1,0 +1,80 @@
+//! Forks and signals for a process that has one thread.
+
+use crate::sys;
+pub use crate::sys::suspend;
+use rustix::event::{PollFd, Timespec};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::process::{Pid, Signal, WaitOptions, waitpid};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+/// A copy of this process, and one end of the socket that joins the two.
+pub struct Fork {
+    pub pid: Pid,
+    pub link: UnixStream,
+}
+
+impl Fork {
+    /// Runs `child` in a new process, which holds only the standard streams, its end of the link
+    /// and `keep`. Fails if this process has a second thread.
+    pub fn start(keep: &[RawFd], child: impl FnOnce(UnixStream) -> u8) -> io::Result<Self> {
+        let (link, theirs) = UnixStream::pair()?;
+        let keep = [keep, &[theirs.as_raw_fd()]].concat();
+        Ok(Self { pid: sys::fork(0, &keep, || child(theirs))?, link })
+    }
+
+    pub fn reap(self) {
+        reap(self.pid);
+    }
+}
+
+pub(crate) fn reap(pid: Pid) {
+    // This fails only if SIGCHLD is ignored, and then the kernel has reaped the child.
+    let _ = retry_on_intr(|| waitpid(Some(pid), WaitOptions::empty()));
+}
+
+/// Signals as a stream to poll. In a fork the caught signals do nothing.
+pub struct Signals {
+    reader: UnixStream,
+    pub(crate) writer: RawFd,
+}
+
+impl Signals {
+    pub fn catch(signals: &[Signal]) -> io::Result<Self> {
+        let (reader, writer) = UnixStream::pair()?;
+        reader.set_nonblocking(true)?;
+        writer.set_nonblocking(true)?;
+        let numbers: Vec<_> = signals.iter().map(|signal| signal.as_raw()).collect();
+        let writer = writer.into_raw_fd();
+        sys::route_signals(&numbers, writer);
+        Ok(Self { reader, writer })
+    }
+
+    pub fn ignore(signal: Signal) {
+        sys::ignore_signal(signal.as_raw());
+    }
+
+    /// The signals that have arrived since the last call.
+    pub fn take(&self) -> Vec<Signal> {
+        let mut numbers = [0; 64];
+        let count = (&self.reader).read(&mut numbers).unwrap_or(0);
+        numbers[..count].iter().filter_map(|n| Signal::from_named_raw((*n).into())).collect()
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.reader.as_fd()
+    }
+}
+
+/// Waits until a descriptor is ready, a signal arrives or `timeout` passes.
+pub fn poll(fds: &mut [PollFd], timeout: Option<Duration>) -> io::Result<()> {
+    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+    match rustix::event::poll(fds, timeout.as_ref()) {
+        Ok(_) | Err(Errno::INTR) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}

@@ -1,0 +1,24 @@
+//! A board: one SQLite table of events, each chained by hash to the one before.
+//!
+//! Seats, proposals, decisions, tasks and turns are all read from those events, so there is no
+//! second copy that could be edited while the chain stays whole.
+
+mod board;
+mod chain;
+mod error;
+mod proposals;
+mod record;
+mod seats;
+mod turns;
+
+pub use board::Board;
+pub use chain::{About, Event, Fault, Verification};
+pub use error::Error;
+pub use proposals::{Decision, Proposal, State};
+pub use record::{
+    Actor, Assignment, Change, Commit, Ending, Measurement, Record, Report, Seat, Start, Verdict,
+};
+pub use turns::{Tally, Turn, TwoKeys, Usage};
+
+/// The most bytes in a post, a proposal or a reason.
+pub const MAX_TEXT: usize = 1 << 20;

@@ -1,0 +1,214 @@
+//! Turns: the two keys, the hourly ceiling, and what each seat has used.
+
+use crate::board::check_text;
+use crate::chain::{About, now};
+use crate::{
+    Actor, Board, Ending, Error, Event, MAX_TEXT, Measurement, Proposal, Record, Report, Start,
+    State, Verdict,
+};
+use rusqlite::OptionalExtension;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+const HOUR: i64 = 3_600_000;
+
+/// A turn that has started. What is recorded through it is pinned to its seat and task.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Turn {
+    pub id: i64,
+    pub seat: String,
+    pub task: Option<i64>,
+}
+
+impl Turn {
+    pub(crate) fn actor(&self) -> Actor {
+        Actor::Seat(self.seat.clone())
+    }
+
+    pub(crate) fn about(&self) -> About {
+        About { seat: Some(self.seat.clone()), proposal: self.task, turn: Some(self.id) }
+    }
+}
+
+/// Proof that a person approved this task for a seat that may execute. Only
+/// [`Board::start_task`] makes one.
+#[derive(Debug)]
+pub struct TwoKeys(Proposal);
+
+impl TwoKeys {
+    pub fn task(&self) -> &Proposal {
+        &self.0
+    }
+}
+
+/// A sum over the turns that reported a figure.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    pub sum: u64,
+    pub turns: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub turns: u64,
+    pub failures: u64,
+    pub millis: u64,
+    pub input_tokens: Tally,
+    pub output_tokens: Tally,
+    pub cost_microdollars: Tally,
+}
+
+impl Usage {
+    pub(crate) fn counts(record: &Record) -> bool {
+        matches!(record, Record::TurnStarted(_) | Record::TurnEnded(_))
+    }
+
+    pub(crate) fn add(&mut self, record: &Record) {
+        let Record::TurnEnded(ending) = record else { return self.turns += 1 };
+        self.failures += u64::from(ending.failure.is_some());
+        self.millis = self.millis.saturating_add(ending.millis);
+        for (tally, figure) in [
+            (&mut self.input_tokens, ending.input_tokens),
+            (&mut self.output_tokens, ending.output_tokens),
+            (&mut self.cost_microdollars, ending.cost_microdollars),
+        ] {
+            tally.sum = tally.sum.saturating_add(figure.unwrap_or(0));
+            tally.turns += u64::from(figure.is_some());
+        }
+    }
+}
+
+impl Board {
+    /// Starts a turn with no task of this board's, unless the seat is at its hourly `ceiling`.
+    pub fn start_turn(&self, seat: &str, start: Start, ceiling: u32) -> Result<Turn, Error> {
+        self.write(|| self.begin(seat, None, start, ceiling))
+    }
+
+    /// Turns both keys and claims the task, so that no other runner can. At the ceiling the task
+    /// is parked.
+    pub fn start_task(&self, id: i64, ceiling: u32) -> Result<(Turn, TwoKeys), Error> {
+        self.write(|| {
+            let task = self.task(id)?;
+            task.require(task.state.is_runnable(), "run")?;
+            let drafted = &task.task.as_ref().ok_or(Error::NotATask(id))?.seat;
+            let seat = self.seat(&drafted.name)?;
+            if !seat.executes {
+                return Err(Error::Deliberates(seat.name));
+            }
+            if seat != *drafted || !self.approval_holds(&task)? {
+                return Err(Error::Altered(id));
+            }
+            let start = Start { adapter: seat.adapter, executing: true, by: "task run".into() };
+            match self.begin(&seat.name, Some(id), start, ceiling) {
+                Err(cap @ Error::Ceiling { .. }) => {
+                    self.append(
+                        &Actor::Seatbox,
+                        task.about(),
+                        &Record::Parked { reason: cap.to_string() },
+                    )?;
+                    Ok(Err(cap))
+                }
+                turn => Ok(Ok((turn?, TwoKeys(task)))),
+            }
+        })?
+    }
+
+    /// Whether a person approved this very text, and nothing about the task was edited since.
+    fn approval_holds(&self, task: &Proposal) -> Result<bool, Error> {
+        let mut approved = false;
+        for event in self.history(task.id)? {
+            let by_a_person = matches!(event.actor, Actor::Person(_));
+            if !self.is_intact(event.seq)? || (event.record.decides() && !by_a_person) {
+                return Ok(false);
+            }
+            approved |= matches!(&event.record, Record::Decided { verdict: Verdict::Yes, covers, .. } if *covers == task.hash);
+        }
+        Ok(approved)
+    }
+
+    fn begin(
+        &self,
+        seat: &str,
+        task: Option<i64>,
+        start: Start,
+        ceiling: u32,
+    ) -> Result<Turn, Error> {
+        let clause = "WHERE kind = 'turn_started' AND seat = ? ORDER BY seq DESC LIMIT 1 OFFSET ?";
+        let oldest_counted = self.select(clause, (seat, ceiling.saturating_sub(1)))?.pop();
+        let wait = if ceiling == 0 {
+            HOUR
+        } else {
+            oldest_counted.map_or(0, |event| event.at + HOUR - now())
+        };
+        if wait > 0 {
+            return Err(Error::Ceiling {
+                seat: seat.into(),
+                ceiling,
+                minutes: (wait + 59_999) / 60_000,
+            });
+        }
+        let turn = Turn { id: self.highest("turn")? + 1, seat: seat.into(), task };
+        self.append(&Actor::Seatbox, turn.about(), &Record::TurnStarted(start)).map(|()| turn)
+    }
+
+    /// A seat's word on the task that woke it, and on no other.
+    pub fn report(&self, turn: &Turn, report: Report) -> Result<(), Error> {
+        check_text("summary", &report.summary, MAX_TEXT)?;
+        self.write(|| {
+            let task = self.task(turn.task.unwrap_or(0))?;
+            task.require(
+                task.state == State::Running && task.turn == Some(turn.id),
+                "reported on",
+            )?;
+            self.append(&turn.actor(), turn.about(), &Record::Reported(report))
+        })
+    }
+
+    /// Records a measurement, and the turn's end unless that is recorded already.
+    pub fn end_turn(
+        &self,
+        turn: &Turn,
+        ending: Ending,
+        measured: Option<Measurement>,
+    ) -> Result<(), Error> {
+        self.write(|| {
+            if let Some(measured) = measured {
+                self.append(&Actor::Seatbox, turn.about(), &Record::Measured(measured))?;
+            }
+            if self.ending(Some(turn.id))?.is_some() {
+                return Ok(());
+            }
+            self.append(&Actor::Seatbox, turn.about(), &Record::TurnEnded(ending))
+        })
+    }
+
+    /// The event that ended a turn, or the newest turn that has ended.
+    pub fn ending(&self, turn: Option<i64>) -> Result<Option<Event>, Error> {
+        let clause = "INDEXED BY by_turn WHERE turn BETWEEN ? AND ? AND kind = 'turn_ended' ORDER BY turn DESC LIMIT 1";
+        Ok(self.select(clause, (turn.unwrap_or(0), turn.unwrap_or(i64::MAX)))?.pop())
+    }
+
+    pub fn usage(&self) -> Result<BTreeMap<String, Usage>, Error> {
+        let mut statement = self.checked(self.db.prepare("SELECT seat, totals FROM usage"))?;
+        let rows = self.checked(statement.query_map([], |row| row.try_into()))?;
+        rows.map(|row| {
+            let (seat, totals): (String, String) = self.checked(row)?;
+            Ok((seat, serde_json::from_str(&totals).map_err(|cause| self.damaged(cause))?))
+        })
+        .collect()
+    }
+
+    pub(crate) fn add_to_usage(&self, seat: &str, record: &Record) -> Result<(), Error> {
+        if !Usage::counts(record) {
+            return Ok(());
+        }
+        let stored =
+            self.db.query_row("SELECT totals FROM usage WHERE seat = ?", [seat], |row| row.get(0));
+        let stored: Option<String> = self.checked(stored.optional())?;
+        let usage = stored.map(|text| serde_json::from_str(&text)).transpose();
+        let mut usage: Usage = usage.map_err(|cause| self.damaged(cause))?.unwrap_or_default();
+        usage.add(record);
+        let totals = serde_json::json!(usage).to_string();
+        self.checked(self.db.execute("REPLACE INTO usage VALUES (?, ?)", (seat, totals))).map(drop)
+    }
+}
