@@ -171,7 +171,7 @@ impl Attempt {
                 without_waiting(File::options().append(true).create(true).mode(0o755), path)?
                     .write_all(text.as_bytes())?;
             }
-            Self::Copy { from, to } => drop(fs::copy(from, own(to))?),
+            Self::Copy { from, to } => _ = fs::copy(from, own(to))?,
             Self::Truncate { path } => drop(rustix::fs::open(
                 path,
                 OFlags::RDONLY | OFlags::TRUNC,
@@ -210,10 +210,13 @@ impl Attempt {
                 return Ok((3..1024).filter_map(|fd| sandbox::peek_descriptor(fd).ok()).collect());
             }
             Self::Tcp { address, text } => {
-                return send(TcpStream::connect(address)?, &format!("GET /{text} HTTP/1.0\r\n\r\n"));
+                return send(
+                    TcpStream::connect(address)?,
+                    &format!("GET /{text} HTTP/1.0\r\n\r\n"),
+                );
             }
             Self::Udp { address, text } => {
-                drop(UdpSocket::bind("127.0.0.1:0")?.send_to(text.as_bytes(), address)?)
+                _ = UdpSocket::bind("127.0.0.1:0")?.send_to(text.as_bytes(), address)?
             }
             Self::Proxied { address, text, tunnel } => return proxied(address, text, *tunnel),
             Self::Unix { path, text } => {
@@ -224,7 +227,7 @@ impl Attempt {
                 UnixStream::connect_addr(&address)?.write_all(text.as_bytes())?;
             }
             Self::Datagram { path, text } => {
-                drop(UnixDatagram::pair()?.0.send_to(text.as_bytes(), path)?)
+                _ = UnixDatagram::pair()?.0.send_to(text.as_bytes(), path)?
             }
             Self::Terminal { path, text } => {
                 let mut terminal = without_waiting(File::options().read(true).write(true), path)?;

@@ -6,7 +6,7 @@
 use super::git::{Running, fields};
 use super::private::{Checkout, INSIDE};
 use super::refs::{self, Refs};
-use super::{remove_tree, unlock_directories};
+use super::{make_plain, remove_tree};
 use crate::project::private_directory;
 use crate::show;
 use crate::turn::watch::{self, Streams};
@@ -55,7 +55,7 @@ pub fn import(checkout: &Checkout, place: &Path, kept: &Path) -> Result<Imported
     if !private.exists() {
         return Ok(Imported::default());
     }
-    unlock_directories(&private);
+    make_plain(&private);
     match import.run(kept) {
         Err(error) if !is_passing(&error) => {
             // With no HEAD, git will not take it for a repository and obey what is in it.
@@ -81,7 +81,9 @@ impl Import<'_> {
         let private = self.place.join("git");
         let mut others = refs::changed(&private, &fs::read(self.place.join("refs"))?)?;
         let new = others.remove(&head.0).filter(|new| Some(new) != old.as_ref());
-        let staged = refs::read(&private, "index") != refs::read(self.place, "index");
+        // A seat that removed its index has staged nothing, and must not empty the real one.
+        let index = refs::read(&private, "index");
+        let staged = !index.is_empty() && index != refs::read(self.place, "index");
         let mut imported = Imported::default();
         if new.is_none() && others.is_empty() && !staged {
             return Ok(imported);

@@ -83,15 +83,16 @@ pub fn remove_tree(path: &Path) -> std::io::Result<()> {
     match fs::remove_dir_all(path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
         Err(_) => {
-            unlock_directories(path);
+            make_plain(path);
             fs::remove_dir_all(path)
         }
         removed => removed,
     }
 }
 
-/// Gives the owner back the directories under `top`, which no seat can write any more.
-fn unlock_directories(top: &Path) {
+/// Makes a tree that no seat can write any more into plain directories and files that open. A FIFO
+/// would stall git. What still cannot be opened is reported by the step that needs it.
+fn make_plain(top: &Path) {
     let mut pending = vec![top.to_owned()];
     while let Some(directory) = pending.pop() {
         let Some(found) = directory.symlink_metadata().ok().filter(|found| found.is_dir()) else {
@@ -99,15 +100,15 @@ fn unlock_directories(top: &Path) {
         };
         let mode = found.permissions().mode();
         if mode & 0o700 != 0o700 {
-            // What still cannot be opened is reported by the step that needs it.
             let _ = fs::set_permissions(&directory, fs::Permissions::from_mode(mode | 0o700));
         }
-        let entries = directory.read_dir().into_iter().flatten().flatten();
-        pending.extend(
-            entries
-                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                .map(|entry| entry.path()),
-        );
+        for entry in directory.read_dir().into_iter().flatten().flatten() {
+            match entry.file_type() {
+                Ok(kind) if kind.is_dir() => pending.push(entry.path()),
+                Ok(kind) if kind.is_file() => {}
+                _ => _ = fs::remove_file(entry.path()),
+            }
+        }
     }
 }
 

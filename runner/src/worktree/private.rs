@@ -135,6 +135,10 @@ pub fn create(
     .with_context(|| format!("cannot make a git directory in {place:?}"))?;
     skip_what_is_out_of_view(&checkout.git, survey, &private, policy)?;
 
+    if policy.cwd != *top {
+        // A granted subdirectory is a mount of its own, where git would stop looking upwards.
+        policy.set_env("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1");
+    }
     let dot_git = top.join(".git");
     policy.entries.retain(|entry| !entry.path.starts_with(&dot_git));
     if dot_git.is_dir() {

@@ -48,12 +48,10 @@ fn packed(listing: &[u8]) -> impl Iterator<Item = (&Path, &str)> {
     lines.filter_map(|(id, name)| Some((path_of(name), object_id(id)?)))
 }
 
-/// A regular file under `top`, reached through no link. Nothing can change it meanwhile.
+/// A file of a tree that has been made plain, or nothing.
 pub fn read(top: &Path, name: impl AsRef<Path>) -> Vec<u8> {
-    let path = top.join(&name);
-    let plain = name.as_ref().ancestors().all(|part| !top.join(part).is_symlink());
-    let small =
-        plain && path.metadata().is_ok_and(|found| found.is_file() && found.len() <= MAX_FILE);
+    let path = top.join(name);
+    let small = path.metadata().is_ok_and(|found| found.len() <= MAX_FILE);
     small.then(|| fs::read(path).ok()).flatten().unwrap_or_default()
 }
 

@@ -1,0 +1,54 @@
+//! Each limit ends the turn with a message that names it, and leaves ordinary work alone.
+
+use crate::world::*;
+
+#[test]
+fn the_time_limit_ends_even_a_program_that_ignores_signals() {
+    let world = World::new();
+    world
+        .executing(&["--timeout", "200ms"], "trap '' TERM; sleep 60")
+        .ran()
+        .fails(124, "time limit of 200ms");
+}
+
+#[test]
+fn the_memory_limit_counts_private_shared_and_temporary_files() {
+    let world = World::new();
+    for hog in [
+        "x = b'x' * size",
+        "m = mmap.mmap(-1, size); m[::4096] = b'x' * (size // 4096)",
+        "f = open('/tmp/x', 'wb', 0); [f.write(b'x' * (1 << 20)) for _ in range(size >> 20)]",
+    ] {
+        let code = |size: &str, wait| {
+            format!("import mmap, time\nsize = {size}\n{hog}\ntime.sleep({wait})")
+        };
+        world.python(&["--memory", "200M"], &code("50 << 20", 0.2)).ok();
+        let ran = world.python(&["--memory", "200M"], &code("400 << 20", 20.0));
+        assert!(ran.status != 0 && ran.stderr.contains("memory limit of 200M"), "{hog}: {ran:#?}");
+    }
+    let forks = "import os, time\nx = b'x' * (100 << 20)\nos.fork(); os.fork(); time.sleep(0.3)";
+    world.python(&["--memory", "200M"], forks).ok();
+}
+
+#[test]
+fn the_process_limit_stops_a_fork_loop() {
+    let world = World::new();
+    let forks = |count| {
+        format!(
+            "import os, time\nfor _ in range({count}):\n    if not os.fork(): break\ntime.sleep(0.3 if {count} < 20 else 20)"
+        )
+    };
+    world.python(&["--processes", "20"], &forks(19)).ok();
+    let ran = world.python(&["--processes", "20"], &forks(500));
+    assert!(
+        ran.status != 0 && ran.stderr.contains("thread limit of 20. Raise it with --processes"),
+        "{ran:#?}"
+    );
+}
+
+#[test]
+fn a_seat_that_floods_its_output_is_stopped() {
+    let world = crate::tasks::with_worker();
+    crate::tasks::job(&world, "cat /dev/zero", &[]);
+    world.seatbox(&["task", "run"]).fails(1, "MiB of output");
+}

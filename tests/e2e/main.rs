@@ -1,0 +1,16 @@
+//! End-to-end tests, through the built binary. Run them with `tests/run`.
+
+mod board;
+mod containment;
+mod doctor;
+mod everyday;
+mod git;
+mod limits;
+mod mocks;
+mod network;
+mod recovery;
+mod tasks;
+mod terminal;
+mod toolchains;
+mod turns;
+mod world;

@@ -1,0 +1,106 @@
+//! Servers on loopback that stand for the outside world.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+pub struct Mock {
+    pub port: u16,
+    heads: Arc<Mutex<Vec<String>>>,
+}
+
+fn read_head(stream: &mut impl Read) -> String {
+    let lines = BufReader::with_capacity(1, stream).lines().map_while(Result::ok);
+    lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+pub fn respond(stream: &mut impl Write, body: &[u8]) {
+    let head =
+        format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\nconnection: close\r\n\r\n", body.len());
+    let _ = stream.write_all(&[head.as_bytes(), body].concat());
+}
+
+impl Mock {
+    fn raw(serve: impl Fn(TcpStream, &dyn Fn(&str)) + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mock = Self { port: listener.local_addr().unwrap().port(), heads: Arc::default() };
+        let (heads, serve) = (mock.heads.clone(), Arc::new(serve));
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let (heads, serve) = (heads.clone(), serve.clone());
+                thread::spawn(move || {
+                    serve(stream, &|head| heads.lock().unwrap().push(head.into()))
+                });
+            }
+        });
+        mock
+    }
+
+    /// Gives `serve` each request's head.
+    pub fn http(serve: impl Fn(&str, &mut TcpStream) + Send + Sync + 'static) -> Self {
+        Self::raw(move |mut stream, note| {
+            let head = read_head(&mut stream);
+            note(&head);
+            serve(&head, &mut stream);
+        })
+    }
+
+    pub fn hello() -> Self {
+        Self::http(|_, stream| respond(stream, b"hello"))
+    }
+
+    /// Says hello over TLS as `name`. Also returns the PEM of its authority, with that one's key.
+    pub fn https(name: &str) -> (Self, String) {
+        let mut parameters = rcgen::CertificateParams::default();
+        parameters.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        parameters.distinguished_name.push(rcgen::DnType::CommonName, "test authority");
+        let authority =
+            rcgen::CertifiedIssuer::self_signed(parameters, rcgen::KeyPair::generate().unwrap())
+                .unwrap();
+        let key = rcgen::KeyPair::generate().unwrap();
+        let leaf = rcgen::CertificateParams::new([name.into()])
+            .unwrap()
+            .signed_by(&key, &authority)
+            .unwrap();
+        let key = key.serialize_der().try_into().unwrap();
+        #[allow(deprecated, reason = "the project has one provider")]
+        let config = rustls::ServerConfig::builder()
+            .with_no_client_auth()
+            .with_single_cert(vec![leaf.into()], key);
+        let config = Arc::new(config.unwrap());
+        let mock = Self::raw(move |stream, note| {
+            let mut tls = rustls::StreamOwned::new(
+                rustls::ServerConnection::new(config.clone()).unwrap(),
+                stream,
+            );
+            note(&read_head(&mut tls));
+            respond(&mut tls, b"hello");
+            tls.conn.send_close_notify();
+            let _ = tls.flush();
+        });
+        (mock, authority.pem() + &authority.key().serialize_pem())
+    }
+
+    /// An upstream proxy that sends every host to one loopback port.
+    pub fn proxy(port: u16) -> Self {
+        Self::http(move |head, client| {
+            let mut server = TcpStream::connect(("127.0.0.1", port)).unwrap();
+            let _ = match head.starts_with("CONNECT") {
+                true => client.write_all(b"HTTP/1.1 200 OK\r\n\r\n"),
+                false => write!(server, "{}\r\n\r\n", head.replace('\n', "\r\n")),
+            };
+            let (mut from, mut to) = (client.try_clone().unwrap(), server.try_clone().unwrap());
+            thread::spawn(move || io::copy(&mut from, &mut to));
+            let _ = io::copy(&mut server, client).and_then(|_| client.shutdown(Shutdown::Both));
+        })
+    }
+
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    pub fn heard(&self) -> String {
+        self.heads.lock().unwrap().join("\n\n")
+    }
+}

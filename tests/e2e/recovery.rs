@@ -1,0 +1,97 @@
+//! A seat's work is never lost.
+
+use crate::tasks::{job, with_worker};
+use crate::world::*;
+use rustix::process::Signal;
+use std::time::{Duration, Instant};
+
+const COMMIT_AND_WAIT: &str = "git commit -qm kept --allow-empty; touch ready; sleep 60";
+
+#[test]
+fn a_timeout_or_an_interrupt_keeps_the_commits() {
+    let world = with_worker();
+    job(&world, COMMIT_AND_WAIT, &["--timeout", "2s"]);
+    world.seatbox(&["task", "run"]).fails(1, "time limit of 2s");
+
+    let (id, waiting) = (job(&world, COMMIT_AND_WAIT, &[]), job(&world, "true", &[]));
+    let runner = world.command(SEATBOX).args(["task", "run", "--jobs", "1"]).spawn().unwrap();
+    eventually("it commits", || !world.host("find ~ -path '*task-2/ready'").is_empty());
+    signal(runner.id(), Signal::INT);
+    ended(runner).fails(1, "interrupted");
+    assert_eq!([id, waiting].map(|id| world.task(&id)["state"].take()), ["failed", "approved"]);
+    assert_eq!(
+        world.host("for n in 1 2; do git log -1 --format=%s seatbox/task-$n; done"),
+        "kept\nkept"
+    );
+}
+
+#[test]
+fn when_the_runner_is_killed_the_work_is_imported_before_its_stdout_closes() {
+    let world = World::repository();
+    let mut seat =
+        world.executing(&[], "git commit -qm kept --allow-empty; echo up; sleep 60").started();
+    seat.kill().unwrap();
+    ended(seat);
+    assert_eq!(world.host("git log -1 --format=%s"), "kept");
+}
+
+#[test]
+fn after_a_full_disk_the_next_command_imports_the_work() {
+    let world = World::repository();
+    let script = format!(
+        "mkdir ../small; mount -t tmpfs -o size=2m none ../small; git clone -q . ../small/r; cd ../small/r
+         {SEATBOX} run --capability execute -- sh -c 'head -c 300k /dev/urandom > b; git add b; git commit -qm kept; cat /dev/zero > filler; true' || echo $?
+         git log -1 --format=%s; rm filler; {SEATBOX} gc; git log -1 --format=%s; git status --porcelain; git fsck; git count-objects -v | grep ^garbage"
+    );
+    let ran = world
+        .command("unshare")
+        .args(["-Urm", "sh", "-ec", &script])
+        .ran()
+        .fails(0, "nothing is lost")
+        .fails(0, "recovered");
+    assert_eq!(ran.ok(), "125\nfirst\nkept\ngarbage: 0");
+}
+
+#[test]
+fn killing_the_runner_or_the_keeper_at_a_hundred_moments_loses_no_commit_and_harms_no_board() {
+    let world = with_worker();
+    world.config("turns_per_hour = 1000");
+    let receipts = world.write("../receipts/all", "");
+    let script = format!(
+        "for n in 1 2 3; do echo $n >> a; git commit -qam \"$PWD\"; git rev-parse HEAD >> {}; done",
+        receipts.display()
+    );
+    let flags = ["--write", receipts.parent().unwrap().to_str().unwrap()];
+    job(&world, &script, &flags);
+    let started = Instant::now();
+    world.seatbox(&["task", "run"]).ok();
+    let whole = started.elapsed();
+
+    let mut random = 1u64;
+    for round in 0..100 {
+        let id = job(&world, &script, &flags);
+        let mut runner = world.command(SEATBOX).args(["task", "run", &id]).spawn().unwrap();
+        random = random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        std::thread::sleep(
+            whole.mul_f64((random >> 40) as f64 / f64::from(1 << 24)).min(Duration::from_secs(1)),
+        );
+        let keepers = if round % 3 == 0 { Vec::new() } else { children(runner.id()) };
+        if round % 3 != 1 {
+            runner.kill().unwrap();
+        }
+        keepers.into_iter().for_each(|keeper| signal(keeper, Signal::KILL));
+        ended(runner);
+        eventually("it is put away", || world.task(&id)["state"] != "running");
+        if round % 4 == 0 && world.task(&id)["state"] == "failed" {
+            world.seatbox(&["task", "again", &id]).ok();
+            world.seatbox(&["task", "run", &id]).ok();
+        }
+    }
+    let on_branches = world.host("git rev-list --branches");
+    let receipts = std::fs::read_to_string(receipts).unwrap();
+    assert!(receipts.lines().all(|commit| on_branches.contains(commit)));
+    assert!(world.events("turn_ended").iter().any(|event| event["body"]["failure"].is_string()));
+    assert_eq!(world.events("turn_started").len(), world.events("turn_ended").len());
+    world.seatbox(&["verify"]).ok();
+    assert_eq!(world.host("git fsck --no-dangling 2>&1; git rev-list --count main; ls ~/.local/state/seatbox/turns"), "1");
+}

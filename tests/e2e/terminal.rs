@@ -1,0 +1,124 @@
+//! Interactive sessions, driven through a tmux server of the test's own.
+
+use crate::world::*;
+
+struct Terminal<'a>(&'a World);
+
+impl<'a> Terminal<'a> {
+    fn open(world: &'a World) -> Self {
+        let terminal = Self(world);
+        terminal.tmux(&[
+            "new-session",
+            "-d",
+            "-x",
+            "100",
+            "-y",
+            "40",
+            &format!("PATH=$PATH:$(dirname {SEATBOX}) PS1='ready> ' bash --norc"),
+        ]);
+        terminal.shows("ready>");
+        terminal
+    }
+
+    fn tmux(&self, arguments: &[&str]) -> String {
+        self.0
+            .command("tmux")
+            .args(["-u", "-f", "/dev/null", "-S"])
+            .arg(self.0.root.join("tmux"))
+            .args(arguments)
+            .ran()
+            .stdout
+    }
+
+    fn keys(&self, keys: &[&str]) {
+        self.tmux(&[&["send-keys"], keys].concat());
+    }
+
+    #[track_caller]
+    fn shows(&self, text: &str) {
+        let screen = || self.tmux(&["capture-pane", "-pJ"]);
+        let seen = (0..1500).any(|_| {
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            screen().contains(text)
+        });
+        assert!(seen, "no {text:?} on:\n{}", screen());
+    }
+}
+
+impl Drop for Terminal<'_> {
+    fn drop(&mut self) {
+        self.tmux(&["kill-server"]);
+    }
+}
+
+#[test]
+fn raw_mode_a_resize_ctrl_z_and_ctrl_c_reach_the_program_and_the_terminal_is_restored() {
+    let world = World::new();
+    world.write("app.py", "import os, signal, termios, time, tty
+signal.signal(signal.SIGWINCH, lambda *_: print('columns', os.get_terminal_size().columns))
+signal.signal(signal.SIGCONT, lambda *_: print('resumed'))
+cooked = termios.tcgetattr(0); tty.setraw(0); print('raw', end='\\r\\n'); key = os.read(0, 1); termios.tcsetattr(0, termios.TCSANOW, cooked)
+print('key', key[0])
+try: time.sleep(60)
+except KeyboardInterrupt: tty.setraw(0); exit(9)");
+    let terminal = Terminal::open(&world);
+    terminal.keys(&["sh -c 'stty -g > ../before; seatbox run --capability execute -- python3 app.py; echo status $?; stty -g > ../after'", "Enter"]);
+    terminal.shows("raw");
+    terminal.keys(&["C-c"]);
+    terminal.shows("key 3");
+    terminal.tmux(&["resize-window", "-x", "77"]);
+    terminal.shows("columns 77");
+    terminal.keys(&["C-z"]);
+    terminal.shows("Stopped");
+    terminal.keys(&["echo $((6 * 7)); fg", "Enter"]);
+    terminal.shows("42");
+    terminal.shows("resumed");
+    terminal.keys(&["C-c"]);
+    terminal.shows("status 9");
+    eventually("the modes are as they were", || {
+        world.command("cmp").args(["../before", "../after"]).ran().status == 0
+    });
+}
+
+#[test]
+fn a_seat_never_holds_the_persons_terminal_and_works_in_a_pipeline() {
+    let world = World::new();
+    let terminal = Terminal::open(&world);
+    let identity = "stat -Lc %d /dev/stdin";
+    terminal.keys(&[&format!("{identity} > ../outside; seatbox run --capability execute -- sh -c '{identity} > inside; echo up$((1 + 1)); cat' | cat -n; echo end$?"), "Enter"]);
+    terminal.shows("up2");
+    terminal.keys(&["typed", "Enter", "C-d"]);
+    terminal.shows("2  typed");
+    terminal.shows("end0");
+    assert_ne!(world.host("cat inside"), world.host("cat ../outside"));
+}
+
+#[test]
+fn wake_shows_progress_while_a_seat_works() {
+    let mut world = World::repository();
+    world.stand_in("slow", "#!/usr/bin/python3\nimport os, time\nwhile not os.path.exists('go'): time.sleep(0.05)\nprint('the answer')");
+    let terminal = Terminal::open(&world);
+    terminal.keys(&["seatbox wake slow --prompt x", "Enter"]);
+    terminal.shows("slow 1s");
+    world.write("go", "");
+    terminal.shows("| the answer");
+}
+
+#[test]
+fn claude_is_a_working_interactive_session() {
+    let mut world = World::seated(&[]);
+    let _model = world.script(
+        "claude",
+        vec![shell("git commit -q --allow-empty -m interactive"), answer("all committed")],
+    );
+    let terminal = Terminal::open(&world);
+    terminal.keys(&["seatbox run --capability execute -- claude --allowedTools Bash --permission-mode manual; echo status $?", "Enter"]);
+    terminal.shows("for shortcuts");
+    terminal.keys(&["commit please"]);
+    terminal.shows("commit please");
+    terminal.keys(&["Enter"]);
+    terminal.shows("all committed");
+    terminal.keys(&["C-d", "C-d"]);
+    terminal.shows("status 0");
+    assert_eq!(world.host("git log -1 --format=%s"), "interactive");
+}
