@@ -206,8 +206,10 @@ fn being_root_gives_a_seat_nothing_more() {
     for path in
         ["/etc/shadow", "/proc/kpageflags", "/proc/sysrq-trigger", "/proc/sys/kernel/hostname"]
     {
-        let attempt =
-            format!("open({path:?}, '{}b', 0)", if path.contains("sys") { "r+" } else { "r" });
+        let attempt = match path.contains("sys") {
+            true => format!("open({path:?}, 'r+b', 0)"),
+            false => format!("if not open({path:?}, 'rb', 0).read(8): raise OSError"),
+        };
         assert_eq!(world.python(EXECUTE, &trying(&attempt)).ok(), "alive\nrefused", "{path}");
     }
     let mode = "os.chmod('/dev/null', os.stat('/dev/null').st_mode)";
