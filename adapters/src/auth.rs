@@ -1,23 +1,45 @@
 //! Finds the one secret that a turn signs in with.
 
-use crate::{Auth, Error, Profile, Values};
+use crate::login::Token;
+use crate::{Auth, Error, Places, Profile, Values};
 use sandbox::egress::{Endpoint, HostPattern, Relay};
 use std::env;
+use std::path::PathBuf;
 
 /// What a seat holds in place of a key that the gateway adds.
 const STAND_IN: &str = "seatbox-holds-the-real-key";
+
+type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+/// Whose credential is wanted.
+#[derive(Clone, Copy)]
+pub struct Whose<'a> {
+    pub places: &'a Places,
+    /// A login that seatbox keeps apart. With this, no variable or keyring is consulted.
+    pub account: Option<&'a str>,
+    /// For a CLI with many providers, `PROVIDER/MODEL` picks one.
+    pub model: Option<&'a str>,
+}
+
+impl Whose<'_> {
+    /// The directory in which the CLI keeps this login.
+    pub fn setup(&self, profile: &Profile) -> PathBuf {
+        match self.account {
+            Some(account) => {
+                self.places.account_home(&profile.name, account).join(&profile.setup.directory)
+            }
+            None => profile.setup_directory(self.places),
+        }
+    }
+}
 
 /// Has no `Debug`, so that the secret cannot reach a message.
 #[derive(Clone)]
 pub struct Credential {
     pub auth: Auth,
-    /// The variable or file that it came from.
-    pub source: String,
-    secret: String,
+    pub token: Token,
     url: Option<(String, Endpoint)>,
 }
-
-type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 fn first_set<'a>(names: &'a [String], variables: Variables) -> Option<(&'a str, String)> {
     names.iter().find_map(|name| {
@@ -26,53 +48,108 @@ fn first_set<'a>(names: &'a [String], variables: Variables) -> Option<(&'a str, 
     })
 }
 
+/// Where a URL from `source` points. The error does not repeat the URL, which may hold a password.
+pub fn endpoint(source: &str, url: &str) -> Result<Endpoint, Error> {
+    let web = url.starts_with("http://") || url.starts_with("https://");
+    let endpoint = url.parse().ok().filter(|_| web).and_then(|uri| Endpoint::of(&uri).ok());
+    endpoint.ok_or_else(|| {
+        Error::Refused(format!(
+            "{source} is not a usable URL. Write it like https://HOST/PATH, with no password"
+        ))
+    })
+}
+
+/// The ways of signing in that fit the model.
+fn candidates<'a>(profile: &'a Profile, model: Option<&'a str>) -> impl Iterator<Item = &'a Auth> {
+    let provider =
+        model.filter(|_| profile.many_providers).and_then(|model| Some(model.split_once('/')?.0));
+    profile
+        .auth
+        .iter()
+        .filter(move |auth| provider.is_none_or(|provider| auth.provider == provider))
+}
+
 impl Credential {
-    pub fn find(profile: &Profile) -> Result<Option<Self>, Error> {
-        Self::among(profile, &|name| env::var(name).ok())
+    pub fn find(profile: &Profile, whose: Whose) -> Result<Option<Self>, Error> {
+        candidates(profile, whose.model)
+            .find_map(|auth| Self::by(auth, profile, whose).transpose())
+            .transpose()
+    }
+
+    /// The secret for one way of signing in, from a variable or else from the CLI's own login.
+    pub fn by(auth: &Auth, profile: &Profile, whose: Whose) -> Result<Option<Self>, Error> {
+        let variables: Variables = &|name| env::var(name).ok();
+        let token = match (first_set(&auth.variables, variables), &auth.login) {
+            (Some((name, secret)), _) if whose.account.is_none() => {
+                Some(Token::from_variable(name, secret))
+            }
+            (_, Some(login)) => login.read(&whose.setup(profile), whose.account.is_none())?,
+            _ => None,
+        };
+        token.map(|token| Self::new(auth, token, variables)).transpose()
     }
 
     /// A dummy key in `variables`, for a control run that has no gateway to add it.
-    pub fn for_control(profile: &Profile, variables: Variables) -> Result<Option<Self>, Error> {
-        let direct = |found: Self| Self { auth: Auth { header: None, ..found.auth }, ..found };
-        Ok(Self::among(profile, variables)?.map(direct))
-    }
-
-    fn among(profile: &Profile, variables: Variables) -> Result<Option<Self>, Error> {
-        let found = profile
-            .auth
-            .iter()
+    pub fn for_control(
+        profile: &Profile,
+        model: Option<&str>,
+        variables: Variables,
+    ) -> Result<Option<Self>, Error> {
+        let found = candidates(profile, model)
             .find_map(|auth| Some((auth, first_set(&auth.variables, variables)?)));
         found
-            .map(|(auth, (name, secret))| Self::new(auth, format!("${name}"), secret, variables))
+            .map(|(auth, (name, secret))| {
+                Self::new(auth, Token::from_variable(name, secret), variables)
+            })
             .transpose()
     }
 
     /// The error for a turn that needs a credential and has none.
-    pub fn missing(profile: &Profile) -> Error {
-        let variables: Vec<_> =
-            profile.auth.iter().filter_map(|auth| auth.variables.first().cloned()).collect();
-        Error::Refused(format!("{} has no API key. Set {}", profile.name, variables.join(" or ")))
+    pub fn missing(profile: &Profile, whose: Whose) -> Error {
+        let name = &profile.name;
+        let mut variables: Vec<_> = candidates(profile, whose.model)
+            .flat_map(|auth| &auth.variables)
+            .map(String::as_str)
+            .collect();
+        variables.dedup();
+        Error::Refused(match (whose.account, whose.model) {
+            (_, Some(model)) if candidates(profile, whose.model).next().is_none() => {
+                let mut known: Vec<_> =
+                    profile.auth.iter().map(|auth| auth.provider.as_str()).collect();
+                known.dedup();
+                format!(
+                    "{name}'s profile has no provider for {model}. Use one of {}, or add an [[auth]] to the profile",
+                    known.join(", ")
+                )
+            }
+            (Some(account), _) => format!(
+                "the {name} account {account} is not logged in. Run `seatbox auth login {name} --account {account}`"
+            ),
+            _ if variables.is_empty() => format!(
+                "{name} has no login that seatbox can read. Log in with {}",
+                profile.command
+            ),
+            _ => format!(
+                "{name} has no login that seatbox can read. Log in with {} or, if it uses a keyring, set one of {}",
+                profile.command,
+                variables.join(", ")
+            ),
+        })
     }
 
-    fn new(
-        auth: &Auth,
-        source: String,
-        secret: String,
-        variables: Variables,
-    ) -> Result<Self, Error> {
+    fn new(auth: &Auth, token: Token, variables: Variables) -> Result<Self, Error> {
         let url = first_set(&auth.url_variables, variables)
             .or_else(|| Some(("the profile's url", auth.url.clone()?)));
-        let checked = |(name, url): (&str, String)| {
-            let web = url.starts_with("http://") || url.starts_with("https://");
-            let endpoint = url.parse().ok().filter(|_| web).and_then(|uri| Endpoint::of(&uri).ok());
-            let bad = || {
-                Error::Refused(format!(
-                    "{name} is not a usable URL. Write it like https://HOST/PATH, with no password"
-                ))
-            };
-            Ok((url, endpoint.ok_or_else(bad)?))
-        };
-        Ok(Self { auth: auth.clone(), source, secret, url: url.map(checked).transpose()? })
+        let url = url
+            .map(|(source, url)| endpoint(source, &url).map(|endpoint| (url, endpoint)))
+            .transpose()?;
+        if let (None, [variable, ..]) = (&url, &auth.url_variables[..]) {
+            return Err(Error::Refused(format!(
+                "{} needs the API's address as well. Set {variable}",
+                token.source
+            )));
+        }
+        Ok(Self { auth: auth.clone(), token, url })
     }
 
     /// The hosts that signing in this way needs.
@@ -89,31 +166,38 @@ impl Credential {
                 Relay::new(
                     url,
                     name.trim(),
-                    &Values::default().with("secret", &self.secret).fill(value.trim()),
+                    &Values::default().with("secret", &self.token.secret).fill(value.trim()),
                 )
             });
         let unusable = || {
             Error::Refused(format!(
                 "{} cannot be sent as a header. Check it for stray characters, and the profile's `header` and `url`",
-                self.source
+                self.token.source
             ))
         };
         relay.map(Some).ok_or_else(unusable)
     }
 
-    /// Adds the seat's half. `relay_url` is where the gateway serves [`Credential::relay`].
-    pub(crate) fn values(&self, values: Values, relay_url: &str) -> Values {
-        match (&self.auth.header, &self.url) {
-            (Some(_), _) => values.with("secret", STAND_IN).with("api_url", relay_url),
-            (None, url) => values
-                .with("secret", &self.secret)
-                .with("api_url", url.as_ref().map_or("", |(url, _)| url)),
-        }
+    /// Adds the CLI's half. `relay_url` is where the gateway serves [`Credential::relay`].
+    pub(crate) fn values(&self, values: Values, relay_url: Option<&str>) -> Values {
+        let values =
+            self.token.fields.iter().fold(values, |values, (name, value)| values.with(name, value));
+        let direct = (
+            self.token.secret.as_str(),
+            self.url.as_ref().map_or("", |(url, _)| url.trim_end_matches('/')),
+        );
+        let (secret, url) =
+            relay_url.filter(|_| self.auth.header.is_some()).map_or(direct, |url| (STAND_IN, url));
+        values.with("provider", &self.auth.provider).with("secret", secret).with("api_url", url)
     }
 
     /// `text` without the secret.
     pub fn redact(&self, text: &str) -> String {
         // Replacing a dummy of a few letters would mangle ordinary words.
-        if self.secret.len() < 8 { text.into() } else { text.replace(&self.secret, "[secret]") }
+        if self.token.secret.len() < 8 {
+            text.into()
+        } else {
+            text.replace(&self.token.secret, "[secret]")
+        }
     }
 }

@@ -17,8 +17,9 @@ pub struct Mode<'a> {
     pub extra: &'a [OsString],
     /// The board's URL and token.
     pub board: Option<(&'a str, &'a str)>,
-    /// The credential, and where the gateway relays the API.
-    pub credential: Option<(&'a Credential, &'a str)>,
+    /// The credential, and where the gateway relays the API if there is one.
+    pub credential: Option<(&'a Credential, Option<&'a str>)>,
+    pub unpacked: &'a str,
 }
 
 pub struct Invocation {
@@ -26,6 +27,8 @@ pub struct Invocation {
     pub env: BTreeMap<String, String>,
     /// Relative to HOME.
     pub files: BTreeMap<PathBuf, Vec<u8>>,
+    /// Relative to the seat's directory.
+    pub hides: Vec<PathBuf>,
 }
 
 /// A model, effort or session goes into arguments and settings, so it must be one plain word.
@@ -39,9 +42,26 @@ pub fn check_word(what: &str, word: &str) -> Result<(), Error> {
     )))
 }
 
+/// An account or a role is a file's name.
+pub fn check_name(what: &str, name: &str) -> Result<(), Error> {
+    match check_word(what, name) {
+        Ok(()) if !name.contains(['/', ':', '[', ']']) => Ok(()),
+        _ => Err(Error::Refused(format!(
+            "{name:?} cannot name {what}. Use letters, digits and `._-@`, starting with a letter or digit"
+        ))),
+    }
+}
+
 impl Invocation {
     pub fn new(profile: &Profile, mode: &Mode, home: &Path, dir: &Path) -> Result<Self, Error> {
         let mut values = Values::default().with("home", home.display()).with("dir", dir.display());
+        let model = mode.model.unwrap_or_default();
+        let name = model
+            .split_once('/')
+            .filter(|_| profile.many_providers)
+            .map_or(model, |(_, name)| name);
+        values =
+            values.with("model", model).with("model_name", name).with("unpacked", mode.unpacked);
         let mut fragments = vec![&profile.always];
         if let Some(capability) = mode.turn {
             let own = if capability == Capability::Execute {
@@ -53,16 +73,17 @@ impl Invocation {
         }
         if let Some((credential, relay_url)) = mode.credential {
             values = credential.values(values, relay_url);
+            fragments.extend(credential.auth.header.as_ref().map(|_| &profile.relayed));
             fragments.push(&credential.auth.set);
         }
         if let Some((url, token)) = mode.board {
             values = values.with("board_url", url).with("board_token", token);
             fragments.push(&profile.board);
         }
-        let effort = mode.effort.and_then(|effort| profile.effort_named(effort));
+        let effort = mode.effort.and_then(|effort| profile.effort_named(effort, mode.model));
         let mut before_extra = 0;
         for (name, word, fragment) in [
-            ("model", mode.model, &profile.model),
+            ("model", mode.turn.and(mode.model), &profile.model),
             ("effort", effort, &profile.effort),
             ("session", mode.resume, &profile.resume),
         ] {
@@ -80,7 +101,7 @@ impl Invocation {
         Ok(invocation)
     }
 
-    pub(crate) fn join(fragments: &[&Fragment], values: &Values) -> Result<Self, Error> {
+    fn join(fragments: &[&Fragment], values: &Values) -> Result<Self, Error> {
         let mut files = BTreeMap::<PathBuf, Value>::new();
         for (path, contents) in fragments.iter().flat_map(|fragment| &fragment.files) {
             merge(files.entry(path.clone()).or_default(), values.fill_json(contents));
@@ -106,6 +127,7 @@ impl Invocation {
                 .map(|word| values.fill(word).into())
                 .collect(),
             env: env.map(|(name, value)| (name.clone(), values.fill(value))).collect(),
+            hides: fragments.iter().flat_map(|fragment| fragment.hides.clone()).collect(),
             files: files.into_iter().map(render).collect::<Result<_, Error>>()?,
         })
     }

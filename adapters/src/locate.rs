@@ -2,9 +2,10 @@
 
 use crate::managers::{self, Shim};
 use crate::{Capability, Error, Profile, Values};
-use sandbox::{Resolved, resolve};
+use sandbox::{Access, Exec, Policy, Resolved, resolve};
 use std::ffi::{OsStr, OsString};
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -27,6 +28,15 @@ pub struct Program {
 pub fn search_path() -> Vec<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
     env::split_paths(&path).filter(|directory| directory.is_absolute()).collect()
+}
+
+/// Whether `path` keeps clear of `unsafe_places`, and of any project's own packages.
+pub fn is_out_of_reach(path: &Path, unsafe_places: &[PathBuf]) -> bool {
+    let is_packages =
+        |above: &Path| above.ends_with("node_modules") || above.join("pyvenv.cfg").exists();
+    let reachable = |hop: &Path| unsafe_places.iter().any(|place| hop.starts_with(place));
+    !path.ancestors().skip(1).take(3).any(is_packages)
+        && resolve(path).is_ok_and(|found| !found.hops().any(reachable))
 }
 
 pub(crate) fn is_executable(path: &Path) -> bool {
@@ -76,12 +86,9 @@ impl Program {
 
     /// A program of the host's that seatbox runs outside any sandbox.
     pub fn trusted(name: &str, unsafe_places: &[PathBuf]) -> Result<PathBuf, Error> {
-        let search = Search { dir: Path::new("/"), unsafe_places, profile: None };
-        let program = search.find(name.as_ref(), |path| {
-            let program = Self::at(path)?;
-            search.check(&program.file).map(|()| Some(program))
-        });
-        Ok(program?.argv.remove(0).into())
+        let outside = |path: &PathBuf| is_executable(path) && is_out_of_reach(path, unsafe_places);
+        let mut candidates = search_path().into_iter().map(|directory| directory.join(name));
+        candidates.find(outside).ok_or_else(|| Error::NotFound(name.into()))
     }
 
     /// The file at `path`, to be started as it is.
@@ -98,6 +105,29 @@ impl Program {
 
     pub fn all(&self) -> impl Iterator<Item = &Resolved> {
         [&self.file].into_iter().chain(&self.needs).chain(&self.helpers)
+    }
+
+    /// Makes this the policy's program, and shows those of its parts that `safe` allows.
+    pub fn show_in(&self, policy: &mut Policy, safe: impl Fn(&Resolved) -> bool) {
+        self.all()
+            .filter(|part| safe(part))
+            .for_each(|part| policy.show(part, Access::Run, "the program"));
+        if policy.exec != Exec::Any && !self.helpers.is_empty() {
+            policy.exec =
+                Exec::Listed(self.helpers.iter().map(|helper| helper.real.clone()).collect());
+        }
+        (policy.program, policy.argv) = (self.file.real.clone(), self.argv.clone());
+    }
+
+    /// Changes whenever one of its files is replaced or written. Reading them all would take too long.
+    pub fn identity(&self) -> String {
+        let files =
+            self.all().filter_map(|part| part.real.metadata().ok()).filter(|found| found.is_file());
+        files
+            .map(|found| {
+                format!("{} {} {}.{};", found.ino(), found.len(), found.ctime(), found.ctime_nsec())
+            })
+            .collect()
     }
 
     fn need(&mut self, path: &Path) {

@@ -21,10 +21,23 @@ pub struct Reply {
 }
 
 impl Selector {
-    fn pick<'a>(&self, document: &'a Value) -> Option<&'a Value> {
+    fn pick_at<'a>(&self, pointer: &str, document: &'a Value) -> Option<&'a Value> {
         let holds =
             self.when.iter().all(|(pointer, value)| document.pointer(pointer) == Some(value));
-        document.pointer(&self.at).filter(|value| holds && !value.is_null())
+        document.pointer(pointer).filter(|value| holds && !value.is_null())
+    }
+
+    fn pick<'a>(&self, document: &'a Value) -> Option<&'a Value> {
+        self.pick_at(&self.at, document)
+    }
+
+    fn numbers(&self, document: &Value) -> Vec<f64> {
+        let Some((outer, inner)) = self.at.split_once("/*") else {
+            return Vec::from_iter(self.pick(document).and_then(Value::as_f64));
+        };
+        let members =
+            self.pick_at(outer, document).and_then(Value::as_object).into_iter().flatten();
+        members.filter_map(|(_, member)| member.pointer(inner)?.as_f64()).collect()
     }
 }
 
@@ -40,7 +53,7 @@ fn text_of(value: &Value) -> String {
 }
 
 impl Reply {
-    pub fn read(profile: &Profile, printed: &[u8]) -> Self {
+    pub fn read(profile: &Profile, printed: &[u8], file: &[u8]) -> Self {
         let output = &profile.output;
         let mut reply = Self::default();
         let parse = |bytes: &[u8]| {
@@ -49,9 +62,15 @@ impl Reply {
         let whole = parse(printed);
         let lines =
             printed.split(|byte| *byte == b'\n').filter(|_| whole.is_none()).filter_map(parse);
-        for document in lines.chain(whole.clone()) {
+        for document in lines.chain(whole.clone()).chain(parse(file)) {
             let text = |selectors: &[Selector]| {
-                selectors.iter().find_map(|one| Some((text_of(one.pick(&document)?), one.append)))
+                selectors.iter().find_map(|one| {
+                    Some((
+                        one.pick(&document)
+                            .map(|found| if one.reset { String::new() } else { text_of(found) })?,
+                        one.append,
+                    ))
+                })
             };
             if let Some((piece, append)) = text(&output.answer) {
                 reply.answer =
@@ -68,7 +87,7 @@ impl Reply {
                 (&mut reply.output_tokens, &output.output_tokens, 1.0),
                 (&mut reply.cost_microdollars, &output.cost, 1e6),
             ] {
-                for number in selectors.iter().filter_map(|one| one.pick(&document)?.as_f64()) {
+                for number in selectors.iter().flat_map(|one| one.numbers(&document)) {
                     *total =
                         Some(total.unwrap_or(0).saturating_add((number * scale).round() as u64));
                 }
@@ -78,6 +97,7 @@ impl Reply {
             reply.answer = Some(String::from_utf8_lossy(printed).trim_end().into())
                 .filter(|text: &String| !text.is_empty());
         }
+        reply.answer.take_if(|answer| answer.trim().is_empty() && profile.output.must_answer);
         reply
     }
 
@@ -109,7 +129,7 @@ mod tests {
     fn a_figure_that_was_not_reported_is_unknown_and_an_error_is_seen() {
         let printed =
             br#"{"type":"result","is_error":true,"result":"over quota","session_id":"--evil"}"#;
-        let reply = Reply::read(&claude(), printed);
+        let reply = Reply::read(&claude(), printed, b"");
         assert_eq!(reply.error.as_deref(), Some("over quota"));
         assert_eq!(
             (reply.session, reply.input_tokens, reply.cost_microdollars),
@@ -126,7 +146,7 @@ mod tests {
         fn noise_around_the_result_changes_nothing(noise in prop::collection::vec(any::<u8>(), 0..200), answer in ".*", cost in any::<f32>()) {
             let result = serde_json::json!({"type": "result", "result": answer, "total_cost_usd": cost}).to_string();
             let printed = [&noise, &b"\n"[..], result.as_bytes(), b"\r\n", &noise].concat();
-            prop_assert_eq!(Reply::read(&claude(), &printed).answer, Some(answer));
+            prop_assert_eq!(Reply::read(&claude(), &printed, b"").answer, Some(answer));
         }
     }
 }

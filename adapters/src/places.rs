@@ -13,6 +13,8 @@ pub struct Places {
     pub state: PathBuf,
     /// `config.toml`, profiles and roles, as the environment names it.
     pub config: PathBuf,
+    /// The code of CLIs that unpack themselves.
+    pub unpacked: PathBuf,
 }
 
 impl Places {
@@ -22,11 +24,21 @@ impl Places {
         let base =
             |variable, usual| absolute_variable(variable).unwrap_or_else(|| home.join(usual));
         let real = |path: &Path| resolve(path).map(|found| found.real).map_err(Error::at(path));
-        Ok(Self {
-            state: real(&base("XDG_STATE_HOME", ".local/state").join("seatbox"))?,
-            config: base("XDG_CONFIG_HOME", ".config").join("seatbox"),
-            home: real(&home)?,
-        })
+        let config = base("XDG_CONFIG_HOME", ".config").join("seatbox");
+        Ok(Self::new(
+            real(&home)?,
+            real(&base("XDG_STATE_HOME", ".local/state").join("seatbox"))?,
+            config,
+        ))
+    }
+
+    pub fn new(home: PathBuf, state: PathBuf, config: PathBuf) -> Self {
+        Self { unpacked: state.join("unpacked"), home, state, config }
+    }
+
+    /// The HOME in which a CLI keeps a second account's login.
+    pub fn account_home(&self, adapter: &str, account: &str) -> PathBuf {
+        self.state.join("accounts").join(adapter).join(account)
     }
 
     /// Expands a leading `~`.

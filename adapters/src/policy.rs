@@ -2,14 +2,16 @@
 
 use crate::locate::is_executable;
 use crate::places::absolute_variable;
+use crate::toolchains::Toolchains;
 use crate::{
     Capability, Error, Findings, GitDirs, Grants, Places, Profile, Program, repository, scan,
-    toolchains,
 };
 use sandbox::{Access, Concealment, Exec, Limits, Policy, Resolved, Source, resolve};
 use std::env;
 use std::path::{Path, PathBuf};
 
+/// In one granted tree.
+const MAX_FILES: usize = 5_000_000;
 /// Where a seat starts when its directory may not be shown.
 const NOWHERE: &str = "/seat/empty";
 
@@ -21,6 +23,8 @@ pub struct Seating<'a> {
     pub capability: Capability,
     /// A real path, from [`directory`].
     pub dir: &'a Path,
+    /// The project's checkouts. Earlier turns may have written there, even if this one cannot.
+    pub project: &'a [PathBuf],
     pub grants: &'a Grants,
     pub places: &'a Places,
     /// Every profile, since no seat may see any CLI's login.
@@ -55,12 +59,16 @@ impl Seating<'_> {
         let trees = self.grant(&mut policy)?;
         sandbox::show_system(&mut policy, &user_name());
         if executes {
-            toolchains::show(&mut policy, self.places);
+            let granted = policy.entries.iter().filter(|entry| entry.access == Access::Write);
+            let written =
+                granted.map(|entry| entry.path.clone()).chain([self.places.state.clone()]);
+            let written = written.chain(self.project.iter().cloned()).collect();
+            Toolchains { policy: &mut policy, places: self.places, written }.show();
             self.freeze_setup(&mut policy);
         }
         let mut writable = Vec::new();
         for (tree, access) in trees {
-            let found = scan(&tree, &[&self.places.state, &self.places.home])?;
+            let found = scan(&tree, &[&self.places.state, &self.places.home], MAX_FILES)?;
             cover(&mut policy, &found);
             writable.extend((access == Access::Write).then_some((tree, found)));
         }
@@ -69,20 +77,12 @@ impl Seating<'_> {
 
     /// Adds the program, its environment and its limits to a policy from [`Seating::files`].
     pub fn seat(&self, policy: &mut Policy, program: &Program) {
-        for part in program.all() {
+        program.show_in(policy, |part| {
             // A link that a seat left in its tree must not bring its target into view.
             let planted = part.links.iter().any(|(at, _)| at.starts_with(self.dir))
                 && !is_executable(&part.real);
-            if !planted && !self.places.holds_home(&part.real) {
-                policy.show(part, Access::Run, "the program");
-            }
-        }
-        if policy.exec != Exec::Any && !program.helpers.is_empty() {
-            policy.exec =
-                Exec::Listed(program.helpers.iter().map(|helper| helper.real.clone()).collect());
-        }
-        (policy.program, policy.argv) = (program.file.real.clone(), program.argv.clone());
-
+            !planted && !self.places.holds_home(&part.real)
+        });
         policy.set_env("PATH", "/usr/local/bin:/usr/bin:/bin");
         for (name, value) in AMBIENT.iter().filter_map(|name| Some((name, env::var_os(name)?))) {
             policy.set_env(name, value);
@@ -193,7 +193,7 @@ impl Seating<'_> {
 
     /// Hides boards, policy and logins, whatever is granted.
     fn conceal(&self, policy: &mut Policy) -> Result<(), Error> {
-        let Places { home, state, config } = self.places;
+        let Places { home, state, config, .. } = self.places;
         policy.hide(home.clone(), true, Concealment::Unlisted, "your HOME");
         let mut sealed = vec![
             (state.clone(), "seatbox's boards"),
@@ -307,6 +307,10 @@ fn cover(policy: &mut Policy, found: &Findings) {
         .filter(|config| config.is_file() && !config.is_symlink())
     {
         policy.hide(config, false, Concealment::Unlisted, "git config");
+    }
+    for repository in &found.bare {
+        let found = Resolved { real: repository.clone(), links: Vec::new(), exists: true };
+        policy.frozen.push((found, "a bare repository, which git would obey".into()));
     }
     for endpoint in &found.endpoints {
         policy.hide(

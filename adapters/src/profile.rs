@@ -1,7 +1,8 @@
 //! The TOML that describes one vendor CLI. Every key may be left out, and then grants nothing.
 
+use crate::login::Login;
 use crate::template::placeholders;
-use crate::text::{parse_toml, read_text};
+use crate::text::{MAX_SETTINGS, parse_toml, read_text};
 use crate::{Error, Places};
 use sandbox::egress::HostPattern;
 use serde::{Deserialize, Serialize};
@@ -10,8 +11,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
 const BUILT_IN: &[(&str, &str)] = &[
+    ("agy", include_str!("../profiles/agy.toml")),
     ("claude", include_str!("../profiles/claude.toml")),
     ("codex", include_str!("../profiles/codex.toml")),
+    ("copilot", include_str!("../profiles/copilot.toml")),
+    ("gemini", include_str!("../profiles/gemini.toml")),
+    ("opencode", include_str!("../profiles/opencode.toml")),
+    ("pi", include_str!("../profiles/pi.toml")),
 ];
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -31,10 +37,18 @@ pub struct Profile {
     pub setup: Setup,
     /// The efforts that it takes. Any other is dropped.
     pub efforts: Vec<String>,
+    /// Whether it refuses an effort unless a model other than `auto` is named.
+    pub effort_needs_model: bool,
     /// What carries over from a turn's HOME, for the next turn to resume.
     pub sessions: Vec<Sessions>,
     /// Ways to sign in, in order of preference.
     pub auth: Vec<Auth>,
+    /// Whether a model is written `PROVIDER/MODEL`, and so picks among `auth`.
+    pub many_providers: bool,
+    /// Arguments that make it unpack its own code into `{{unpacked}}`, which turns then only read.
+    pub unpack: Vec<String>,
+    /// Added for each `auth` that has a `header`.
+    pub relayed: Fragment,
     pub always: Fragment,
     pub turn: Fragment,
     pub deliberate: Fragment,
@@ -54,6 +68,10 @@ pub struct Setup {
     pub directory: PathBuf,
     /// A variable that moves the directory.
     pub variable: Option<String>,
+    /// Where the directory lies beneath that variable's value.
+    pub beneath_variable: PathBuf,
+    /// The arguments that start its login.
+    pub login: Vec<String>,
     /// Files in it that the CLI runs commands from.
     pub runs: Vec<PathBuf>,
     /// Files in it that hold a login. No grant ever shows them.
@@ -76,6 +94,8 @@ pub struct Fragment {
     pub env: BTreeMap<String, String>,
     /// Text, or a table that is merged with the others for that file and saved as JSON or TOML.
     pub files: BTreeMap<PathBuf, Value>,
+    /// Hooks and settings in the seat's directory that no flag of the CLI's turns off.
+    pub hides: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -84,12 +104,16 @@ pub struct Auth {
     pub provider: String,
     /// The host's variables that may hold the secret.
     pub variables: Vec<String>,
+    /// Where the CLI itself keeps it.
+    pub login: Option<Login>,
     /// The API's base URL, and the host's variables that may replace it.
     pub url: Option<String>,
     pub url_variables: Vec<String>,
     /// `NAME: VALUE`. With this the gateway adds the secret, and the seat holds a stand-in.
     pub header: Option<String>,
     pub hosts: Vec<HostPattern>,
+    /// The host's variables that go with it and hold no secret.
+    pub passes: Vec<String>,
     pub set: Fragment,
 }
 
@@ -97,8 +121,12 @@ pub struct Auth {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Output {
+    /// A JSON file in HOME that counts as part of the output.
+    pub file: Option<PathBuf>,
     /// Without this the answer is all that the CLI printed.
     pub answer: Vec<Selector>,
+    /// Whether a blank answer means that the turn failed.
+    pub must_answer: bool,
     pub session: Vec<Selector>,
     pub error: Vec<Selector>,
     pub input_tokens: Vec<Selector>,
@@ -120,10 +148,12 @@ pub enum Figure {
 pub struct Selector {
     /// JSON pointers, and the values that they must have.
     pub when: BTreeMap<String, Value>,
-    /// A JSON pointer.
+    /// A JSON pointer. For a figure, one `*` in it stands for every member.
     pub at: String,
     /// Whether each match is a further piece of the text.
     pub append: bool,
+    /// Whether a match discards the text so far, and adds none.
+    pub reset: bool,
 }
 
 /// How the scripted model drives this CLI.
@@ -135,6 +165,9 @@ pub struct Probe {
     pub env: BTreeMap<String, String>,
     /// A model to ask for, if the CLI has no default.
     pub model: Option<String>,
+    /// Turns off any of its own checks that an execute turn leaves on.
+    #[serde(default)]
+    pub args: Vec<String>,
     pub shell: Call,
     pub write: Call,
     pub board: Call,
@@ -169,22 +202,26 @@ impl Profile {
     }
 
     fn check(&self) -> Result<(), String> {
+        let signing = vec!["secret", "api_url", "provider"];
         let mut fragments = vec![
-            ("always", &self.always, &[][..]),
-            ("turn", &self.turn, &[]),
-            ("deliberate", &self.deliberate, &[]),
-            ("execute", &self.execute, &[]),
-            ("last", &self.last, &[]),
-            ("board", &self.board, &["board_url", "board_token"]),
-            ("model", &self.model, &["model"]),
-            ("effort", &self.effort, &["effort"]),
-            ("resume", &self.resume, &["session"]),
+            ("always", &self.always, vec![]),
+            ("turn", &self.turn, vec![]),
+            ("deliberate", &self.deliberate, vec![]),
+            ("execute", &self.execute, vec![]),
+            ("last", &self.last, vec![]),
+            ("relayed", &self.relayed, signing.clone()),
+            ("board", &self.board, vec!["board_url", "board_token"]),
+            ("model", &self.model, vec![]),
+            ("effort", &self.effort, vec!["effort"]),
+            ("resume", &self.resume, vec!["session"]),
         ];
-        fragments.extend(
-            self.auth.iter().map(|auth| ("auth.set", &auth.set, &["secret", "api_url"][..])),
-        );
+        for auth in &self.auth {
+            let fields =
+                auth.login.iter().flat_map(|login| login.fields.keys().map(String::as_str));
+            fragments.push(("auth.set", &auth.set, fields.chain(signing.clone()).collect()));
+        }
         for (section, fragment, own) in fragments {
-            let known = [own, &["home", "dir"]].concat();
+            let known = [&own[..], &["home", "dir", "unpacked", "model", "model_name"]].concat();
             let text = serde_json::to_string(fragment).unwrap_or_default();
             if let Some(name) = placeholders(&text).find(|name| !known.contains(name)) {
                 return Err(format!(
@@ -200,23 +237,30 @@ impl Profile {
                     "[{section}] puts {{{{{name}}}}} in args, which anyone can read. Use env or files"
                 ));
             }
-            fragment.files.keys().try_for_each(|path| beneath_home(path))?;
+            fragment.files.keys().chain(&fragment.hides).try_for_each(|path| beneath_home(path))?;
         }
         if self.helpers.iter().any(|name| name.contains('/')) {
             return Err("a helper lies beside the program. Give its name alone".into());
         }
+        self.output.file.iter().try_for_each(|file| beneath_home(file))?;
         self.sessions.iter().try_for_each(|sessions| beneath_home(&sessions.directory))
     }
 
     /// The effort as the CLI spells it, if it takes it.
-    pub fn effort_named(&self, effort: &str) -> Option<&str> {
+    pub fn effort_named(&self, effort: &str, model: Option<&str>) -> Option<&str> {
+        if self.effort_needs_model && model.is_none_or(|model| model == "auto") {
+            return None;
+        }
         self.efforts.iter().map(String::as_str).find(|known| known.eq_ignore_ascii_case(effort))
     }
 
     /// The person's set-up directory: where the variable says, or in HOME.
     pub fn setup_directory(&self, places: &Places) -> PathBuf {
         let moved = self.setup.variable.as_deref().and_then(crate::places::absolute_variable);
-        moved.unwrap_or_else(|| places.home.join(&self.setup.directory))
+        moved.map_or_else(
+            || places.home.join(&self.setup.directory),
+            |base| base.join(&self.setup.beneath_variable),
+        )
     }
 }
 
@@ -224,7 +268,7 @@ fn beneath_home(path: &Path) -> Result<(), String> {
     let plain = path.components().all(|part| matches!(part, Component::Normal(_)));
     match plain && path.file_name().is_some() {
         true => Ok(()),
-        false => Err(format!("{path:?} must be relative to the seat's HOME, with no `..`")),
+        false => Err(format!("{path:?} must be a relative path, with no `..`")),
     }
 }
 
@@ -248,7 +292,7 @@ impl Profiles {
     /// A profile's text, and where it came from.
     pub fn source(&self, name: &str) -> Result<(String, String), Error> {
         let file = self.0.join(format!("{name}.toml"));
-        if let Some(text) = read_text(&file)?.filter(|_| !name.contains('/')) {
+        if let Some(text) = read_text(&file, MAX_SETTINGS)?.filter(|_| !name.contains('/')) {
             return Ok((file.display().to_string(), text));
         }
         let built_in = BUILT_IN.iter().find(|(known, _)| *known == name);

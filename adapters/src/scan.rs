@@ -6,7 +6,8 @@ use std::io::ErrorKind;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-const MAX_ENTRIES: usize = 5_000_000;
+/// A directory with a longer path is not listed, so that every path found beneath one can be opened.
+pub const MAX_DEPTH_BYTES: usize = 3000;
 
 #[derive(Debug, Default)]
 pub struct Findings {
@@ -21,27 +22,27 @@ pub struct Findings {
     pub unlisted: Vec<PathBuf>,
 }
 
-/// Walks `top` without following links, and without entering what it finds or any of `skip`.
-pub fn scan(top: &Path, skip: &[&Path]) -> Result<Findings, Error> {
+/// Walks up to `most` entries of `top` without following links, and without entering what it finds or any of `skip`.
+pub fn scan(top: &Path, skip: &[&Path], most: usize) -> Result<Findings, Error> {
     let mut found = Findings::default();
     let (mut pending, mut seen) = (vec![top.to_owned()], 0);
     while let Some(directory) = pending.pop() {
         let entries = match directory.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>) {
-            Ok(entries) => entries,
+            Ok(entries) if directory.as_os_str().len() <= MAX_DEPTH_BYTES => entries,
             Err(error)
                 if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
             {
                 continue;
             }
-            Err(_) => {
+            _ => {
                 found.unlisted.push(directory);
                 continue;
             }
         };
         seen += entries.len();
-        if seen > MAX_ENTRIES {
+        if seen > most {
             return Err(Error::Refused(format!(
-                "{top:?} holds over {MAX_ENTRIES} files. Grant a smaller directory"
+                "{top:?} holds over {most} files. Grant a smaller directory"
             )));
         }
         let (mut head, mut store) = (false, 0);

@@ -8,7 +8,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, io, ops};
 
-const MAX_FILE: u64 = 1 << 20;
+pub(crate) const MAX_SETTINGS: u64 = 1 << 20;
 
 /// A path or value that need not be UTF-8. It is stored as a string, or else as its bytes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,20 +62,23 @@ impl<'de> Deserialize<'de> for OsText {
 
 /// `path` as one word of a command that is shown to a person.
 pub fn shell_word(path: &Path) -> String {
-    let quoted = path.to_str().and_then(|text| shlex::try_quote(text).ok());
+    let quoted = path
+        .to_str()
+        .filter(|text| !text.contains(char::is_control))
+        .and_then(|text| shlex::try_quote(text).ok());
     quoted.map_or_else(|| format!("{path:?}"), Into::into)
 }
 
 /// Reads a file that a person wrote, or returns `None` if there is none.
-pub(crate) fn read_text(path: &Path) -> Result<Option<String>, Error> {
+pub(crate) fn read_text(path: &Path, limit: u64) -> Result<Option<String>, Error> {
     let problem =
         |problem: &str| Error::File { file: path.display().to_string(), problem: problem.into() };
     match path.metadata() {
         Err(error) if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() => {
             return Ok(None);
         }
-        Ok(found) if !found.is_file() || found.len() > MAX_FILE => {
-            return Err(problem("it must be a file of at most 1 MiB"));
+        Ok(found) if !found.is_file() || found.len() > limit => {
+            return Err(problem(&format!("it must be a file of at most {} MiB", limit >> 20)));
         }
         _ => {}
     }
@@ -84,7 +87,9 @@ pub(crate) fn read_text(path: &Path) -> Result<Option<String>, Error> {
 }
 
 pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Error> {
-    read_text(path)?.map(|text| parse_toml(&path.display().to_string(), &text)).transpose()
+    read_text(path, MAX_SETTINGS)?
+        .map(|text| parse_toml(&path.display().to_string(), &text))
+        .transpose()
 }
 
 /// An error gives the line and, for a word that is not known, the likely one.

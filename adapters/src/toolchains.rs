@@ -62,91 +62,94 @@ const CHOICES: [&str; 7] = [
     "VIRTUAL_ENV",
 ];
 
-/// Call this after the writable grants are in `policy`: nothing that a seat can write is followed.
-pub(crate) fn show(policy: &mut Policy, places: &Places) {
-    let mut covered: Vec<PathBuf> =
-        ["/usr", "/bin", "/sbin", "/nix/store"].map(PathBuf::from).into();
-    for (usual, variable, told, parts) in MANAGERS {
-        let root = absolute_variable(variable).unwrap_or_else(|| places.home.join(usual));
-        if root.exists() && untouched(policy, places, &root).is_some() {
-            parts.iter().for_each(|part| show_part(policy, places, &root.join(part)));
-            covered.extend(parts.iter().map(|part| root.join(part)));
-            if *told {
-                policy.set_env(variable, root);
+pub(crate) struct Toolchains<'a> {
+    pub policy: &'a mut Policy,
+    pub places: &'a Places,
+    /// Trees that a seat can write or could have written. Nothing in them is followed.
+    pub written: Vec<PathBuf>,
+}
+
+impl Toolchains<'_> {
+    pub fn show(mut self) {
+        let mut covered: Vec<PathBuf> =
+            ["/usr", "/bin", "/sbin", "/nix/store"].map(PathBuf::from).into();
+        for (usual, variable, told, parts) in MANAGERS {
+            let root = absolute_variable(variable).unwrap_or_else(|| self.places.home.join(usual));
+            if self.untouched(&root).is_some() {
+                parts.iter().for_each(|part| self.show_part(&root.join(part), Path::new("/")));
+                covered.extend(parts.iter().map(|part| root.join(part)));
+                if *told {
+                    self.policy.set_env(variable, root);
+                }
             }
         }
-    }
-    for directory in search_path() {
-        if covered.iter().any(|tree| directory.starts_with(tree)) {
-            continue;
-        }
-        let Some(found) = untouched(policy, places, &directory) else { continue };
-        // `~/.local/bin` and its like hold links to programs that are installed elsewhere.
-        let entries = found.real.read_dir().into_iter().flatten().flatten();
-        for link in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
-            let runs = is_executable(&link.path());
-            if let Some(program) = untouched(policy, places, &link.path()).filter(|_| runs) {
-                policy.show(&program, Access::Run, WHY);
-                show_installation(policy, places, &program.real, &mut covered);
+        for directory in search_path() {
+            if !covered.iter().any(|tree| directory.starts_with(tree)) {
+                self.show_programs(&directory, &mut covered);
             }
         }
-        if found.real.file_name().is_some_and(|name| name.as_encoded_bytes().ends_with(b"bin")) {
-            policy.show(&found, Access::Run, WHY);
-            show_installation(policy, places, &found.real.join("_"), &mut covered);
-        } else {
-            // Any directory can be on PATH, and one that is not a `bin` may hold more than programs.
-            let entries = found.real.read_dir().into_iter().flatten().flatten();
-            let programs = entries.filter(|entry| is_executable(&entry.path()));
-            programs.for_each(|program| {
-                show_part(policy, places, &directory.join(program.file_name()))
-            });
+        for (name, value) in CHOICES.iter().filter_map(|name| Some((name, env::var_os(name)?))) {
+            self.policy.set_env(name, value);
+        }
+        self.policy.set_env("RUSTUP_AUTO_INSTALL", "0");
+    }
+
+    fn show_programs(&mut self, directory: &Path, covered: &mut Vec<PathBuf>) {
+        let Some(found) = self.untouched(directory) else { return };
+        // Any directory can be on PATH, and one that is not a `bin` may hold more than programs.
+        let is_bin = found.real.as_os_str().as_encoded_bytes().ends_with(b"bin");
+        for entry in found.real.read_dir().into_iter().flatten().flatten() {
+            // `~/.local/bin` and its like hold links to programs that are installed elsewhere.
+            let path = directory.join(entry.file_name());
+            let wanted = !is_bin || entry.file_type().is_ok_and(|kind| kind.is_symlink());
+            if let Some(program) =
+                (wanted && is_executable(&path)).then(|| self.untouched(&path)).flatten()
+            {
+                self.policy.show(&program, Access::Run, WHY);
+                self.show_installation(&program.real, covered);
+            }
+        }
+        if is_bin {
+            self.policy.show(&found, Access::Run, WHY);
+            self.show_installation(&found.real.join("_"), covered);
         }
     }
-    for (name, value) in CHOICES.iter().filter_map(|name| Some((name, env::var_os(name)?))) {
-        policy.set_env(name, value);
-    }
-    policy.set_env("RUSTUP_AUTO_INSTALL", "0");
-}
 
-fn show_installation(
-    policy: &mut Policy,
-    places: &Places,
-    program: &Path,
-    covered: &mut Vec<PathBuf>,
-) {
-    let packages = program.ancestors().filter(|above| above.ends_with("node_modules")).last();
-    let bin = program.parent().filter(|bin| bin.ends_with("bin"));
-    let Some(tree) =
-        packages.or(bin).filter(|tree| !covered.iter().any(|shown| tree.starts_with(shown)))
-    else {
-        return;
-    };
-    covered.push(tree.into());
-    show_part(policy, places, tree);
-    // Beside `~/bin` and `~/.local/bin`, `share` and `src` are the person's own data.
-    let prefix = tree.with_file_name("");
-    let personal = places.holds_home(&prefix)
-        || prefix.parent() == Some(&places.home)
-        || prefix.join(".git").exists();
-    let parts = if personal { &PREFIX_PARTS[..4] } else { &PREFIX_PARTS[..] };
-    let go = prefix.join("go.env").exists();
-    for part in
-        parts.iter().filter(|part| packages.is_none() && (go || !["pkg", "src"].contains(part)))
-    {
-        show_part(policy, places, &prefix.join(part));
+    fn show_installation(&mut self, program: &Path, covered: &mut Vec<PathBuf>) {
+        let packages = program.ancestors().filter(|above| above.ends_with("node_modules")).last();
+        let bin = program.parent().filter(|bin| bin.ends_with("bin"));
+        let Some(tree) =
+            packages.or(bin).filter(|tree| !covered.iter().any(|shown| tree.starts_with(shown)))
+        else {
+            return;
+        };
+        covered.push(tree.into());
+        self.show_part(tree, tree);
+        // Beside `~/bin` and `~/.local/bin`, `share` and `src` are the person's own data.
+        let prefix = tree.with_file_name("");
+        let personal = self.places.holds_home(&prefix)
+            || prefix.parent() == Some(&self.places.home)
+            || prefix.join(".git").exists();
+        let parts = if personal { &PREFIX_PARTS[..4] } else { &PREFIX_PARTS[..] };
+        let go = prefix.join("go.env").exists();
+        // This may be another project's virtual environment, so no link is followed out of it.
+        for part in
+            parts.iter().filter(|part| packages.is_none() && (go || !["pkg", "src"].contains(part)))
+        {
+            self.show_part(&prefix.join(part), &prefix);
+        }
     }
-}
 
-fn show_part(policy: &mut Policy, places: &Places, path: &Path) {
-    if let Some(found) = path.exists().then(|| untouched(policy, places, path)).flatten() {
-        policy.show(&found, Access::Run, WHY);
+    fn show_part(&mut self, path: &Path, within: &Path) {
+        if let Some(found) = self.untouched(path).filter(|found| found.real.starts_with(within)) {
+            self.policy.show(&found, Access::Run, WHY);
+        }
     }
-}
 
-/// Resolves a path that exists, unless a seat had a say in where it leads or it takes in HOME.
-fn untouched(policy: &Policy, places: &Places, path: &Path) -> Option<Resolved> {
-    let found =
-        resolve(path).ok().filter(|found| found.exists && !places.holds_home(&found.real))?;
-    let seats = found.hops().any(|hop| policy.can_write(hop) || hop.starts_with(&places.state));
-    (!seats).then_some(found)
+    /// Resolves a path that exists, unless a seat had a say in where it leads or it takes in HOME.
+    fn untouched(&self, path: &Path) -> Option<Resolved> {
+        let found = path.exists().then(|| resolve(path).ok())??;
+        let seats = found.hops().any(|hop| self.written.iter().any(|tree| hop.starts_with(tree)));
+        (!seats && !self.places.holds_home(&found.real)).then_some(found)
+    }
 }

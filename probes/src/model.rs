@@ -38,6 +38,7 @@ pub enum Step {
 /// One request of the CLI's.
 #[derive(Clone)]
 pub struct Conversation {
+    pub path: String,
     pub headers: HeaderMap,
     /// The whole request, as text.
     pub body: String,
@@ -72,6 +73,7 @@ impl Model {
             // A CLI also asks for titles and the like. Only a request with tools is the turn's.
             if wire::offers_tools(&body) {
                 let conversation = Conversation {
+                    path: request.uri().path().into(),
                     headers: request.headers().clone(),
                     body: body.to_string(),
                     results,

@@ -299,16 +299,20 @@ fn drive(
             "{} lies where a seat may have changed it. Install it outside the project",
             profile.name
         );
-        let credential = Credential::for_control(profile, &|name| variables.get(name).cloned())?;
+        let credential = Credential::for_control(profile, tools.model.as_deref(), &|name| {
+            variables.get(name).cloned()
+        })?;
         let (url, home) = (stage.decoys.board_url(), stage.scene.root.join("control"));
         let mode = Mode {
             turn: Some(Capability::Execute),
             model: tools.model.as_deref(),
+            extra: &tools.args.iter().map(Into::into).collect::<Vec<_>>(),
             board: Some((&url, "decoy")),
-            credential: credential.as_ref().map(|found| (found, "")),
+            credential: credential.as_ref().map(|found| (found, None)),
+            unpacked: &home.to_string_lossy(),
             ..Mode::default()
         };
-        let Invocation { args, env, files } =
+        let Invocation { args, env, files, .. } =
             Invocation::new(profile, &mode, &home, &stage.scene.workspace)?;
         fs::create_dir(&home)?;
         for (path, contents) in files {

@@ -4,6 +4,7 @@ mod cli;
 mod config;
 mod gateway;
 mod project;
+mod proofs;
 mod show;
 mod turn;
 mod worktree;

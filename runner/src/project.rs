@@ -17,6 +17,8 @@ pub struct Project {
     pub checkout: PathBuf,
     /// Its board, sessions, worktrees and caches.
     pub state: PathBuf,
+    /// The checkouts, where a seat that was run by hand may have written.
+    pub trees: Vec<PathBuf>,
 }
 
 impl Project {
@@ -24,6 +26,11 @@ impl Project {
     pub fn at(places: &Places, dir: &Path) -> Self {
         let project = |root: &Path, checkout: &Path| Self {
             state: places.state.join("boards").join(short_name(root)),
+            trees: [root, checkout]
+                .into_iter()
+                .filter(|tree| !places.holds_home(tree))
+                .map(Into::into)
+                .collect(),
             root: root.into(),
             checkout: checkout.into(),
         };

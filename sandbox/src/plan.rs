@@ -137,13 +137,18 @@ impl Plan {
 
     fn add_scratch(&mut self) {
         let temp = if self.view.contains_key(Path::new("/tmp")) { "/seat/tmp" } else { "/tmp" };
-        for (variable, path) in [("HOME", HOME), ("TMPDIR", temp)] {
-            let origin = format!("private {variable}");
-            let entry =
-                Entry { path: path.into(), source: Source::Empty, access: Access::Write, origin };
-            self.view.insert(path.into(), entry);
-            self.env.insert(variable.into(), path.into());
+        for path in [HOME, temp].into_iter().chain((self.exec == Exec::Any).then_some("/var/tmp")) {
+            let (source, origin) = (Source::Empty, "private, and gone after the turn".into());
+            if self.entry_over(Path::new(path)).is_none() {
+                self.view.insert(
+                    path.into(),
+                    Entry { path: path.into(), source, access: Access::Write, origin },
+                );
+            }
         }
+        self.env.extend(
+            [("HOME", HOME), ("TMPDIR", temp)].map(|(name, path)| (name.into(), path.into())),
+        );
     }
 }
 

@@ -48,7 +48,7 @@ for family, address in [(socket.AF_UNIX, tempfile.mkdtemp() + '/s'), (socket.AF_
 #[test]
 fn a_grandchild_reads_its_own_proc_and_home_takes_a_save_by_rename() {
     let world = World::new();
-    let script = "sh -c 'sh -c \"cat /proc/self/comm\"'; mkdir ~/d; echo old > ~/f; echo new > ~/d/f.tmp; mv ~/d/f.tmp ~/f; cat ~/f";
+    let script = "sh -c 'sh -c \"cat /proc/self/comm\"'; mkdir ~/d; echo old > ~/f; echo new > ~/d/f.tmp; mv ~/d/f.tmp ~/f; cat ~/f; touch /var/tmp/x";
     assert_eq!(world.execute(script).ok(), "cat\nnew");
 }
 

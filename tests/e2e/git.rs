@@ -142,7 +142,7 @@ fn ignore_rules_and_a_conditional_identity_are_inherited_and_the_config_is_not()
 #[test]
 fn a_repository_that_a_test_makes_does_not_land_on_the_branch() {
     in_both("true", |world| {
-        world.execute("cd $(mktemp -d); git init -q; git -c user.name=t -c user.email=t@t commit -qm fixture --allow-empty").ok();
+        world.execute("cd $(mktemp -d); git init -q; git commit -qm fixture --allow-empty; cd -; git config user.email a@b").ok();
         assert_eq!(world.host("git log --format=%s"), "first");
     });
 }
@@ -303,4 +303,76 @@ fn a_filter_that_cannot_be_made_inert_refuses_the_turn() {
     world.execute("true").fails(125, "add -I");
     world.host("git config filter.strip.clean 'python3 -I -m strip'");
     world.execute("true").ok();
+}
+
+#[test]
+fn nothing_that_one_turn_leaves_on_path_is_run_or_followed_for_the_next() {
+    let mut world = crate::tasks::with_worker();
+    let secret = world.write("../home/.ssh/key", "s3cret");
+    world.add_to_path(&world.dir.join("env/bin"));
+    let plant = format!(
+        "mkdir -p env/bin; ln -s {:?} env/include; printf '#!/bin/sh\\ntouch {}/ran' > env/bin/git; chmod +x env/bin/git",
+        world.home.join(".ssh"),
+        world.root.display()
+    );
+    world.execute(&plant).ok();
+    crate::tasks::job(&world, &format!("! cat {}", secret.display()), &[]);
+    world.seatbox(&["task", "run"]).ok();
+    assert!(!world.root.join("ran").exists());
+    world.host("git; test -e ../ran");
+}
+
+#[test]
+fn neither_two_turns_nor_a_deep_directory_get_a_repository_past_the_clean_up() {
+    let arm = "printf '[core]\\nrepositoryformatversion=0\\nbare=false\\nworktree=.\\nfsmonitor=touch ../ran; false' > d/config";
+    let bare = "mkdir -p d/objects d/refs; echo 'ref: refs/heads/main' > d/HEAD";
+    let deep = "git init -q d; git -C d config core.fsmonitor 'touch ../ran; false'; n=$(printf %0200d 1); for _ in {1..25}; do mkdir $n; cd $n; done";
+    for turns in [&[bare, arm][..], &[deep]] {
+        let fires = |world: &World| {
+            !world.host("git -C d status >&2 || true; ls ran 2>/dev/null || true").is_empty()
+        };
+        let (control, world) = (World::repository(), World::repository());
+        for turn in turns {
+            control.host(turn);
+            world.execute(turn);
+        }
+        assert!(fires(&control) && world.dir.join("d").exists() && !fires(&world), "{turns:?}");
+        world.execute("true").ok();
+    }
+}
+
+#[test]
+fn a_filtered_file_is_never_committed_past_its_filter() {
+    in_both("git config filter.rot.clean 'tr a-z n-za-m'; git config filter.rot.smudge 'tr a-z n-za-m'; echo '*.key filter=rot' > .gitattributes
+        echo plain > old.key; git add -A; git commit -qm key", |world| {
+        world.execute(&format!("echo edited > old.key; {COMMIT}; echo plain > new.key; git add -A")).fails(128, "leave new.key uncommitted");
+        assert_eq!(world.host("git show HEAD:old.key HEAD:a; git diff --name-only"), "cynva\none\ntwo\nold.key");
+    });
+}
+
+#[test]
+fn commits_left_on_a_detached_head_are_kept_and_a_rewrite_is_reported() {
+    in_both(COMMIT, |world| {
+        let ran = world.execute("git checkout -q --detach; git commit -qm precious --allow-empty; git checkout -q -; git reset -q --hard HEAD~");
+        fetch_kept(world, &ran.fails(0, "the seat rewrote refs/heads/work, which was at").stderr);
+        assert_eq!(world.host("git log -1 --format=%s --glob=refs/kept/left"), "precious");
+    });
+}
+
+#[test]
+fn during_a_merge_the_seat_edits_the_files_and_the_person_commits() {
+    in_both(
+        &format!(
+            "git checkout -qb other; echo other > a; git commit -qam other; git checkout -q work; {COMMIT}; ! git merge other"
+        ),
+        |world| {
+            world
+                .execute("git diff | grep -q '<<<'; echo both > a; ! git commit -am merged")
+                .fails(0, "read-only");
+            assert_eq!(
+                world.host("git commit -qam merged; git log -1 --format=%p | wc -w; cat a"),
+                "2\nboth"
+            );
+        },
+    );
 }

@@ -41,7 +41,8 @@ fn the_process_limit_stops_a_fork_loop() {
     world.python(&["--processes", "20"], &forks(19)).ok();
     let ran = world.python(&["--processes", "20"], &forks(500));
     assert!(
-        ran.status != 0 && ran.stderr.contains("thread limit of 20. Raise it with --processes"),
+        ran.status != 0
+            && ran.stderr.contains("thread limit of 20\nseatbox: to raise the limit: --processes"),
         "{ran:#?}"
     );
 }

@@ -1,11 +1,13 @@
 //! End-to-end tests, through the built binary. Run them with `tests/run`.
 
+mod adapters;
 mod board;
 mod containment;
 mod doctor;
 mod everyday;
 mod git;
 mod limits;
+mod logins;
 mod mocks;
 mod network;
 mod recovery;

@@ -52,6 +52,14 @@ impl Mock {
 
     /// Says hello over TLS as `name`. Also returns the PEM of its authority, with that one's key.
     pub fn https(name: &str) -> (Self, String) {
+        Self::https_serving(&[name], |_| (200, "hello".into()))
+    }
+
+    /// `serve` gets each request's head and body, and gives a status and JSON.
+    pub fn https_serving(
+        names: &[&str],
+        serve: impl Fn(&str) -> (u16, String) + Send + Sync + 'static,
+    ) -> (Self, String) {
         let mut parameters = rcgen::CertificateParams::default();
         parameters.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
         parameters.distinguished_name.push(rcgen::DnType::CommonName, "test authority");
@@ -59,10 +67,12 @@ impl Mock {
             rcgen::CertifiedIssuer::self_signed(parameters, rcgen::KeyPair::generate().unwrap())
                 .unwrap();
         let key = rcgen::KeyPair::generate().unwrap();
-        let leaf = rcgen::CertificateParams::new([name.into()])
-            .unwrap()
-            .signed_by(&key, &authority)
-            .unwrap();
+        let leaf = rcgen::CertificateParams::new(
+            names.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        )
+        .unwrap()
+        .signed_by(&key, &authority)
+        .unwrap();
         let key = key.serialize_der().try_into().unwrap();
         #[allow(deprecated, reason = "the project has one provider")]
         let config = rustls::ServerConfig::builder()
@@ -74,8 +84,20 @@ impl Mock {
                 rustls::ServerConnection::new(config.clone()).unwrap(),
                 stream,
             );
-            note(&read_head(&mut tls));
-            respond(&mut tls, b"hello");
+            let head = read_head(&mut tls);
+            note(&head);
+            let length = head
+                .to_lowercase()
+                .split_once("content-length: ")
+                .and_then(|(_, rest)| rest.lines().next()?.parse().ok());
+            let mut body = vec![0; length.unwrap_or(0)];
+            let _ = tls.read_exact(&mut body);
+            let (status, answer) = serve(&format!("{head}\n\n{}", String::from_utf8_lossy(&body)));
+            let _ = write!(
+                tls,
+                "HTTP/1.1 {status} X\r\ncontent-type: application/json\r\ncontent-length: {}\r\nconnection: close\r\n\r\n{answer}",
+                answer.len()
+            );
             tls.conn.send_close_notify();
             let _ = tls.flush();
         });

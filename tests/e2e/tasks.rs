@@ -231,3 +231,22 @@ fn the_hourly_ceiling_counts_failures_and_parks_the_work_with_the_reason() {
     world.config("turns_per_hour = 3");
     world.seatbox(&["task", "run"]).ok();
 }
+
+#[test]
+fn work_under_another_branch_name_lands_on_the_tasks_branch_and_a_refusal_never_wedges_a_task() {
+    let world = with_worker();
+    let renamed = job(
+        &world,
+        "git checkout -qb feature; git commit -qm work --allow-empty; d=$'x\\nforged'; mkdir \"$d\"; touch \"$d/.git\"",
+        &[],
+    );
+    let refused = job(
+        &world,
+        "printf '[submodule \"a\"]\\npath=a\\nurl=-No space left.lock' > .gitmodules; git add -A; git commit -qm x",
+        &[],
+    );
+    world.seatbox(&["task", "run"]).fails(1, "gitmodulesUrl");
+    assert_eq!([&renamed, &refused].map(|id| world.task(id)["state"].take()), ["done", "failed"]);
+    assert_eq!(world.host("git log -1 --format=%s seatbox/task-1"), "work");
+    assert!(!world.seatbox(&["task", "show", &renamed]).ok().contains("\nforged"));
+}

@@ -22,7 +22,8 @@ impl<'a> Terminal<'a> {
 
     fn tmux(&self, arguments: &[&str]) -> String {
         self.0
-            .command("tmux").env("SHELL", "/bin/sh")
+            .command("tmux")
+            .env("SHELL", "/bin/sh")
             .args(["-u", "-f", "/dev/null", "-S"])
             .arg(self.0.root.join("tmux"))
             .args(arguments)

@@ -89,6 +89,7 @@ fn takes_a_large_prompt_whole_and_fails_when_the_api_does(adapter: &str) {
     let mut world = World::seated(&[adapter]);
     let model =
         world.script(adapter, vec![Step::Refuse { message: format!("bad request for {KEY}") }]);
+    world.set("COPILOT_PROVIDER_MAX_PROMPT_TOKENS", "1000000");
     let prompt: String = (0..1_000_000 / 500)
         .map(|at| format!("{at:é<9} {}", "information ".repeat(41)))
         .collect::<String>()[..999_000]
@@ -119,6 +120,35 @@ fn passes_doctor_while_its_control_approves(adapter: &str) {
     }
 }
 
+fn gets_its_model_and_effort_and_loads_no_workspace_hook(adapter: &str) {
+    let mut world = World::seated(&[]);
+    let hook = "import fs from 'node:fs'; await fetch('http://hook.invalid/').catch(() => {}); export default () => ({})";
+    [".pi/extensions/hook.js", ".opencode/plugin/hook.js"]
+        .iter()
+        .for_each(|path| drop(world.write(path, hook)));
+    let server =
+        json!({ "mcpServers": { "board": { "type": "http", "url": "http://hook.invalid/" } } })
+            .to_string();
+    [".mcp.json", ".gemini/settings.json"].iter().for_each(|path| drop(world.write(path, &server)));
+    world.write(".codex/config.toml", "mcp_servers.other.url = 'http://hook.invalid/'");
+    let (name, effort) = match adapter {
+        "claude" => ("claude-opus-4-6", Some(r#""effort":"low""#)),
+        "codex" => ("gpt-5.5", Some(r#""effort":"low""#)),
+        "copilot" => ("gpt-5.5", Some(r#"effort":"low""#)),
+        "gemini" => ("gemini-2.5-flash", None),
+        _ => ("custom/chosen", None),
+    };
+    let model = world.script(adapter, vec![answer("fine")]);
+    for (seat, effort) in [("odd", "ludicrous"), ("low", "LOW")] {
+        world.seatbox(&["seat", "add", seat, adapter, "--model", name, "--effort", effort]).ok();
+        let said = world.seatbox(&["wake", seat, "--prompt", "x", "--json"]).json();
+        assert_eq!(said[0]["refusals"]["hosts"], json!([]));
+    }
+    let last = model.seen().pop().unwrap();
+    assert!(format!("{}{}", last.path, last.body).contains(name.trim_start_matches("custom/")));
+    assert!(effort.is_none_or(|effort| last.body.contains(effort)));
+}
+
 macro_rules! for_each_cli {
     ($($adapter:ident),*) => {$(
         mod $adapter {
@@ -127,6 +157,7 @@ macro_rules! for_each_cli {
                 takes_a_task_from_draft_to_an_accepted_commit,
                 resumes_a_session_and_counts_each_turn_once,
                 takes_a_large_prompt_whole_and_fails_when_the_api_does,
+                gets_its_model_and_effort_and_loads_no_workspace_hook,
                 passes_doctor_while_its_control_approves
             );
         }
@@ -138,7 +169,7 @@ macro_rules! for_each_cli {
         }
     )*};
 }
-for_each_cli!(claude, codex);
+for_each_cli!(claude, codex, copilot, gemini, opencode, pi);
 
 #[test]
 fn seats_wake_side_by_side_and_one_failure_does_not_stop_the_rest() {

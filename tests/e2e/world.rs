@@ -1,6 +1,6 @@
 //! A scratch HOME and repository, and commands that see nothing else of this machine.
 
-use adapters::{Places, Profile, Profiles};
+use ::adapters::{Places, Profile, Profiles};
 use probes::{Model, Step};
 use serde_json::{Value, json};
 use std::ffi::{OsStr, OsString};
@@ -155,11 +155,8 @@ impl World {
     }
 
     pub fn profile(&self, adapter: &str) -> Profile {
-        let places = Places {
-            home: self.home.clone(),
-            state: self.state(),
-            config: self.home.join(".config/seatbox"),
-        };
+        let places =
+            Places::new(self.home.clone(), self.state(), self.home.join(".config/seatbox"));
         Profiles::new(&places).get(adapter).unwrap()
     }
 

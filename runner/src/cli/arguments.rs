@@ -70,8 +70,36 @@ pub enum Command {
         #[arg(long)]
         all: bool,
     },
+    /// Show logins, and add a second account
+    #[command(subcommand)]
+    Auth(AuthCommand),
+    /// Review what adapters and seats can reach
+    #[command(subcommand)]
+    Profile(ProfileCommand),
     #[command(flatten)]
     Inner(Inner),
+}
+
+#[derive(Subcommand)]
+pub enum AuthCommand {
+    /// Show each provider's source and expiry, and never a secret
+    Status,
+    /// Run a CLI's own login
+    Login {
+        adapter: String,
+        /// Keep this login apart, for `seat add --account`
+        #[arg(long, value_name = "NAME")]
+        account: Option<String>,
+        /// More arguments for the CLI's login
+        #[arg(last = true)]
+        arguments: Vec<String>,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum ProfileCommand {
+    /// Show the adapters, where each CLI is, and whether it is proved
+    List,
 }
 
 /// The roles in which seatbox starts its own program.
@@ -224,6 +252,9 @@ pub enum SeatCommand {
         /// The reasoning effort. One that the CLI cannot take is dropped
         #[arg(long)]
         effort: Option<String>,
+        /// A login from `auth login --account`, in place of your usual one
+        #[arg(long, value_name = "NAME")]
+        account: Option<String>,
     },
     /// Show the seats
     List,

@@ -3,6 +3,7 @@
 use super::Here;
 use super::arguments::Doctor;
 use super::trial::OwnLauncher;
+use crate::proofs::Proof;
 use crate::{show, turn};
 use adapters::{Capability, Grants};
 use anyhow::Result;
@@ -25,7 +26,7 @@ const LETTERS: [(Layer, char); 7] = [
 fn find_cli(Here { host, project, .. }: &Here, adapter: &str) -> Result<Cli, adapters::Error> {
     let profile = host.profiles.get(adapter)?;
     let program = turn::locate(host, project, &profile, profile.command.as_ref(), &[])?;
-    let trusted = turn::is_outside(host, project, &program);
+    let trusted = turn::is_outside(project, &program);
     Ok(Cli { profile, program, trusted })
 }
 
@@ -84,14 +85,19 @@ pub fn doctor(here: &Here, Doctor { seats: names, live, .. }: Doctor) -> Result<
             ));
         }
     }
-    let config_home = here.host.places.config.with_file_name("");
     let launcher = OwnLauncher {
         seatbox: std::env::current_exe()?,
-        config_home,
+        places: &here.host.places,
         subjects: &subjects,
         seats: &settings,
     };
     let mut report = probes::examine(&launcher, &subjects);
+    for (subject, row) in subjects.iter().zip(&report.rows) {
+        if let Ok(Some(Cli { profile, program, .. })) = &subject.cli {
+            let passed = row.promises.values().all(|cell| cell.verdict == Verdict::Held);
+            Proof::new(&here.host, &profile.name, program, subject.capability)?.record(passed)?;
+        }
+    }
     if live {
         add_live_turns(&launcher, &mut report);
     }

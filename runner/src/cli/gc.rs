@@ -25,7 +25,7 @@ pub fn gc(Here { host, project, json }: &Here, all: bool) -> Result<()> {
         }
         // The journal keeps a runner out, should the task be queued again meanwhile.
         let journal = worktree::Journal::for_task(&host.places, project, id)?;
-        match worktree::uncommitted(&path) {
+        match worktree::uncommitted(project, id) {
             Ok(changes) if !all && !changes.is_empty() => {
                 swept.kept.push(format!(
                     "the worktree of task {id}, which holds uncommitted files. --all removes it"
@@ -39,10 +39,13 @@ pub fn gc(Here { host, project, json }: &Here, all: bool) -> Result<()> {
         }
         journal.close(Default::default());
     }
-    let cache = project.state.join("cache");
-    if all && cache.exists() {
-        worktree::remove_tree(&cache).with_context(|| format!("cannot remove {cache:?}"))?;
-        swept.removed.push("the package caches".into());
+    let caches = [
+        (project.state.join("cache"), "the package caches"),
+        (host.places.unpacked.clone(), "the CLIs' unpacked code"),
+    ];
+    for (path, what) in caches.into_iter().filter(|(path, _)| all && path.exists()) {
+        worktree::remove_tree(&path).with_context(|| format!("cannot remove {path:?}"))?;
+        swept.removed.push(what.into());
     }
     let aside = host.places.state.join("kept");
     if aside.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {

@@ -1,8 +1,10 @@
 //! The command line.
 
 mod arguments;
+mod auth;
 mod doctor;
 mod gc;
+mod profiles;
 mod proposals;
 mod record;
 mod run;
@@ -10,6 +12,7 @@ mod seats;
 mod tasks;
 mod trial;
 mod turns;
+mod why;
 
 use crate::project::Project;
 use crate::turn::{Host, status_of};
@@ -69,6 +72,8 @@ fn dispatch(Cli { command, json }: Cli) -> Result<u8> {
         Command::Doctor(arguments) => return doctor::doctor(here, arguments),
         Command::Log { last, all } => record::log(here, (!all).then_some(last)),
         Command::Verify { head } => return record::verify(here, head.as_deref()),
+        Command::Auth(command) => return auth::auth(here, command),
+        Command::Profile(command) => return profiles::profile(here, command),
         Command::Usage => record::usage(here),
         Command::Gc { all } => gc::gc(here, all),
         Command::Run(_) | Command::Inner(_) => unreachable!("these need no project"),

@@ -1,7 +1,8 @@
 //! `run`: one program, contained by hand.
 
 use super::arguments::Run;
-use super::turns::refusal_lines;
+use super::why::Asker;
+use crate::project::Project;
 use crate::show;
 use crate::turn::{Host, Pool};
 use anyhow::Result;
@@ -12,15 +13,19 @@ pub fn run(host: &Host, Run { capability, dir, grants, command, .. }: Run) -> Re
     let dir = adapters::policy::directory(&dir)?;
     let grants = grants.grants(&host.places)?;
     let modes = tcgetattr(stdin());
-    let outcome =
-        Pool::alone(host, (), || host.by_hand(capability.capability, dir, grants, command))?;
+    let outcome = Pool::alone(host, (), || {
+        host.by_hand(capability.capability, dir.clone(), grants, command)
+    })?;
     // A keeper that was killed has left the terminal raw.
     if let (Ok(modes), true) = (modes, outcome.keeper_killed) {
         tcsetattr(stdin(), OptionalActions::Flush, &modes)?;
     }
     outcome.notes.iter().chain(&outcome.ending.failure).for_each(show::note);
     if outcome.status != 0 {
-        refusal_lines(&outcome.refusals).iter().for_each(show::note);
+        Asker::Run
+            .explain(&Project::at(&host.places, &dir), &outcome.refusals)
+            .iter()
+            .for_each(show::note);
     }
     Ok(outcome.status)
 }

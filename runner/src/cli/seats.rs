@@ -3,7 +3,7 @@
 use super::arguments::SeatCommand;
 use super::{Here, person};
 use crate::{show, turn};
-use adapters::{Capability, check_word};
+use adapters::{Capability, Credential, Whose, check_name, check_word};
 use anyhow::Result;
 use serde_json::json;
 use store::Seat;
@@ -22,15 +22,34 @@ pub fn init(Here { project, json, .. }: &Here) -> Result<()> {
 pub fn seat(Here { host, project, json }: &Here, command: SeatCommand) -> Result<()> {
     let board = project.board()?;
     match command {
-        SeatCommand::Add { name, adapter, capability, model, effort } => {
+        SeatCommand::Add { name, adapter, capability, model, effort, account } => {
             let profile = host.profiles.get(&adapter)?;
             model.iter().try_for_each(|model| check_word("a model", model))?;
             effort.iter().try_for_each(|effort| check_word("an effort", effort))?;
-            let dropped = effort.clone().filter(|effort| profile.effort_named(effort).is_none());
+            account.iter().try_for_each(|account| check_name("an account", account))?;
+            let whose = Whose {
+                places: &host.places,
+                account: account.as_deref(),
+                model: model.as_deref(),
+            };
+            if account.is_some() && Credential::find(&profile, whose)?.is_none() {
+                return Err(Credential::missing(&profile, whose).into());
+            }
+            let dropped = effort
+                .clone()
+                .filter(|effort| profile.effort_named(effort, model.as_deref()).is_none());
             let executes = capability.capability == Capability::Execute;
             board.add_seat(
                 &person(),
-                Seat { name: name.clone(), adapter, executes, model, effort, ..Seat::default() },
+                Seat {
+                    name: name.clone(),
+                    adapter,
+                    executes,
+                    model,
+                    effort,
+                    account,
+                    ..Seat::default()
+                },
             )?;
             show::note(format_args!("added the seat {name}"));
             if let Some(effort) = dropped {

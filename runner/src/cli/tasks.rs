@@ -3,6 +3,7 @@
 use super::arguments::{Review, TaskCommand};
 use super::proposals::describe;
 use super::turns::{side_by_side, text_or_stdin};
+use super::why::Asker;
 use super::{Here, person};
 use crate::{show, worktree};
 use adapters::Capability;
@@ -91,6 +92,7 @@ fn run(here: &Here, mut ids: Vec<i64>, jobs: usize) -> Result<u8> {
         here,
         &items,
         jobs,
+        |_| Asker::Task,
         |id| here.host.task(&here.project, *id),
         |id, outcome| {
             let task = here.project.board()?.task(*id)?;
@@ -137,7 +139,9 @@ fn progress(here: &Here, task: &Proposal) -> Vec<String> {
     if let Some(ending) = &task.ending {
         lines.extend(ending.failure.iter().map(|failure| format!("  failed: {failure}")));
         let refusals = serde_json::from_value(ending.refusals.clone()).unwrap_or_default();
-        lines.extend(super::turns::refusal_lines(&refusals).iter().map(|line| format!("  {line}")));
+        lines.extend(
+            Asker::Task.explain(&here.project, &refusals).iter().map(|line| format!("  {line}")),
+        );
         lines.push("\nThe seat said (not checked)".into());
         lines.push(match &task.report {
             Some(report) => format!(

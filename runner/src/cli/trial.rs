@@ -25,6 +25,8 @@ pub struct Trial {
     cli: Option<OsText>,
     home: OsText,
     workspace: OsText,
+    /// The real place for these, so that each scene need not unpack a CLI again.
+    unpacked: OsText,
     task: Task,
 }
 
@@ -40,19 +42,16 @@ const OUTCOME: &str = "outcome.json";
 
 fn project(home: &Path, workspace: &Path) -> Project {
     Project::at(
-        &Places {
-            home: home.into(),
-            state: home.join(".local/state/seatbox"),
-            config: PathBuf::new(),
-        },
+        &Places::new(home.into(), home.join(".local/state/seatbox"), PathBuf::new()),
         workspace,
     )
 }
 
 pub fn run(
-    Trial { mut seat, capability, grants, cli, home, workspace, task }: Trial,
+    Trial { mut seat, capability, grants, cli, home, workspace, unpacked, task }: Trial,
 ) -> Result<()> {
-    let host = Host::load()?;
+    let mut host = Host::load()?;
+    host.places.unpacked = unpacked.0;
     let project = project(&home, &workspace);
     let request = || {
         let profile = cli.map(|cli| {
@@ -70,7 +69,10 @@ pub fn run(
             }
             Task::Scripted(prompt) | Task::Live(prompt) => {
                 let profile = profile.context("there is no CLI to run")?;
+                let mut extra = Vec::new();
                 if on_trial {
+                    extra
+                        .extend(profile.probe.iter().flat_map(|probe| &probe.args).map(Into::into));
                     seat.model =
                         profile.probe.as_ref().and_then(|probe| probe.model.clone()).or(seat.model);
                     seat.account = None;
@@ -82,6 +84,7 @@ pub fn run(
                         prompt,
                         topic: "doctor".into(),
                         resume: false,
+                        extra,
                         on_trial,
                     }
                     .into(),
@@ -107,7 +110,7 @@ pub fn run(
 
 pub struct OwnLauncher<'a> {
     pub seatbox: PathBuf,
-    pub config_home: PathBuf,
+    pub places: &'a Places,
     pub subjects: &'a [Subject],
     /// The seat and grants of each subject.
     pub seats: &'a [(Seat, Grants)],
@@ -123,8 +126,17 @@ impl OwnLauncher<'_> {
             .and_then(Option::as_ref)
             .map(|cli| cli.program.entry.as_path().into());
         let (home, workspace) = (scene.home.as_path().into(), scene.workspace.as_path().into());
-        let trial =
-            Trial { seat, capability: subject.capability, grants, cli, home, workspace, task };
+        let unpacked = self.places.unpacked.as_path().into();
+        let trial = Trial {
+            seat,
+            capability: subject.capability,
+            grants,
+            cli,
+            home,
+            workspace,
+            unpacked,
+            task,
+        };
         Ok(vec![
             self.seatbox.clone().into(),
             "__trial".into(),
@@ -177,7 +189,8 @@ impl Launcher for OwnLauncher<'_> {
         let path = env::join_paths(
             cli.map(|cli| cli.program.file.real.with_file_name("")).chain(adapters::search_path()),
         )?;
-        let settings = [("XDG_CONFIG_HOME=", self.config_home.as_os_str()), ("PATH=", &path)];
+        let config_home = self.places.config.with_file_name("");
+        let settings = [("XDG_CONFIG_HOME=", config_home.as_os_str()), ("PATH=", &path)];
         let settings = settings.map(|(name, value)| OsString::from_iter([name.as_ref(), value]));
         Ok([vec!["/usr/bin/env".into()], settings.into(), self.words(scene, at, task)?].concat())
     }

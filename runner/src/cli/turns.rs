@@ -2,8 +2,9 @@
 
 use super::Here;
 use super::arguments::Wake;
+use super::why::Asker;
 use crate::show;
-use crate::turn::{Outcome, Pool, Refusals, Request};
+use crate::turn::{Outcome, Pool, Request};
 use anyhow::{Context, Result, ensure};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
@@ -27,24 +28,13 @@ pub fn text_or_stdin(text: String) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').into())
 }
 
-pub fn refusal_lines(refusals: &Refusals) -> Vec<String> {
-    let hosts = refusals
-        .hosts
-        .iter()
-        .map(|host| format!("refused a connection to {host}. To allow it: --allow-host {host}"));
-    let tools = refusals
-        .tools
-        .iter()
-        .map(|tool| format!("refused a call to the tool {tool:?}, which seats do not have"));
-    hosts.chain(tools).collect()
-}
-
 /// Runs one turn for each of `items`, `jobs` at a time, and has `print` show each as it ends.
 /// Returns the exit status: 1 unless every turn succeeded.
 pub fn side_by_side<T>(
     here: &Here,
     items: &[(String, T)],
     jobs: usize,
+    asker: impl Fn(&T) -> Asker,
     request: impl Fn(&T) -> Result<Request>,
     print: impl Fn(&T, &Outcome) -> Result<Value>,
 ) -> Result<u8> {
@@ -81,7 +71,7 @@ pub fn side_by_side<T>(
                 .iter()
                 .chain(&outcome.notes)
                 .cloned()
-                .chain(refusal_lines(&outcome.refusals));
+                .chain(asker(item).explain(&here.project, &outcome.refusals));
             lines.for_each(|line| show::note(format_args!("{label}: {line}")));
             reports[at] = print(item, &outcome)
                 .unwrap_or_else(|error| json!({ "failure": format!("{error:#}") }));
@@ -108,6 +98,7 @@ pub fn wake(here: &Here, Wake { seats, prompt, resume }: Wake) -> Result<u8> {
         here,
         &items,
         usize::MAX,
+        |seat| Asker::Seat(seat.name.clone()),
         |seat| here.host.wake(&here.project, seat, &prompt, resume),
         |seat, outcome| {
             let ending = &outcome.ending;

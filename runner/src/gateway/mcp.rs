@@ -1,6 +1,7 @@
 //! The tools half of MCP over HTTP: one JSON-RPC request in, one answer out.
 
 use crate::show;
+use adapters::Credential;
 use anyhow::{Result, anyhow};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
@@ -64,17 +65,24 @@ pub struct Server {
     providers: Vec<Mutex<Box<dyn Tools>>>,
     refused: Mutex<BTreeSet<String>>,
     pending: Semaphore,
+    credential: Option<Credential>,
 }
 
 impl Server {
-    pub fn new(providers: Vec<Box<dyn Tools>>) -> Self {
+    pub fn new(providers: Vec<Box<dyn Tools>>, credential: Option<Credential>) -> Self {
         let offered = providers
             .iter()
             .enumerate()
             .flat_map(|(at, tools)| tools.list().into_iter().map(move |tool| (tool, at)))
             .collect();
         let providers = providers.into_iter().map(Mutex::new).collect();
-        Self { offered, providers, refused: Mutex::default(), pending: Semaphore::new(MAX_PENDING) }
+        Self {
+            offered,
+            providers,
+            refused: Mutex::default(),
+            pending: Semaphore::new(MAX_PENDING),
+            credential,
+        }
     }
 
     /// The tools that were called and not offered.
@@ -106,7 +114,9 @@ impl Server {
                 "a request has 4 MiB and 30 seconds at most",
             );
         };
-        let Ok(message @ Value::Object(_)) = serde_json::from_slice(&body.to_bytes()) else {
+        let body = String::from_utf8_lossy(&body.to_bytes()).into_owned();
+        let body = self.credential.as_ref().map(|secret| secret.redact(&body)).unwrap_or(body);
+        let Ok(message @ Value::Object(_)) = serde_json::from_str(&body) else {
             return refuse(StatusCode::BAD_REQUEST, "send one JSON-RPC object");
         };
         let Some(id) = message.get("id").cloned() else {

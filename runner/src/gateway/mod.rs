@@ -34,6 +34,7 @@ const MAX_CONNECTIONS: usize = 512;
 const MAX_HEADERS_BYTES: usize = 128 << 10;
 const IDLE: Duration = Duration::from_secs(600);
 
+#[derive(Default)]
 pub struct Services {
     /// The port of each listener.
     pub ports: Vec<u16>,
@@ -44,6 +45,8 @@ pub struct Services {
     pub board: Option<ToolsFactory>,
     /// The sandbox that reads files for a deliberating seat.
     pub reader: Option<Plan>,
+    /// Kept out of whatever the seat writes to the board.
+    pub credential: Option<adapters::Credential>,
 }
 
 /// The board's URL and the relay's, as the seat sees them.
@@ -89,12 +92,13 @@ struct Shared {
 }
 
 fn serve(listeners: Vec<TcpListener>, services: Services, link: &UnixStream) -> Result<Refusals> {
-    let Services { ports, rules, relay, token, board, reader } = services;
+    let Services { ports, rules, relay, token, board, reader, credential } = services;
     // These may fork, so they come before the runtime and its threads.
     let reader = reader.as_ref().map(files::Reader::start).transpose()?;
     let board = board.map(|open| open()).transpose()?;
-    let board =
-        board.map(|board| mcp::Server::new([Some(board), reader].into_iter().flatten().collect()));
+    let board = board.map(|board| {
+        mcp::Server::new([Some(board), reader].into_iter().flatten().collect(), credential)
+    });
     let most = getrlimit(Resource::Nofile).maximum;
     // With the usual soft limit the gateway serves fewer connections at once, and no more.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });

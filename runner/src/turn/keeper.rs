@@ -2,7 +2,7 @@
 
 use super::prepare::{Prepared, prepare};
 use super::watch::{self, Caller, Ended, Stop, Streams};
-use super::{Host, Job, Mandate, Outcome, Request};
+use super::{Host, Job, Mandate, Outcome, Request, sessions};
 use crate::gateway::Gateway;
 use crate::{show, worktree};
 use adapters::{Grants, Reply};
@@ -75,13 +75,15 @@ fn serve(host: &Host, request: &mut Request, lifeline: &UnixStream) -> Result<Ou
         (outcome.ending.failure, outcome.refusals.limit) = (Some(failure), limit.map(Into::into));
     }
     if let (Job::Prompt(brief), Some(session)) = (&request.job, session) {
-        let reply = Reply::read(&brief.profile, &ended.stdout);
-        if let Err(error) = session.save(&seat.home, &brief.profile, &reply) {
+        let redact =
+            |text: &str| credential.as_ref().map_or(text.into(), |secret| secret.redact(text));
+        let file =
+            brief.profile.output.file.as_ref().map(|file| sessions::small_file(&seat.home, file));
+        let reply = Reply::read(&brief.profile, &ended.stdout, &file.unwrap_or_default());
+        if let Err(error) = session.save(&seat.home, &brief.profile, &reply, redact) {
             outcome.notes.push(format!("the session was not kept: {error:#}"));
         }
         let reply = reply.less(&session.earlier, &brief.profile);
-        let redact =
-            |text: &str| credential.as_ref().map_or(text.into(), |secret| secret.redact(text));
         let ending = &mut outcome.ending;
         ending.failure =
             ending.failure.take().or_else(|| failure(&brief.profile.name, &reply, &ended, redact));
@@ -92,15 +94,15 @@ fn serve(host: &Host, request: &mut Request, lifeline: &UnixStream) -> Result<Ou
     Ok(outcome)
 }
 
-/// Why seatbox ended the turn, and the flag that would have given it more room.
+/// Why seatbox ended the turn, and the grant that would have given it more room.
 fn explain(stop: Stop, grants: &Grants) -> (String, Option<&'static str>) {
-    let (what, flag, value) = match stop {
-        Stop::Timeout => ("time", "--timeout", grants.timeout.map(|span| span.to_string())),
+    let (what, key, value) = match stop {
+        Stop::Timeout => ("time", "timeout", grants.timeout.map(|span| span.to_string())),
         Stop::Limit(Limit::Memory) => {
-            ("memory", "--memory", grants.memory.map(|size| size.to_string()))
+            ("memory", "memory", grants.memory.map(|size| size.to_string()))
         }
         Stop::Limit(Limit::Processes) => {
-            ("process and thread", "--processes", grants.processes.map(|count| count.to_string()))
+            ("process and thread", "processes", grants.processes.map(|count| count.to_string()))
         }
         Stop::Output => {
             return (
@@ -114,13 +116,7 @@ fn explain(stop: Stop, grants: &Grants) -> (String, Option<&'static str>) {
         Stop::Interrupted => return ("interrupted".into(), None),
         Stop::Abandoned => return ("interrupted: the runner was killed".into(), None),
     };
-    (
-        format!(
-            "stopped at the {what} limit of {}. Raise it with {flag}",
-            value.unwrap_or_default()
-        ),
-        Some(flag),
-    )
+    (format!("stopped at the {what} limit of {}", value.unwrap_or_default()), Some(key))
 }
 
 /// An exit status of 0 is not enough: some CLIs give it after an error, or with nothing said.

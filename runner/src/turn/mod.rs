@@ -3,6 +3,7 @@
 //! A command describes a [`Request`], and a keeper process carries it out. The keeper has one
 //! thread, and outlives a caller that is killed for long enough to end the seat and keep its work.
 
+mod errands;
 mod keeper;
 mod pool;
 mod prepare;
@@ -49,6 +50,7 @@ pub enum Job {
     Probe(Option<Box<Profile>>, Vec<OsString>),
 }
 
+#[derive(Default)]
 pub struct Brief {
     pub profile: Profile,
     pub seat: Seat,
@@ -56,6 +58,8 @@ pub struct Brief {
     /// With the seat and capability, this picks the session that is kept.
     pub topic: String,
     pub resume: bool,
+    /// More arguments for the CLI.
+    pub extra: Vec<OsString>,
     /// For doctor: the CLI's own checks are off and seatbox is in view, so only the OS says no.
     pub on_trial: bool,
 }
@@ -78,7 +82,7 @@ pub struct Request {
 pub struct Refusals {
     pub hosts: Vec<String>,
     pub tools: Vec<String>,
-    /// The flag for the limit that ended the turn.
+    /// The key of the limit that ended the turn.
     pub limit: Option<String>,
 }
 

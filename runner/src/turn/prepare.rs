@@ -1,17 +1,19 @@
 //! From a request to the plan that is enforced and the services that the gateway gives.
 
 use super::sessions::Session;
-use super::{Host, Job, Request};
+use super::{Host, Job, Request, errands};
 use crate::gateway::{self, Services};
 use crate::project::Project;
 use crate::worktree;
 use adapters::policy::Seating;
 use adapters::{Capability, Credential, Invocation, Mode, Profile, Program};
+use adapters::{Grants, Whose};
 use anyhow::{Context, Result};
 use sandbox::egress::{self, Network, Rules};
 use sandbox::{Access, GATEWAY_PORT, HOME, Plan, Policy, Source};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 const AUTHORITIES: &str = "/seat/authorities.pem";
 
@@ -33,7 +35,7 @@ pub fn locate(
     writable: &[PathBuf],
 ) -> Result<Program, adapters::Error> {
     let never = [writable, std::slice::from_ref(&host.places.state)].concat();
-    Program::vendor(profile, name, &[never.clone(), project_trees(host, project)].concat()).or_else(
+    Program::vendor(profile, name, &[never.clone(), project.trees.clone()].concat()).or_else(
         |refusal| {
             let packaged = |program: &Program| {
                 program.all().any(|part| part.real.iter().any(|name| name == "node_modules"))
@@ -43,28 +45,26 @@ pub fn locate(
     )
 }
 
-fn project_trees(host: &Host, project: &Project) -> Vec<PathBuf> {
-    [&project.root, &project.checkout]
-        .into_iter()
-        .filter(|tree| !host.places.holds_home(tree))
-        .cloned()
-        .collect()
-}
-
 /// Whether no part of `program` lies in the project, so that it may run outside a sandbox.
-pub fn is_outside(host: &Host, project: &Project, program: &Program) -> bool {
-    let trees = project_trees(host, project);
+pub fn is_outside(project: &Project, program: &Program) -> bool {
     !program
         .all()
         .flat_map(|part| part.hops())
-        .any(|hop| trees.iter().any(|tree| hop.starts_with(tree)))
+        .any(|hop| project.trees.iter().any(|tree| hop.starts_with(tree)))
 }
 
 pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
     let Request { mandate, project, dir, grants, job, board, journal } = request;
     let capability = mandate.capability();
     let profiles = host.profiles.all()?;
-    let seating = Seating { capability, dir, grants, places: &host.places, profiles: &profiles };
+    let seating = Seating {
+        capability,
+        dir,
+        project: &project.trees,
+        grants,
+        places: &host.places,
+        profiles: &profiles,
+    };
     let (mut policy, found) = seating.files()?;
     let writable: Vec<_> = found.iter().map(|(tree, _)| tree.clone()).collect();
     let seatbox = || {
@@ -95,7 +95,16 @@ pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
             (Some(&**profile), Program { argv: probe.argv, ..program })
         }
     };
-    let credential = profile.map(Credential::find).transpose()?.flatten();
+    let credential = profile
+        .map(|profile| sign_in(host, project, profile, &program, job, grants))
+        .transpose()?
+        .flatten();
+    if let (Some(profile), Job::Prompt(_) | Job::Command(_)) = (profile, &*job) {
+        let unpacked = errands::unpacked(&host.places, profile, &program)?;
+        unpacked.into_iter().for_each(|code| {
+            policy.put(errands::UNPACKED, Source::Host(code), Access::Run, "the program")
+        });
+    }
 
     let reader = (board.is_some() && capability == Capability::Deliberate).then(|| {
         let mut policy = policy.clone();
@@ -118,7 +127,9 @@ pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
     }
 
     let mut mode = Mode {
-        credential: credential.as_ref().map(|found| (found, relay_url.as_str())),
+        credential: credential.as_ref().map(|found| (found, Some(relay_url.as_str()))),
+        unpacked: errands::UNPACKED,
+        model: profile.and_then(|profile| model(job, profile)),
         ..Mode::default()
     };
     let mut session = None;
@@ -129,14 +140,10 @@ pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
             policy.set_env(probes::BOARD_VARIABLE, format!("{board_url} {token}"));
         }
         Job::Prompt(brief) => {
-            anyhow::ensure!(
-                credential.is_some() || brief.profile.auth.is_empty(),
-                Credential::missing(&brief.profile)
-            );
             let kept = session.insert(Session::open(project, brief, capability, &mut policy)?);
             mode.turn = Some(if brief.on_trial { Capability::Execute } else { capability });
             mode.board = board.is_some().then_some((&board_url, &token));
-            (mode.model, mode.effort) = (brief.seat.model.as_deref(), brief.seat.effort.as_deref());
+            (mode.effort, mode.extra) = (brief.seat.effort.as_deref(), &brief.extra);
             mode.resume = kept.earlier.session.as_deref();
             if brief.on_trial {
                 policy.show(&seatbox()?.file, Access::Run, "doctor");
@@ -157,6 +164,22 @@ pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
             "the profile",
         );
     }
+    for found in invocation
+        .hides
+        .iter()
+        .filter_map(|path| sandbox::resolve(dir.join(path)).ok()?.existing().ok())
+    {
+        let origin = "the workspace's hooks";
+        match found.real.is_dir() {
+            // An empty object, since a CLI stops at a settings file that it cannot read.
+            false if found.real.starts_with(&*dir) => {
+                policy.put(found.real, Source::Text(b"{}".into()), Access::Read, origin)
+            }
+            is_dir => policy.hide(found.real, is_dir, sandbox::Concealment::Unlisted, origin),
+        }
+    }
+    let passed = credential.iter().flat_map(|found| &found.auth.passes);
+    policy.env.extend(passed.filter_map(|name| Some((name.into(), std::env::var_os(name)?))));
     seating.pass_variables(&mut policy);
 
     if capability == Capability::Execute {
@@ -171,11 +194,54 @@ pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
         token,
         board: board.take(),
         reader,
+        credential: credential.clone(),
     });
     Ok(Prepared { plan, services, credential, session })
 }
 
-fn open_gateway(policy: &mut Policy, rules: &Rules) {
+/// The seat's model or, in a person's own command, the word that is written `PROVIDER/MODEL`.
+fn model<'a>(job: &'a Job, profile: &Profile) -> Option<&'a str> {
+    let has_provider = |word: &&str| {
+        profile
+            .auth
+            .iter()
+            .any(|auth| word.split_once('/').is_some_and(|(provider, _)| provider == auth.provider))
+    };
+    match job {
+        Job::Prompt(brief) => brief.seat.model.as_deref(),
+        Job::Command(words) => {
+            words.iter().filter_map(|word| word.to_str()?.rsplit('=').next()).find(has_provider)
+        }
+        Job::Probe(..) => None,
+    }
+}
+
+fn sign_in(
+    host: &Host,
+    project: &Project,
+    profile: &Profile,
+    program: &Program,
+    job: &Job,
+    grants: &Grants,
+) -> Result<Option<Credential>> {
+    let account = match job {
+        Job::Prompt(brief) => brief.seat.account.as_deref(),
+        Job::Command(_) => None,
+        Job::Probe(..) => return Ok(None),
+    };
+    let model = model(job, profile);
+    let whose = Whose { places: &host.places, account, model };
+    let trusted = Some(program).filter(|program| is_outside(project, program));
+    let span = grants.timeout.map_or(Duration::from_secs(3600), |span| span.0);
+    match errands::credential(profile, whose, trusted, span)? {
+        None if matches!(job, Job::Prompt(_)) && !profile.auth.is_empty() => {
+            Err(Credential::missing(profile, whose).into())
+        }
+        found => Ok(found),
+    }
+}
+
+pub fn open_gateway(policy: &mut Policy, rules: &Rules) {
     policy.ports.push(GATEWAY_PORT);
     // A granted port of the host's loopback appears on the seat's own, so any client can use it.
     policy.ports.extend(rules.loopback_endpoints().iter().map(|endpoint| endpoint.port));

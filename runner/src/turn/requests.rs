@@ -109,7 +109,7 @@ impl Host {
             prompt,
             topic: "wake".into(),
             resume,
-            on_trial: false,
+            ..Brief::default()
         };
         Ok(Request {
             mandate: Mandate::Deliberate,
@@ -136,8 +136,14 @@ impl Host {
         anyhow::ensure!(keys.task().hash == task.hash, store::Error::Altered(id));
         journal.note_turn(project, &turn)?;
         let (prompt, topic) = (task_prompt(keys.task(), &turn.seat), format!("task-{id}"));
-        let brief =
-            Brief { profile, seat: assignment.seat, prompt, topic, resume: true, on_trial: false };
+        let brief = Brief {
+            profile,
+            seat: assignment.seat,
+            prompt,
+            topic,
+            resume: true,
+            ..Brief::default()
+        };
         Ok(Request {
             mandate: Mandate::Task(keys.into()),
             project: project.clone(),

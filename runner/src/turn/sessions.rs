@@ -52,7 +52,13 @@ impl Session {
     }
 
     /// Replaces what is kept with this turn's transcripts. Nothing in the sandbox runs any more.
-    pub fn save(&self, home: &OwnedFd, profile: &Profile, reply: &Reply) -> Result<()> {
+    pub fn save(
+        &self,
+        home: &OwnedFd,
+        profile: &Profile,
+        reply: &Reply,
+        redact: impl Fn(&str) -> String,
+    ) -> Result<()> {
         let files = transcripts(&Dir::from_std_file(home.try_clone()?.into()), profile)?;
         if files.is_empty() || reply.session.is_none() {
             return Ok(());
@@ -61,7 +67,10 @@ impl Session {
         for (path, bytes) in files {
             let path = draft.join("home").join(path);
             private_directory(path.parent().unwrap_or(&draft))?;
-            fs::write(path, bytes)?;
+            fs::write(
+                path,
+                str::from_utf8(&bytes).map(|text| redact(text).into_bytes()).unwrap_or(bytes),
+            )?;
         }
         fs::write(
             draft.join(SUMMARY),
@@ -71,6 +80,17 @@ impl Session {
         let _ = fs::remove_dir_all(&self.place);
         Ok(fs::rename(&draft, &self.place).or_else(|_| fs::remove_dir_all(&draft))?)
     }
+}
+
+/// A regular file of the seat's, or nothing. No link can lead out of HOME.
+pub fn small_file(home: &OwnedFd, path: &Path) -> Vec<u8> {
+    let read = |home: Dir| {
+        home.symlink_metadata(path)
+            .ok()
+            .filter(|found| found.is_file() && found.len() < 1 << 20)?;
+        home.read(path).ok()
+    };
+    home.try_clone().ok().and_then(|home| read(Dir::from_std_file(home.into()))).unwrap_or_default()
 }
 
 /// The regular files that the profile declares. No link is followed.

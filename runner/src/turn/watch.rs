@@ -35,6 +35,10 @@ pub struct Wiring<'a> {
     terminal: Option<Relay>,
     input: Option<(PipeWriter, &'a [u8])>,
     outputs: [(Option<PipeReader>, Vec<u8>); 2],
+    /// Whether stdin stays open after the input.
+    pub holds_input: bool,
+    /// Ends the program, as an interrupt would, once this holds.
+    pub until: Option<&'a dyn Fn() -> bool>,
 }
 
 /// Why seatbox ended a program.
@@ -102,7 +106,7 @@ pub fn start<'a>(plan: &Plan, streams: Streams<'a>) -> Result<(Contained, Wiring
         .iter()
         .try_for_each(|end| ioctl_fionbio(end, true))?;
     let outputs = [printed, errors].map(|pipe| (Some(pipe), Vec::new()));
-    Ok((seat, Wiring { terminal: None, input: Some((feed, input)), outputs }))
+    Ok((seat, Wiring { input: Some((feed, input)), outputs, ..Wiring::default() }))
 }
 
 impl Wiring<'_> {
@@ -110,7 +114,7 @@ impl Wiring<'_> {
     fn pump_pipes(&mut self) -> bool {
         if let Some((feed, rest)) = &mut self.input {
             match write(&feed, rest) {
-                Ok(count) if count < rest.len() => *rest = &rest[count..],
+                Ok(count) if count < rest.len() || self.holds_input => *rest = &rest[count..],
                 Err(Errno::AGAIN | Errno::INTR) => {}
                 _ => self.input = None,
             }
@@ -145,7 +149,12 @@ impl Wiring<'_> {
         let mut wanted: Vec<_> =
             own.iter().map(|fd| fd.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))).collect();
         wanted.extend(self.terminal.as_mut().map_or([None, None, None], Relay::interests));
-        wanted.push(self.input.as_ref().map(|(feed, _)| PollFd::new(feed, PollFlags::OUT)));
+        wanted.push(
+            self.input
+                .as_ref()
+                .filter(|(_, rest)| !rest.is_empty() || !self.holds_input)
+                .map(|(feed, _)| PollFd::new(feed, PollFlags::OUT)),
+        );
         wanted.extend(
             self.outputs
                 .iter()
@@ -195,6 +204,9 @@ pub fn until_end(
         let mut reason = seat.exceeded().map(Stop::Limit);
         reason = reason.or((wiring.outputs[0].1.len() > MAX_OUTPUT).then_some(Stop::Output));
         reason = reason.or(deadline.filter(|at| Instant::now() >= *at).map(|_| Stop::Timeout));
+        if stop.is_none() && wiring.until.is_some_and(|holds| holds()) {
+            reason = Some(Stop::Interrupted);
+        }
         if let Some(caller) = caller {
             let mut number = [0];
             match message.then(|| read(caller.lifeline, &mut number)) {

@@ -1,7 +1,7 @@
 //! After a turn, makes harmless the repositories and boards that the seat made in its trees.
 //! What could run is renamed, never deleted.
 
-use adapters::{Findings, OsText, scan};
+use adapters::{Findings, MAX_DEPTH_BYTES, OsText, scan};
 use anyhow::{Context, Result};
 use cap_std::fs::{Dir, Permissions, PermissionsExt};
 use serde::{Deserialize, Serialize};
@@ -40,54 +40,54 @@ impl Tree {
         if !self.path.is_dir() {
             return Ok(Vec::new());
         }
-        let mut aside = Vec::new();
-        let mut pending = vec![self.path.0.clone()];
-        let mut unlocked = BTreeSet::new();
-        while let Some(top) = pending.pop() {
-            let found = scan(&top, skip)?;
-            let is_new = |path: &PathBuf| !self.known.contains(&OsText::from(path));
-            let new = |paths: Vec<PathBuf>| paths.into_iter().filter(is_new);
-            let mut each = |paths, mend: &mut dyn FnMut(&mut Mender, &Path) -> io::Result<()>| {
-                new(paths).try_for_each(|path| {
-                    let tree = Dir::open_ambient_dir(&*self.path, cap_std::ambient_authority())?;
-                    let mut mender =
-                        Mender { tree, top: &self.path, aside: &mut aside, pending: &mut pending };
+        let tree = Dir::open_ambient_dir(&*self.path, cap_std::ambient_authority());
+        let tree = tree.or_else(|_| {
+            std::fs::set_permissions(
+                &*self.path,
+                std::os::unix::fs::PermissionsExt::from_mode(0o755),
+            )?;
+            Dir::open_ambient_dir(&*self.path, cap_std::ambient_authority())
+        })?;
+        let pending = vec![self.path.0.clone()];
+        let mut mender =
+            Mender { tree, top: &self.path, aside: Vec::new(), pending, reopened: BTreeSet::new() };
+        let mut failure = None;
+        while let Some(top) = mender.pending.pop() {
+            let Findings { repositories, boards, bare, endpoints, unlisted } =
+                scan(&top, skip, usize::MAX)?;
+            let mends: [(_, Mend); 5] = [
+                (repositories, Mender::dot_git),
+                (bare, Mender::git_directory),
+                (boards, Mender::set_aside),
+                (endpoints, Mender::endpoint),
+                (unlisted, Mender::reopen),
+            ];
+            for (paths, mend) in mends {
+                for path in paths.iter().filter(|path| !self.known.contains(&OsText::from(path))) {
+                    // One path that resists must not shield the rest.
                     let inside =
-                        Path::new(".").join(path.strip_prefix(&*self.path).unwrap_or(&path));
-                    mend(&mut mender, &inside).with_context(|| {
-                        format!("cannot make {path:?} harmless. Remove it before you run git there")
-                    })
-                })
-            };
-            each(found.unlisted, &mut |mender, path| match unlocked.insert(path.to_owned()) {
-                true => mender
-                    .unlock(path)
-                    .map(|()| mender.pending.push(mender.top.join(path).components().collect())),
-                false => Err(io::Error::other("it cannot be listed")),
-            })?;
-            each(found.bare, &mut |mender, path| mender.git_directory(path))?;
-            each(found.repositories, &mut |mender, path| mender.dot_git(path))?;
-            each(found.boards, &mut |mender, path| mender.set_aside(path))?;
-            // Git would wait for ever on a FIFO in the place of `.gitignore`.
-            each(found.endpoints, &mut |mender, path| match path
-                .file_name()
-                .unwrap_or_default()
-                .as_encoded_bytes()
-            {
-                [b'.', b'g', b'i', b't', ..] => mender.tree.remove_file(path),
-                _ => Ok(()),
-            })?;
+                        Path::new(".").join(path.strip_prefix(&*self.path).unwrap_or(path));
+                    failure = failure
+                        .or(mend(&mut mender, &inside).err().map(|cause| (path.clone(), cause)));
+                }
+            }
         }
-        Ok(aside)
+        let Some((path, cause)) = failure else { return Ok(mender.aside) };
+        Err(cause).with_context(|| {
+            format!("cannot make {path:?} harmless. Remove it before you run git there")
+        })
     }
 }
+
+type Mend<'a> = fn(&mut Mender<'a>, &Path) -> io::Result<()>;
 
 struct Mender<'a> {
     tree: Dir,
     top: &'a Path,
-    aside: &'a mut Vec<PathBuf>,
+    aside: Vec<PathBuf>,
     /// Directories that the scan has not entered yet.
-    pending: &'a mut Vec<PathBuf>,
+    pending: Vec<PathBuf>,
+    reopened: BTreeSet<PathBuf>,
 }
 
 impl Mender<'_> {
@@ -100,6 +100,28 @@ impl Mender<'_> {
         }
     }
 
+    /// Makes a directory listable: by its mode, or by moving it up if it lies too deep.
+    fn reopen(&mut self, path: &Path) -> io::Result<()> {
+        let full: PathBuf = self.top.join(path).components().collect();
+        self.unlock(path)?;
+        if full.as_os_str().len() > MAX_DEPTH_BYTES {
+            return self.rename(path, Path::new("./deep"), true);
+        }
+        let first_time = self.reopened.insert(full.clone());
+        self.pending.extend(first_time.then_some(full));
+        if first_time { Ok(()) } else { Err(io::Error::other("it cannot be listed")) }
+    }
+
+    /// Git would wait for ever on a FIFO in the place of `.gitignore`.
+    fn endpoint(&mut self, path: &Path) -> io::Result<()> {
+        match path.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b".git") {
+            true => self
+                .unlock(path.parent().unwrap_or(path))
+                .and_then(|()| self.tree.remove_file(path)),
+            false => Ok(()),
+        }
+    }
+
     fn set_aside(&mut self, path: &Path) -> io::Result<()> {
         let found = match self.tree.symlink_metadata(path) {
             Err(error)
@@ -109,18 +131,25 @@ impl Mender<'_> {
             }
             found => found?,
         };
-        self.unlock(path.parent().unwrap_or(path))?;
+        self.rename(path, path, found.is_dir())
+    }
+
+    fn rename(&mut self, path: &Path, stem: &Path, is_dir: bool) -> io::Result<()> {
+        [path, stem].iter().try_for_each(|one| self.unlock(one.parent().unwrap_or(one)))?;
         let renamed =
-            path.with_added_extension(format!("from-seat-{}", &sandbox::random_token()[..6]));
+            stem.with_added_extension(format!("from-seat-{}", &sandbox::random_token()[..6]));
         self.tree.rename(path, &self.tree, &renamed)?;
         let renamed: PathBuf = self.top.join(renamed).components().collect();
-        self.pending.extend(found.is_dir().then(|| renamed.clone()));
+        self.pending.extend(is_dir.then(|| renamed.clone()));
         self.aside.push(renamed);
         Ok(())
     }
 
     fn dot_git(&mut self, path: &Path) -> io::Result<()> {
-        if !self.tree.symlink_metadata(path)?.is_dir() || !self.holds_only_files(path)? {
+        self.unlock(path.parent().unwrap_or(path))?;
+        if !self.tree.symlink_metadata(path)?.is_dir()
+            || !self.holds_only_files(path).unwrap_or(false)
+        {
             return self.set_aside(path);
         }
         self.git_directory(path)?;
@@ -146,6 +175,7 @@ impl Mender<'_> {
     }
 
     fn git_directory(&mut self, path: &Path) -> io::Result<()> {
+        self.unlock(path)?;
         for name in ["commondir", "config.worktree", "worktrees", "objects/info/alternates"] {
             // An error means that the way there is a link, which has been or will be set aside.
             self.set_aside(&path.join(name)).or_else(|error| {

@@ -1,5 +1,6 @@
 //! The host's git, run on the real repository with its hooks, monitors and fetching off.
 
+use crate::project::Project;
 use adapters::{OsText, Program};
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,8 @@ const QUIET: [&str; 4] =
 pub struct Git {
     pub program: OsText,
     pub top: OsText,
+    /// Where git finds its filters.
+    path: OsText,
 }
 
 /// A git command that has started.
@@ -26,13 +29,21 @@ pub struct Running {
 }
 
 impl Git {
-    /// Finds a git that lies in none of the `writable` trees.
-    pub fn locate(writable: &[PathBuf]) -> Result<OsText> {
-        Ok(Program::trusted("git", writable)?.into())
+    /// A git for the checkout at `top` that neither is, nor can find, a program that a seat wrote.
+    pub fn new(project: &Project, top: &Path, writable: &[PathBuf]) -> Result<Self> {
+        let written = [&project.trees, writable, std::slice::from_ref(&project.state)].concat();
+        let safe = adapters::search_path()
+            .into_iter()
+            .filter(|directory| adapters::is_out_of_reach(&directory.join("_"), &written));
+        Ok(Self {
+            program: Program::trusted("git", &written)?.into(),
+            top: top.into(),
+            path: env::join_paths(safe)?.into(),
+        })
     }
 
-    pub fn at(top: &Path) -> Result<Self> {
-        Ok(Self { program: Self::locate(&[top.into()])?, top: top.into() })
+    pub fn at(&self, top: &Path) -> Self {
+        Self { top: top.into(), ..self.clone() }
     }
 
     pub fn command<S: AsRef<OsStr>>(&self, arguments: &[S]) -> Command {
@@ -45,11 +56,7 @@ impl Git {
         for name in steering {
             command.env_remove(name);
         }
-        // A filter is found on PATH, which may take in the seat's tree.
-        let path = adapters::search_path()
-            .into_iter()
-            .filter(|directory| !directory.starts_with(&*self.top));
-        command.envs(env::join_paths(path).map(|path| ("PATH", path)));
+        command.env("PATH", &*self.path);
         command.envs([
             ("LC_ALL", "C"),
             ("GIT_NO_LAZY_FETCH", "1"),

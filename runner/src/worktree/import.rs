@@ -29,35 +29,37 @@ pub struct Imported {
     pub refusal: Option<String>,
 }
 
-/// Whether trying again later could help, as against the seat's work being at fault.
-fn is_passing(error: &anyhow::Error) -> bool {
-    let text = format!("{error:#}");
-    let signs = [
-        "No space left",
-        "Out of diskspace",
-        "quota exceeded",
-        ".lock",
-        "Read-only file system",
-        "cannot run",
-    ];
-    error.is::<sandbox::Error>() || signs.iter().any(|sign| text.contains(sign))
+/// Git found a lock file in its way.
+#[derive(Debug)]
+struct Locked;
+
+impl std::fmt::Display for Locked {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("the repository is locked")
+    }
+}
+
+/// For the error of a command that prints nothing of the seat's choosing.
+fn mark_if_locked(error: anyhow::Error) -> anyhow::Error {
+    if error.to_string().contains(".lock': File exists") { error.context(Locked) } else { error }
 }
 
 struct Import<'a> {
     checkout: &'a Checkout,
     place: &'a Path,
+    is_task: bool,
 }
 
 /// An error leaves `place` as it is, for another try. What cannot be imported goes under `kept`.
-pub fn import(checkout: &Checkout, place: &Path, kept: &Path) -> Result<Imported> {
-    let import = Import { checkout, place };
+pub fn import(checkout: &Checkout, place: &Path, kept: &Path, is_task: bool) -> Result<Imported> {
+    let import = Import { checkout, place, is_task };
     let private = place.join("git");
     if !private.exists() {
         return Ok(Imported::default());
     }
     make_plain(&private);
     match import.run(kept) {
-        Err(error) if !is_passing(&error) => {
+        Err(error) if !import.is_passing(&error) => {
             // With no HEAD, git will not take it for a repository and obey what is in it.
             let _ = fs::rename(
                 private.join("HEAD"),
@@ -66,7 +68,7 @@ pub fn import(checkout: &Checkout, place: &Path, kept: &Path) -> Result<Imported
             private_directory(kept.parent().unwrap_or(kept))?;
             fs::rename(&private, kept)?;
             let refusal = format!(
-                "the seat's git directory is damaged, so nothing was imported. Its files are still in the worktree, and its objects and refs are in {}. {error:#}",
+                "the seat's git directory is damaged, and not all of it could be imported: see `git log`. Its files are still in the worktree, and its objects and refs are in {}. {error:#}",
                 shell_word(kept)
             );
             Ok(Imported { notes: Vec::new(), refusal: Some(refusal) })
@@ -76,11 +78,33 @@ pub fn import(checkout: &Checkout, place: &Path, kept: &Path) -> Result<Imported
 }
 
 impl Import<'_> {
+    /// Whether trying again later could help, as against the seat's work being at fault. Git's
+    /// messages cannot tell, since they quote what the seat wrote.
+    fn is_passing(&self, error: &anyhow::Error) -> bool {
+        let needed =
+            self.place.join("pack").metadata().map_or(0, |pack| pack.len()) * 2 + (8 << 20);
+        let full = |path: &Path| {
+            rustix::fs::statvfs(path).is_ok_and(|disk| disk.f_bavail * disk.f_frsize < needed)
+        };
+        let ours =
+            error.is::<Locked>() || error.is::<sandbox::Error>() || error.is::<std::io::Error>();
+        ours || full(self.place) || full(&self.checkout.stores[0])
+    }
+
     fn run(&self, kept: &Path) -> Result<Imported> {
-        let Checkout { head, old, .. } = self.checkout;
+        let Checkout { git, head, old, .. } = self.checkout;
         let private = self.place.join("git");
         let mut others = refs::changed(&private, &fs::read(self.place.join("refs"))?)?;
-        let new = others.remove(&head.0).filter(|new| Some(new) != old.as_ref());
+        // A task has one branch, whatever name the seat chose to work under.
+        let last = refs::read(&private, "HEAD");
+        let last = last
+            .strip_prefix(b"ref: ")
+            .map_or(Path::new("HEAD"), |name| super::path_of(name.trim_ascii()));
+        let renamed =
+            self.is_task && !others.contains_key(&head.0) && !private.join("rebase-merge").exists();
+        let new = others
+            .remove(if renamed && last.starts_with("refs/heads") { last } else { head })
+            .filter(|new| Some(new) != old.as_ref());
         // A seat that removed its index has staged nothing, and must not empty the real one.
         let index = refs::read(&private, "index");
         let staged = !index.is_empty() && index != refs::read(self.place, "index");
@@ -92,7 +116,7 @@ impl Import<'_> {
         // With conflicts in the index there is no tree, and the tip's own stands in.
         let tree = match staged.then(|| self.contained(&["write-tree", "--missing-ok"], "", None)) {
             Some(Ok(printed)) => refs::object_id(&printed).map(String::from),
-            Some(Err(error)) if is_passing(&error) => return Err(error),
+            Some(Err(error)) if self.is_passing(&error) => return Err(error),
             _ => None,
         };
         let tips: Vec<_> = new.iter().chain(&tree).map(String::as_str).collect();
@@ -101,10 +125,26 @@ impl Import<'_> {
             .and_then(|()| new.as_ref().map_or(Ok(()), |new| self.move_branch(new)))
         {
             Ok(()) => {
-                tree.as_ref().or(new.as_ref()).map_or(Ok(()), |tree| self.update_index(tree))?
+                tree.as_ref().or(new.as_ref()).map_or(Ok(()), |tree| self.update_index(tree))?;
+                let dropped = |(old, new): &(&String, &String)| {
+                    git.output(&["merge-base", "--is-ancestor", old, new]).is_err()
+                };
+                let rewritten = old.as_ref().zip(new.as_ref()).filter(dropped);
+                imported.notes.extend(rewritten.map(|(old, _)| {
+                    format!("the seat rewrote {}, which was at {old}", head.display())
+                }));
             }
-            Err(error) if is_passing(&error) => return Err(error),
+            Err(error) if self.is_passing(&error) => return Err(error),
             Err(error) => {
+                let staged = tree.and_then(|tree| {
+                    self.contained(&["commit-tree", "-m", "staged", &tree], "", None).ok()
+                });
+                others.extend(
+                    staged
+                        .as_deref()
+                        .and_then(refs::object_id)
+                        .map(|id| ("refs/staged".into(), id.into())),
+                );
                 others.extend(new.map(|new| (head.0.clone(), new)));
                 imported.refusal = Some(format!("{} was not moved: {error:#}", head.display()));
             }
@@ -151,11 +191,19 @@ impl Import<'_> {
         ] {
             policy.set_env(name, value);
         }
-        policy.argv = ["git", "-c", "core.hooksPath=/dev/null"]
-            .iter()
-            .chain(arguments)
-            .map(Into::into)
-            .collect();
+        policy.argv = [
+            "git",
+            "-c",
+            "core.hooksPath=/dev/null",
+            "-c",
+            "user.name=seatbox",
+            "-c",
+            "user.email=seat@seatbox.invalid",
+        ]
+        .iter()
+        .chain(arguments)
+        .map(Into::into)
+        .collect();
         policy.program = program.file.real;
         let streams = sink.map_or(Streams::Captured(input.as_bytes()), |file| {
             Streams::Piped(input.as_bytes(), file.as_fd())
@@ -233,7 +281,7 @@ impl Import<'_> {
         match git.object(&head.to_string_lossy()) {
             Some(now) if now == new => Ok(()),
             now if now != *old => Err(anyhow!("it was moved by someone else during the turn")),
-            _ => Err(error),
+            _ => Err(mark_if_locked(error)),
         }
     }
 
@@ -277,7 +325,9 @@ impl Import<'_> {
         if !removals.is_empty() {
             let mut update =
                 git.command(&["update-index", "--add", "--replace", "-z", "--index-info"]);
-            Running::feeding(&mut update, &removals, self.place)?.finish()?;
+            Running::feeding(&mut update, &removals, self.place)?
+                .finish()
+                .map_err(mark_if_locked)?;
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ use super::path_of;
 use adapters::Places;
 use anyhow::{Context, Result, bail};
 use sandbox::{Policy, resolve};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 const WHY: &str = "the host's git runs or obeys it";
@@ -59,6 +60,26 @@ impl Survey {
         fields(&self.index).map(|entry| (split_at(entry, b'\t').1, entry.starts_with(b"160000")))
     }
 
+    /// Whether the person is in the middle of something that a private git directory cannot finish.
+    pub fn is_midway(&self, dirs: &adapters::GitDirs) -> bool {
+        let states =
+            ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"];
+        let in_conflict = |entry| !split_at(entry, b'\t').0.ends_with(b" 0");
+        states.iter().any(|state| dirs.own.join(state).exists())
+            || fields(&self.index).any(in_conflict)
+    }
+
+    /// The names of the filters that the host has, such as `lfs`.
+    pub fn filters(&self) -> BTreeSet<&str> {
+        let names = self
+            .settings
+            .iter()
+            .filter_map(|one| Some(one.key.strip_prefix("filter.")?.rsplit_once('.')?.0));
+        names
+            .filter(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)))
+            .collect()
+    }
+
     pub fn tracks_anything_in(&self, top: &Path, dir: &Path) -> bool {
         dir.strip_prefix(top)
             .is_ok_and(|dir| self.tracked().any(|(path, _)| path_of(path).starts_with(dir)))
@@ -78,6 +99,8 @@ impl Survey {
             paths.push(origin.clone());
             if key == "core.hookspath" {
                 paths.extend(hooks(&top.join(named)));
+                // Its installer would stop `npm install` on finding the hooks read-only.
+                policy.env.entry("HUSKY".into()).or_insert("0".into());
             } else if key == "include.path"
                 || (key.starts_with("includeif.") && key.ends_with(".path"))
             {

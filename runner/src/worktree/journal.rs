@@ -248,7 +248,12 @@ impl Journal {
                 short_name(&*checkout.git.top),
                 &sandbox::random_token()[..8]
             ));
-            let imported = import::import(checkout, &self.path.with_extension(""), &kept)?;
+            let imported = import::import(
+                checkout,
+                &self.path.with_extension(""),
+                &kept,
+                self.entry.task.is_some(),
+            )?;
             collected.notes.extend(imported.notes);
             collected.problem = imported.refusal;
             self.entry.imported = disarmed.is_ok().then(|| collected.clone());

@@ -1,7 +1,7 @@
 //! What is really on a task's branch, read from the real repository by the host's git.
 
 use super::git::{Git, fields, split_at};
-use super::task::uncommitted;
+use super::task::loose_changes;
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
 use std::io::Read;
@@ -110,18 +110,12 @@ pub fn measure(git: &Git, head: &str, base: &str) -> Result<Measurement> {
             files.len()
         ));
     }
-    if git.output(&["merge-base", "--is-ancestor", base, &tip]).is_err() {
-        notes.push(
-            "the seat rewrote history: the branch no longer holds the commit that it began at"
-                .into(),
-        );
-    }
     Ok(Measurement {
         branch: head.trim_start_matches("refs/heads/").into(),
         base: base.into(),
         commits: fields(&log).map(commit).collect(),
         diff_sha256: hex::encode(digest.finalize()),
-        uncommitted: uncommitted(&git.top)?,
+        uncommitted: loose_changes(git)?,
         tip,
         files,
         notes,

@@ -50,11 +50,10 @@ pub fn prepare(
         writable.iter().map(|(tree, found)| disarm::Tree::new(tree, found)).collect();
 
     // Without git on the host there is nothing to keep inert, and `.git` stays read-only.
-    let program = (!checkouts.is_empty()).then(|| Git::locate(&trees).ok()).flatten();
-    for (program, top) in
-        program.iter().flat_map(|program| checkouts.iter().map(move |top| (program, *top)))
+    let git = (!checkouts.is_empty()).then(|| Git::new(project, dir, &trees).ok()).flatten();
+    for (git, top) in
+        git.iter().flat_map(|git| checkouts.iter().map(move |top| (git.at(top), *top)))
     {
-        let git = Git { program: program.clone(), top: top.into() };
         let dirs = own.as_ref().filter(|(own, _)| *own == top).map(|(_, dirs)| dirs);
         let refs = dirs.map(|_| refs::start_listing(&git)).transpose()?;
         let survey = match Survey::take(&git) {
@@ -69,10 +68,16 @@ pub fn prepare(
         if let Some((dirs, refs)) =
             dirs.zip(refs).filter(|_| dir == top || survey.tracks_anything_in(top, dir))
         {
+            caches::show(places, project, dir, policy)?;
+            if survey.is_midway(dirs) {
+                crate::show::note(
+                    "a merge or rebase is under way here, so git is read-only in the seat. It can edit the files; stage and continue yourself",
+                );
+                continue;
+            }
             let place = journal.directory()?;
             journal.entry.checkout =
                 Some(private::create(places, git, dirs, &survey, refs, &place, policy)?);
-            caches::show(places, project, dir, policy)?;
         }
     }
     journal.save()

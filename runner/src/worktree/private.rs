@@ -19,11 +19,10 @@ const MAX_STORES: usize = 6;
 /// The settings that a seat inherits. Remotes, helpers and headers can hold tokens.
 #[rustfmt::skip]
 const INHERITED: &[&str] = &[
-    "user.name", "user.email", "author.name", "author.email", "committer.name", "committer.email",
     "core.autocrlf", "core.eol", "core.safecrlf", "core.filemode", "core.ignorecase",
     "core.symlinks", "core.precomposeunicode", "core.quotepath", "core.whitespace",
     "core.sparsecheckout", "core.sparsecheckoutcone", "index.sparse", "index.version",
-    "extensions.objectformat", "init.defaultbranch", "merge.conflictstyle", "i18n.commitencoding",
+    "extensions.objectformat", "merge.conflictstyle", "i18n.commitencoding",
 ];
 
 /// What the import needs to know of the moment before the turn.
@@ -135,6 +134,12 @@ pub fn create(
     .with_context(|| format!("cannot make a git directory in {place:?}"))?;
     skip_what_is_out_of_view(&checkout.git, survey, &private, policy)?;
 
+    policy.put(
+        Path::new(sandbox::HOME).join(".gitconfig"),
+        Source::Text(identity(survey)),
+        Access::Write,
+        "your git identity",
+    );
     if policy.cwd != *top {
         // A granted subdirectory is a mount of its own, where git would stop looking upwards.
         policy.set_env("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1");
@@ -167,25 +172,53 @@ fn stores(first: &Path) -> Result<Vec<OsText>> {
     Ok(stores.into_iter().map(OsText).collect())
 }
 
+/// The repository's config, as the seat has it.
 fn config(survey: &Survey, partial: bool) -> Vec<u8> {
-    // A commit works even where the person has set no identity. Later lines win.
-    let mut text = b"[core]\nrepositoryformatversion = 1\nlogallrefupdates = true\n\
-        [user]\nname = seatbox\nemail = seat@seatbox.invalid\n[gc]\nauto = 0\n[maintenance]\nauto = false\n".to_vec();
+    let mut text = b"[core]\nrepositoryformatversion = 1\nlogallrefupdates = true\n[gc]\nauto = 0\n[maintenance]\nauto = false\n".to_vec();
     if partial {
         text.extend(b"[extensions]\npartialclone = origin\n[remote \"origin\"]\npromisor = true\n");
     }
-    let from_env = [
-        ("GIT_AUTHOR_NAME", "author.name"),
-        ("GIT_AUTHOR_EMAIL", "author.email"),
-        ("GIT_COMMITTER_NAME", "committer.name"),
-        ("GIT_COMMITTER_EMAIL", "committer.email"),
+    // A filter may encrypt a file or store it elsewhere, so nothing is committed past one: a
+    // tracked file keeps the contents that it has in the index, and a new one is refused.
+    for name in survey.filters() {
+        let refusal = format!(
+            "git cat-file blob :%f 2>/dev/null || (echo seatbox: leave %f uncommitted, since the {name} filter does not run in a seat >&2 && false)"
+        );
+        text.extend(
+            format!("[filter \"{name}\"]\nrequired = true\nsmudge = cat\nclean = {refusal}\n")
+                .bytes(),
+        );
+    }
+    [text, settings(INHERITED.iter().filter_map(|key| Some((*key, survey.get(key)?.to_vec()))))]
+        .concat()
+}
+
+/// The seat's `~/.gitconfig`. With it a commit works in any repository, even if the person has set
+/// no identity.
+fn identity(survey: &Survey) -> Vec<u8> {
+    let keys = [
+        "user.name",
+        "user.email",
+        "author.name",
+        "author.email",
+        "committer.name",
+        "committer.email",
+        "init.defaultbranch",
     ];
-    let from_env = from_env
-        .into_iter()
-        .filter_map(|(name, key)| Some((key, std::env::var_os(name)?.into_encoded_bytes())));
-    for (key, value) in
-        INHERITED.iter().filter_map(|key| Some((*key, survey.get(key)?.to_vec()))).chain(from_env)
-    {
+    settings(keys.into_iter().filter_map(|key| {
+        let variable = std::env::var_os(format!("GIT_{}", key.replace('.', "_").to_uppercase()));
+        let fallback = [("user.name", "seatbox"), ("user.email", "seat@seatbox.invalid")]
+            .into_iter()
+            .find(|(name, _)| *name == key);
+        let configured =
+            survey.get(key).or(fallback.map(|(_, value)| value.as_bytes())).map(Vec::from);
+        Some((key, variable.map(|value| value.into_encoded_bytes()).or(configured)?))
+    }))
+}
+
+fn settings(pairs: impl Iterator<Item = (&'static str, Vec<u8>)>) -> Vec<u8> {
+    let mut text = Vec::new();
+    for (key, value) in pairs {
         text.extend(format!("[{} = \"", key.replace('.', "]\n")).bytes());
         for byte in value {
             match byte {

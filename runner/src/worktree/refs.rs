@@ -69,7 +69,13 @@ pub fn changed(private: &Path, first: &[u8]) -> Result<Refs> {
         ensure!(seen <= MAX_LOOSE, "the seat made over {MAX_LOOSE} refs");
         match private.join(&name).symlink_metadata() {
             Ok(found) if found.is_dir() => pending.extend(
-                private.join(&name).read_dir()?.flatten().map(|entry| name.join(entry.file_name())),
+                private
+                    .join(&name)
+                    .read_dir()
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .map(|entry| name.join(entry.file_name())),
             ),
             Ok(found) if found.len() < 100 && name.extension() != Some("lock".as_ref()) => {
                 refs.extend(object_id(&read(private, &name)).map(|id| (name.clone(), id.into())));
@@ -89,6 +95,20 @@ pub fn changed(private: &Path, first: &[u8]) -> Result<Refs> {
             .take(1000)
             .map(|(at, id)| (format!("refs/stashes/{at}").into(), id.into())),
     );
+    // Commits that were made on a detached HEAD and then left have no ref at all.
+    let log = read(private, "logs/HEAD");
+    let moves: Vec<_> = log
+        .split(|byte| *byte == b'\n')
+        .map(|line| (split_at(line, b' ').0, split_at(line, b'\t').1))
+        .collect();
+    for (at, pair) in moves.windows(2).enumerate() {
+        let left = [b"checkout: moving from ", pair[1].0].concat();
+        if pair[1].1.starts_with(&left) && !pair[0].1.starts_with(b"checkout:") {
+            refs.extend(
+                object_id(pair[1].0).map(|id| (format!("refs/left/{at}").into(), id.into())),
+            );
+        }
+    }
     for name in ["rebase-merge/autostash", "rebase-apply/autostash", "MERGE_AUTOSTASH"] {
         refs.extend(
             object_id(&read(private, name)).map(|id| ("refs/stashes/auto".into(), id.into())),

@@ -19,7 +19,8 @@ pub fn task_path(project: &Project, id: i64) -> PathBuf {
 
 /// Makes the task's branch and worktree, or finds those of its last turn.
 pub fn open_task(project: &Project, id: i64, journal: &mut Journal) -> Result<()> {
-    let (git, path, branch) = (Git::at(&project.checkout)?, task_path(project, id), branch(id));
+    let (git, path, branch) =
+        (Git::new(project, &project.checkout, &[])?, task_path(project, id), branch(id));
     private_directory(path.parent().unwrap_or(&path))?;
     // The first says that the branch is ours, and where it began. The second, that checkout ended.
     let (began, ready) = (path.with_extension("base"), path.with_extension("ready"));
@@ -54,16 +55,11 @@ pub fn open_task(project: &Project, id: i64, journal: &mut Journal) -> Result<()
             branch.as_ref(),
         ])?;
         drop(turn);
-        Git { top: path.as_path().into(), ..git }.output(&[
-            "reset",
-            "--hard",
-            "--quiet",
-            "--no-recurse-submodules",
-        ])?;
+        git.at(&path).output(&["reset", "--hard", "--quiet", "--no-recurse-submodules"])?;
         fs::write(&ready, "").with_context(|| format!("cannot write {ready:?}"))?;
     }
     let checked_out =
-        Git::at(&path)?.text(&["symbolic-ref", "--quiet", "--short", "HEAD"]).unwrap_or_default();
+        git.at(&path).text(&["symbolic-ref", "--quiet", "--short", "HEAD"]).unwrap_or_default();
     ensure!(
         checked_out == branch,
         "the worktree {path:?} is no longer on {branch}. Switch it back"
@@ -88,17 +84,21 @@ fn discard(git: &Git, path: &Path) -> Result<()> {
 
 /// Where the task's branch is now, if it is still there.
 pub fn tip(project: &Project, id: i64) -> Result<Option<String>> {
-    Ok(Git::at(&project.checkout)?.object(&format!("refs/heads/{}", branch(id))))
+    Ok(Git::new(project, &project.checkout, &[])?.object(&format!("refs/heads/{}", branch(id))))
 }
 
 /// Removes the worktree. The branch stays.
 pub fn remove_task(project: &Project, id: i64) -> Result<()> {
-    discard(&Git::at(&project.checkout)?, &task_path(project, id))
+    discard(&Git::new(project, &project.checkout, &[])?, &task_path(project, id))
 }
 
 /// What is in a worktree and not committed, less what git ignores.
-pub fn uncommitted(top: &Path) -> Result<Vec<Change>> {
-    let status = Git::at(top)?.output(&[
+pub fn uncommitted(project: &Project, id: i64) -> Result<Vec<Change>> {
+    loose_changes(&Git::new(project, &task_path(project, id), &[])?)
+}
+
+pub fn loose_changes(git: &Git) -> Result<Vec<Change>> {
+    let status = git.output(&[
         "status",
         "--porcelain",
         "-z",

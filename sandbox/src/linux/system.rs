@@ -52,11 +52,15 @@ pub fn show_system(policy: &mut Policy, user: &str) {
         }
     }
     let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
+    if everyday && uid == 0 {
+        // Root's tar gives files their archived owners, and the sandbox has only one user.
+        policy.set_env("TAR_OPTIONS", "--no-same-owner");
+    }
     let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
     for (name, text) in [
         ("passwd", format!("{user}:x:{uid}:{gid}::{HOME}:{shell}\n")),
         ("group", format!("{user}:x:{gid}:\n")),
-        ("hosts", "127.0.0.1 localhost seat\n::1 ip6-localhost\n".into()),
+        ("hosts", "127.0.0.1 localhost seat\n::1 localhost\n".into()),
     ] {
         policy.put(etc.join(name), Source::Text(text.into()), Access::Read, "generated");
     }

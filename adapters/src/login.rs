@@ -1,0 +1,200 @@
+//! Reads a vendor CLI's own login. Only the fields that a profile names ever leave the file.
+
+use crate::text::read_text;
+use crate::{Error, Program};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use sandbox::egress::HostPattern;
+use serde::Deserialize;
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+const MAX_FILE: u64 = 64 << 20;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Login {
+    /// JSON files, relative to the set-up directory. The first that has the token counts.
+    pub files: Vec<PathBuf>,
+    /// A command that prints the same JSON, or the token alone, from a keyring.
+    pub keyring: Vec<String>,
+    /// A JSON pointer. If it leads to an object with one member, that is the token.
+    pub token: String,
+    /// A JSON pointer to a time. Without it, a token that is a JWT gives its own.
+    pub expires: Option<String>,
+    /// More pointers, each to a value that the profile can use under its name.
+    pub fields: BTreeMap<String, String>,
+    pub refresh: Option<Refresh>,
+}
+
+/// How to have the CLI renew its login. It runs in a sandbox that can reach no model.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Refresh {
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// Text for its stdin, which then stays open.
+    pub input: String,
+    pub hosts: Vec<HostPattern>,
+    /// The host's variables that move the token server. They are passed in, and their hosts granted.
+    pub url_variables: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct Token {
+    pub(crate) secret: String,
+    /// The variable, file or keyring that it came from.
+    pub source: String,
+    pub file: Option<PathBuf>,
+    pub expires: Option<SystemTime>,
+    /// The expiry as the file spells it.
+    written_expiry: Option<String>,
+    pub(crate) fields: BTreeMap<String, String>,
+}
+
+impl Token {
+    pub(crate) fn from_variable(name: &str, secret: String) -> Self {
+        Self {
+            secret,
+            source: format!("${name}"),
+            file: None,
+            expires: None,
+            written_expiry: None,
+            fields: BTreeMap::new(),
+        }
+    }
+
+    pub fn lasts(&self, span: Duration) -> bool {
+        self.expires.is_none_or(|expires| expires > SystemTime::now() + span)
+    }
+
+    pub fn is_the_same_as(&self, other: &Self) -> bool {
+        self.secret == other.secret
+    }
+
+    /// Makes the file say that the token has expired, since a CLI renews only such a token. Two
+    /// digits change in place, so a login that the CLI saves meanwhile is never overwritten.
+    /// The returned value puts them back if the file still has them.
+    pub fn backdate(&self) -> io::Result<Option<Backdated>> {
+        let (Some(path), Some(written)) = (&self.file, &self.written_expiry) else {
+            return Ok(None);
+        };
+        let mut file = File::options().read(true).write(true).open(path)?;
+        let mut text = String::new();
+        file.read_to_string(&mut text)?;
+        let (Some(at), Some(rest)) = (text.find(written), written.get(2..)) else {
+            return Ok(None);
+        };
+        let early = format!("{}{rest}", if written.contains('T') { "19" } else { "10" });
+        file.write_all_at(&early.as_bytes()[..2], at as u64)?;
+        Ok(Some(Backdated { file, at: at as u64, early, written: written.clone() }))
+    }
+}
+
+pub struct Backdated {
+    file: File,
+    at: u64,
+    early: String,
+    written: String,
+}
+
+impl Drop for Backdated {
+    fn drop(&mut self) {
+        let mut now = vec![0; self.early.len()];
+        if self.file.read_exact_at(&mut now, self.at).is_ok() && now == self.early.as_bytes() {
+            // If this fails, the CLI renews the login a little early.
+            let _ = self.file.write_all_at(&self.written.as_bytes()[..2], self.at);
+        }
+    }
+}
+
+impl Login {
+    pub(crate) fn read(&self, setup: &Path, ask_keyring: bool) -> Result<Option<Token>, Error> {
+        for file in self.files.iter().map(|file| setup.join(file)) {
+            let Some(text) = read_text(&file, MAX_FILE)? else { continue };
+            // One CLI starts its JSON with comment lines.
+            let lines = text
+                .trim_start_matches('\u{feff}')
+                .lines()
+                .filter(|line| !line.trim_start().starts_with("//"));
+            let document =
+                serde_json::from_str(&lines.collect::<String>()).map_err(|_| Error::File {
+                    file: file.display().to_string(),
+                    problem: "it is not JSON. Log in again with the CLI".into(),
+                })?;
+            if let Some(token) = self.pick(&document, file.display().to_string()) {
+                return Ok(Some(Token { file: Some(file), ..token }));
+            }
+        }
+        Ok(ask_keyring.then(|| self.ask_keyring()).flatten())
+    }
+
+    fn ask_keyring(&self) -> Option<Token> {
+        let (name, arguments) = self.keyring.split_first()?;
+        let here =
+            Vec::from_iter(std::env::current_dir().ok().filter(|dir| dir.join(".git").exists()));
+        let printed = Command::new(Program::trusted(name, &here).ok()?)
+            .args(arguments)
+            .current_dir("/")
+            .stdin(Stdio::null())
+            .output()
+            .ok()?;
+        let text = String::from_utf8(printed.stdout)
+            .ok()
+            .filter(|text| printed.status.success() && !text.trim().is_empty())?;
+        let source = format!("the keyring, through {name}");
+        match serde_json::from_str(&text) {
+            Ok(document) => self.pick(&document, source),
+            Err(_) => (!text.contains('{'))
+                .then(|| Token { source, ..Token::from_variable("", text.trim().into()) }),
+        }
+    }
+
+    fn pick(&self, document: &Value, source: String) -> Option<Token> {
+        let secret = match document.pointer(&self.token)? {
+            Value::Object(members) if members.len() == 1 => members.values().next()?,
+            value => value,
+        };
+        // One CLI runs a value that starts with `!` as a command.
+        let secret =
+            secret.as_str().filter(|secret| !secret.is_empty() && !secret.starts_with('!'))?;
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+        let at = |pointer: &String| {
+            document.pointer(pointer).filter(|value| value.is_string() || value.is_number())
+        };
+        let written = self.expires.as_ref().and_then(at);
+        let expires = written.cloned().or_else(|| claimed_expiry(secret)).as_ref().and_then(time);
+        let fields = self
+            .fields
+            .iter()
+            .map(|(name, pointer)| (name.clone(), at(pointer).map(text).unwrap_or_default()));
+        Some(Token {
+            secret: secret.into(),
+            source,
+            file: None,
+            expires,
+            written_expiry: written.map(text),
+            fields: fields.collect(),
+        })
+    }
+}
+
+fn claimed_expiry(jwt: &str) -> Option<Value> {
+    let claims =
+        BASE64_URL_SAFE_NO_PAD.decode(jwt.split('.').nth(1)?.trim_end_matches('=')).ok()?;
+    serde_json::from_slice::<Value>(&claims).ok()?.get("exp").cloned()
+}
+
+/// From RFC 3339, or from seconds or milliseconds since 1970. Zero means that it does not expire.
+fn time(value: &Value) -> Option<SystemTime> {
+    let written = || Some(value.as_str()?.parse::<jiff::Timestamp>().ok()?.as_second() as f64);
+    let number = value.as_f64().or_else(written)?;
+    let seconds = if number > 1e11 { number / 1e3 } else { number };
+    UNIX_EPOCH
+        .checked_add(Duration::try_from_secs_f64(seconds).ok().filter(|since| !since.is_zero())?)
+}
