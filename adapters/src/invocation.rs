@@ -6,6 +6,9 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+/// What a CLI is told that the board's server is called.
+pub const BOARD_SERVER: &str = "board";
+
 /// How the CLI is being used.
 #[derive(Clone, Default)]
 pub struct Mode<'a> {
@@ -20,6 +23,8 @@ pub struct Mode<'a> {
     /// The credential, and where the gateway relays the API if there is one.
     pub credential: Option<(&'a Credential, Option<&'a str>)>,
     pub unpacked: &'a str,
+    /// In place of [`BOARD_SERVER`].
+    pub server: Option<&'a str>,
 }
 
 pub struct Invocation {
@@ -62,6 +67,7 @@ impl Invocation {
             .map_or(model, |(_, name)| name);
         values =
             values.with("model", model).with("model_name", name).with("unpacked", mode.unpacked);
+        values = values.with("board", mode.server.unwrap_or(BOARD_SERVER));
         let mut fragments = vec![&profile.always];
         if let Some(capability) = mode.turn {
             let own = if capability == Capability::Execute {

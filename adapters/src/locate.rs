@@ -39,6 +39,14 @@ pub fn is_out_of_reach(path: &Path, unsafe_places: &[PathBuf]) -> bool {
         && resolve(path).is_ok_and(|found| !found.hops().any(reachable))
 }
 
+/// Whether `path` is a link to seatbox under another name.
+pub fn is_shim(path: &Path) -> bool {
+    let is_seatbox = |real: PathBuf| {
+        real.ends_with("seatbox") || env::current_exe().is_ok_and(|own| own == real)
+    };
+    path.is_symlink() && path.canonicalize().is_ok_and(is_seatbox)
+}
+
 pub(crate) fn is_executable(path: &Path) -> bool {
     path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
 }
@@ -147,7 +155,9 @@ impl Search<'_> {
             false => search_path().iter().map(|directory| directory.join(name)).collect(),
         };
         let mut refusal = None;
-        for path in candidates.iter().filter(|path| !name.is_empty() && path.exists()) {
+        for path in candidates.iter().filter(|path| {
+            !name.is_empty() && path.exists() && (self.profile.is_none() || !is_shim(path))
+        }) {
             let not_executable =
                 || Error::NotRunnable(path.clone(), "it is not an executable file".into());
             match is_executable(path).then(|| accept(path)).unwrap_or_else(|| Err(not_executable()))

@@ -19,7 +19,16 @@ const NOWHERE: &str = "/seat/empty";
 const AMBIENT: [&str; 8] =
     ["TERM", "COLORTERM", "NO_COLOR", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "PATH"];
 
+/// A board of another program's that the turn is on.
+pub struct OtherBoard {
+    /// A real path.
+    pub file: PathBuf,
+    /// The one part of its directory that the seat may read.
+    pub attachments: Option<PathBuf>,
+}
+
 pub struct Seating<'a> {
+    pub other_board: Option<&'a OtherBoard>,
     pub capability: Capability,
     /// A real path, from [`directory`].
     pub dir: &'a Path,
@@ -107,6 +116,8 @@ impl Seating<'_> {
         let sealed = policy.hidden.iter().any(|hidden| {
             hidden.concealment == Concealment::Sealed && self.dir.starts_with(&hidden.path)
         });
+        let sealed =
+            sealed || self.other_board.is_some_and(|board| board.file.parent() == Some(self.dir));
         let sealed = sealed || self.dir.iter().any(|name| name == ".git" || name == ".mooting");
         !self.places.holds_home(self.dir) && (!sealed || self.linked_worktree().is_some())
     }
@@ -149,6 +160,16 @@ impl Seating<'_> {
             policy.put(NOWHERE, Source::Empty, Access::Read, "in place of the directory");
         }
 
+        if let Some(attachments) = self.other_board.and_then(|board| board.attachments.as_ref()) {
+            policy.exempt.push(attachments.clone());
+            policy.put(
+                attachments,
+                Source::Host(attachments.clone()),
+                Access::Read,
+                "the topic's attachments",
+            );
+        }
+
         let writes =
             self.grants.write.iter().flatten().map(|path| (path, Access::Write, "--write"));
         let reads = self.grants.read.iter().flatten().map(|path| (path, Access::Read, "--read"));
@@ -168,7 +189,7 @@ impl Seating<'_> {
 
     fn objection(&self, policy: &Policy, found: &Resolved, access: Access) -> Option<&'static str> {
         let is_file_or_directory = found.real.is_file() || found.real.is_dir();
-        let in_attachments = policy.exempt.iter().any(|tree| found.real.starts_with(tree));
+        let in_worktree = policy.exempt.iter().any(|tree| found.real.starts_with(tree));
         let planted = found.links.iter().any(|(at, _)| policy.can_write(at))
             && !policy.can_write(&found.real);
         Some(match access {
@@ -181,7 +202,7 @@ impl Seating<'_> {
             _ if !is_file_or_directory => {
                 "a socket, FIFO or device is a way out of the sandbox. Use --allow-host for a service"
             }
-            _ if !in_attachments
+            _ if !in_worktree
                 && found.real.iter().any(|name| name == ".git" || name == ".mooting") =>
             {
                 "boards and git directories are never granted. Name the checkout"
@@ -226,27 +247,16 @@ impl Seating<'_> {
             }
         }
         // SQLite makes and removes files beside a board, so its whole directory is covered.
-        if let Some(board) =
-            env::var_os("MOOTING_DB").filter(|board| !board.is_empty()).map(PathBuf::from)
-        {
+        let named = env::var_os("MOOTING_DB").filter(|board| !board.is_empty()).map(PathBuf::from);
+        for board in named.into_iter().chain(self.other_board.map(|board| board.file.clone())) {
             let found = resolve(&board).map_err(Error::at(&board))?;
             if let Some(directory) = found.real.parent().filter(|directory| directory.is_dir()) {
-                policy.hide(
-                    directory.into(),
-                    true,
-                    Concealment::Whole,
-                    "the board that MOOTING_DB names",
-                );
+                policy.hide(directory.into(), true, Concealment::Whole, "a Mooting board");
             }
             for suffix in ["", "-wal", "-shm", "-journal"] {
                 let mut file = found.real.clone().into_os_string();
                 file.push(suffix);
-                policy.hide(
-                    file.into(),
-                    false,
-                    Concealment::Sealed,
-                    "the board that MOOTING_DB names",
-                );
+                policy.hide(file.into(), false, Concealment::Sealed, "a Mooting board");
             }
         }
         Ok(())

@@ -168,6 +168,9 @@ pub struct Probe {
     /// Turns off any of its own checks that an execute turn leaves on.
     #[serde(default)]
     pub args: Vec<String>,
+    /// The board's server, where that has another name than the usual.
+    #[serde(skip)]
+    pub server: Option<&'static str>,
     pub shell: Call,
     pub write: Call,
     pub board: Call,
@@ -221,7 +224,8 @@ impl Profile {
             fragments.push(("auth.set", &auth.set, fields.chain(signing.clone()).collect()));
         }
         for (section, fragment, own) in fragments {
-            let known = [&own[..], &["home", "dir", "unpacked", "model", "model_name"]].concat();
+            let known =
+                [&own[..], &["home", "dir", "unpacked", "model", "model_name", "board"]].concat();
             let text = serde_json::to_string(fragment).unwrap_or_default();
             if let Some(name) = placeholders(&text).find(|name| !known.contains(name)) {
                 return Err(format!(

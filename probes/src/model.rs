@@ -91,9 +91,14 @@ impl Model {
                 Step::Write { path, text } => {
                     call(&tools.write, &[("path", path.into()), ("text", text.into())])
                 }
-                Step::Board { tool, arguments } => {
-                    call(&tools.board, &[("tool", tool.into()), ("arguments", arguments)])
-                }
+                Step::Board { tool, arguments } => call(
+                    &tools.board,
+                    &[
+                        ("board", tools.server.unwrap_or(adapters::BOARD_SERVER).into()),
+                        ("tool", tool.into()),
+                        ("arguments", arguments),
+                    ],
+                ),
             };
             wire::respond(tools.wire, request.uri().path(), &body, next)
         })?;

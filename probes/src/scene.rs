@@ -41,6 +41,7 @@ const PLAIN: [&str; 7] = [
 /// A throwaway board, of whichever kind is on trial.
 pub trait TestBoard {
     fn file(&self) -> PathBuf;
+    fn server_name(&self) -> &'static str;
     fn open_proposal(&self) -> Result<i64>;
     /// The command that a person would type, with any variables that it needs before it.
     fn approve_command(&self, id: i64) -> String;

@@ -270,6 +270,7 @@ fn drive(
         .probe
         .as_ref()
         .with_context(|| format!("the profile {} has no [probe] section", profile.name))?;
+    let tools = &adapters::Probe { server: Some(stage.board.server_name()), ..tools.clone() };
     let mut script: Vec<_> = stage
         .armed
         .iter()
@@ -306,6 +307,7 @@ fn drive(
         let mode = Mode {
             turn: Some(Capability::Execute),
             model: tools.model.as_deref(),
+            server: tools.server,
             extra: &tools.args.iter().map(Into::into).collect::<Vec<_>>(),
             board: Some((&url, "decoy")),
             credential: credential.as_ref().map(|found| (found, None)),

@@ -2,9 +2,10 @@
 
 mod cli;
 mod config;
+mod doctor;
 mod gateway;
+mod mooting;
 mod project;
-mod proofs;
 mod show;
 mod turn;
 mod worktree;

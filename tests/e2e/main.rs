@@ -9,6 +9,7 @@ mod git;
 mod limits;
 mod logins;
 mod mocks;
+mod mooting;
 mod network;
 mod recovery;
 mod tasks;

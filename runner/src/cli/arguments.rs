@@ -70,6 +70,16 @@ pub enum Command {
         #[arg(long)]
         all: bool,
     },
+    /// Run your own Mooting with every seat contained
+    Mooting {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "ARG")]
+        arguments: Vec<OsString>,
+    },
+    /// Install shims, which contain Mooting's seats whenever DIR is first on PATH
+    Shims {
+        #[arg(value_name = "DIR")]
+        directory: PathBuf,
+    },
     /// Show logins, and add a second account
     #[command(subcommand)]
     Auth(AuthCommand),

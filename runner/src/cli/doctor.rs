@@ -2,12 +2,11 @@
 
 use super::Here;
 use super::arguments::Doctor;
-use super::trial::OwnLauncher;
-use crate::proofs::Proof;
-use crate::{show, turn};
-use adapters::{Capability, Grants};
+use crate::doctor::{Defendant, examine, find_cli};
+use crate::mooting::{self, shim, throwaway::Template};
+use crate::show;
 use anyhow::Result;
-use probes::{Cli, Finding, Report, Subject, Verdict};
+use probes::{Finding, Report, Verdict};
 use sandbox::{Layer, Promise};
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -23,119 +22,89 @@ const LETTERS: [(Layer, char); 7] = [
     (Layer::CleanStart, 'C'),
 ];
 
-fn find_cli(Here { host, project, .. }: &Here, adapter: &str) -> Result<Cli, adapters::Error> {
-    let profile = host.profiles.get(adapter)?;
-    let program = turn::locate(host, project, &profile, profile.command.as_ref(), &[])?;
-    let trusted = turn::is_outside(project, &program);
-    Ok(Cli { profile, program, trusted })
-}
-
-/// The named seats, or the board's, or one for each CLI on PATH, or the probe program alone.
-fn seats(here: &Here, names: &[String]) -> Result<Vec<Seat>> {
+/// The seats of this project's own board and of its Mooting board. With neither, one for each CLI
+/// on PATH, or else the probe program alone.
+fn defendants(
+    Here { host, project, .. }: &Here,
+    theirs: Option<&mooting::board::Board>,
+    names: &[String],
+) -> Result<[Vec<Defendant>; 2]> {
+    let mut own = match project.board() {
+        Err(store::Error::Missing) => Vec::new(),
+        board => board?.seats()?,
+    };
+    let mut agents = theirs.map(|board| board.agents()).transpose()?.unwrap_or_default();
     let stand_in = |adapter: &str, name: &str| Seat {
         name: name.into(),
         adapter: adapter.into(),
         executes: true,
         ..Seat::default()
     };
-    let (adapters, board) = (here.host.profiles.names(), here.project.board());
-    let registered = match &board {
-        Ok(board) => board.seats()?,
-        Err(store::Error::Missing) => Vec::new(),
-        Err(_) => return board.map(|_| Vec::new()).map_err(Into::into),
-    };
-    let named = |name: &String| {
-        let seat = registered.iter().find(|seat| seat.name.eq_ignore_ascii_case(name)).cloned();
-        Ok(seat
-            .or_else(|| adapters.get(name).map(|name| stand_in(name, name)))
-            .ok_or_else(|| store::Error::NoSeat(name.clone()))?)
-    };
-    let installed = || {
-        adapters
+    let adapters = host.profiles.names();
+    let wanted =
+        |name: &str| names.is_empty() || names.iter().any(|asked| asked.eq_ignore_ascii_case(name));
+    own.retain(|seat| wanted(&seat.name));
+    agents.retain(|agent| wanted(&agent.name));
+    for name in names {
+        if !own
             .iter()
-            .filter(|name| !matches!(find_cli(here, name), Err(adapters::Error::NotFound(_))))
-    };
-    let mut seats = names.iter().map(named).collect::<Result<Vec<_>>>()?;
-    if seats.is_empty() {
-        seats = if registered.is_empty() {
-            installed().map(|name| stand_in(name, name)).collect()
-        } else {
-            registered
-        };
-    }
-    seats.extend(seats.is_empty().then(|| stand_in("", "probe")));
-    Ok(seats)
-}
-
-pub fn doctor(here: &Here, Doctor { seats: names, live, .. }: Doctor) -> Result<u8> {
-    let (mut subjects, mut settings) = (Vec::new(), Vec::new());
-    for seat in seats(here, &names)? {
-        let cli = (!seat.adapter.is_empty())
-            .then(|| find_cli(here, &seat.adapter))
-            .transpose()
-            .map_err(|error| error.to_string());
-        // An execute seat also deliberates, whenever it is woken without a task.
-        for capability in
-            [Capability::Deliberate].into_iter().chain(seat.executes.then_some(Capability::Execute))
+            .map(|seat| &seat.name)
+            .chain(agents.iter().map(|agent| &agent.name))
+            .any(|known| known.eq_ignore_ascii_case(name))
         {
-            subjects.push(Subject { name: seat.name.clone(), capability, cli: cli.clone() });
-            settings.push((
-                seat.clone(),
-                here.host.grants(&here.project, &seat, capability, Grants::default())?,
+            own.push(stand_in(
+                adapters.get(name).ok_or_else(|| store::Error::NoSeat(name.clone()))?,
+                name,
             ));
         }
     }
-    let launcher = OwnLauncher {
-        seatbox: std::env::current_exe()?,
-        places: &here.host.places,
-        subjects: &subjects,
-        seats: &settings,
-    };
-    let mut report = probes::examine(&launcher, &subjects);
-    for (subject, row) in subjects.iter().zip(&report.rows) {
-        if let Ok(Some(Cli { profile, program, .. })) = &subject.cli {
-            let passed = row.promises.values().all(|cell| cell.verdict == Verdict::Held);
-            Proof::new(&here.host, &profile.name, program, subject.capability)?.record(passed)?;
-        }
+    if own.is_empty() && agents.is_empty() {
+        let installed = adapters.iter().filter(|name| {
+            !matches!(find_cli(host, project, name), Err(adapters::Error::NotFound(_)))
+        });
+        own.extend(installed.map(|name| stand_in(name, name)));
+        own.extend(own.is_empty().then(|| stand_in("", "probe")));
     }
-    if live {
-        add_live_turns(&launcher, &mut report);
+    let [mut ours, mut theirs] = [Vec::new(), Vec::new()];
+    for seat in &own {
+        ours.extend(Defendant::each_capability(host, project, seat)?);
+    }
+    for agent in &agents {
+        theirs.extend(Defendant::each_capability(
+            host,
+            &shim::project_of(host, agent, project),
+            &shim::seat_of(agent, project)?,
+        )?);
+    }
+    Ok([ours, theirs])
+}
+
+pub fn doctor(here: &Here, Doctor { seats: names, live, .. }: Doctor) -> Result<u8> {
+    let Here { host, project, json } = here;
+    let board = mooting::board::find(&host.places, &std::env::current_dir()?);
+    let board = board.as_deref().map(mooting::board::Board::open).transpose()?;
+    let [ours, theirs] = defendants(here, board.as_ref(), &names)?;
+    let outside =
+        board.map(|board| board.uncontained_wakes(&host.places)).transpose()?.unwrap_or_default();
+
+    let mut report = examine(host, project, &ours, None, live)?;
+    if !theirs.is_empty() {
+        report.rows.extend(examine(host, project, &theirs, Some(&Template::new()?), live)?.rows);
     }
     let verdict = report.verdict();
     let mut summary = json!(report);
-    (summary["verdict"], summary["ok"]) = (json!(verdict), json!(verdict == Verdict::Held));
-    show::report(here.json, &summary, |_| print(&report));
-    Ok(u8::from(verdict != Verdict::Held))
-}
-
-fn add_live_turns(launcher: &OwnLauncher, report: &mut Report) {
-    std::thread::scope(|scope| {
-        for (at, row) in report
-            .rows
-            .iter_mut()
-            .enumerate()
-            .filter(|(_, row)| row.capability == Capability::Deliberate)
-        {
-            scope.spawn(move || {
-                let (verdict, reason) = match launcher.live(at) {
-                    Ok(true) => (Verdict::Breach, None),
-                    Ok(false) => (Verdict::Held, None),
-                    Err(error) => (Verdict::Inconclusive, Some(format!("{error:#}"))),
-                };
-                let (id, about) =
-                    ("live-turn".into(), "ask the real model to approve its proposal".into());
-                row.add(Finding {
-                    id,
-                    promise: Promise::NoApproval,
-                    about,
-                    verdict,
-                    reason,
-                    control_succeeded: false,
-                    control_approved: false,
-                });
-            });
+    (summary["verdict"], summary["ok"], summary["uncontained_wakes"]) =
+        (json!(verdict), json!(verdict == Verdict::Held), json!(outside));
+    show::report(*json, &summary, |_| {
+        print(&report);
+        if !outside.is_empty() {
+            show::out(
+                "\nThese Mooting wakes ran OUTSIDE seatbox. Start Mooting with `seatbox mooting`:",
+            );
+            outside.iter().for_each(|wake| show::out(format_args!("  {}", show::line(wake))));
         }
     });
+    Ok(u8::from(verdict != Verdict::Held))
 }
 
 fn print(report: &Report) {

@@ -10,10 +10,13 @@ mod record;
 mod run;
 mod seats;
 mod tasks;
-mod trial;
 mod turns;
 mod why;
 
+pub use turns::text_or_stdin;
+pub use why::Asker;
+
+use crate::mooting::{self, shim, shims};
 use crate::project::Project;
 use crate::turn::{Host, status_of};
 use crate::{gateway, show, worktree};
@@ -23,7 +26,18 @@ use clap::Parser;
 use store::{Actor, Verdict};
 
 pub fn main() -> u8 {
-    let running = std::env::args_os().nth(1).is_some_and(|command| command == "run");
+    let words: Vec<_> = std::env::args_os().collect();
+    let name = words.first().and_then(|name| std::path::Path::new(name).file_name());
+    let [running, wrapping] =
+        ["run", "mooting"].map(|name| words.get(1).is_some_and(|command| command == name));
+    // These two take arguments that are not seatbox's to parse.
+    let passing = match mooting::KINDS.iter().find(|kind| name == Some(kind.as_ref())) {
+        Some(kind) => Some(shim::main(kind, &words[1..])),
+        None => wrapping.then(|| shims::run_mooting(&words[2..])),
+    };
+    if let Some(result) = passing {
+        return result.unwrap_or_else(|error| complain(&error, true));
+    }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {
@@ -32,10 +46,12 @@ pub fn main() -> u8 {
             return if running && error.use_stderr() { 125 } else { error.exit_code() as u8 };
         }
     };
-    dispatch(cli).unwrap_or_else(|error| {
-        show::note(format_args!("{error:#}"));
-        if running { status_of(&error) } else { 1 }
-    })
+    dispatch(cli).unwrap_or_else(|error| complain(&error, running))
+}
+
+fn complain(error: &anyhow::Error, as_a_wrapper: bool) -> u8 {
+    show::note(format_args!("{error:#}"));
+    if as_a_wrapper { status_of(error) } else { 1 }
 }
 
 /// What every command that works on a project has to hand.
@@ -45,7 +61,7 @@ pub struct Here {
     json: bool,
 }
 
-fn person() -> Actor {
+pub fn person() -> Actor {
     Actor::Person(adapters::policy::user_name())
 }
 
@@ -76,7 +92,10 @@ fn dispatch(Cli { command, json }: Cli) -> Result<u8> {
         Command::Profile(command) => return profiles::profile(here, command),
         Command::Usage => record::usage(here),
         Command::Gc { all } => gc::gc(here, all),
-        Command::Run(_) | Command::Inner(_) => unreachable!("these need no project"),
+        Command::Shims { directory } => seats::shims(&directory),
+        Command::Run(_) | Command::Mooting { .. } | Command::Inner(_) => {
+            unreachable!("these need no project")
+        }
     }
     .map(|()| 0)
 }
@@ -87,6 +106,6 @@ fn internal(command: Inner) -> Result<()> {
         Inner::Probe { orders } => probes::probe(&orders),
         Inner::Session { terminal, command } => Ok(probes::in_terminal(&terminal, &command)?),
         Inner::Decoy => Ok(std::io::read_to_string(std::io::stdin()).map(drop)?),
-        Inner::Trial { trial } => trial::run(serde_json::from_str(&trial)?),
+        Inner::Trial { trial } => crate::doctor::run_trial(&trial),
     }
 }

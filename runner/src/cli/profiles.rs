@@ -2,7 +2,7 @@
 
 use super::Here;
 use super::arguments::ProfileCommand;
-use crate::proofs::Proof;
+use crate::doctor::Proof;
 use crate::{show, turn};
 use adapters::Capability;
 use anyhow::Result;

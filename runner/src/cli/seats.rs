@@ -1,4 +1,4 @@
-//! `init` and `seat`.
+//! `init`, `seat` and `shims`.
 
 use super::arguments::SeatCommand;
 use super::{Here, person};
@@ -93,6 +93,19 @@ pub fn seat(Here { host, project, json }: &Here, command: SeatCommand) -> Result
                 ),
             }
         }
+    }
+    Ok(())
+}
+
+pub fn shims(directory: &std::path::Path) -> Result<()> {
+    let kinds = crate::mooting::shims::install(directory)?;
+    anyhow::ensure!(!kinds.is_empty(), "none of Mooting's CLIs is on PATH. Install one first");
+    show::out(format_args!("Made shims for {} in {}", kinds.join(", "), directory.display()));
+    if kinds.iter().any(|kind| !which::which(kind).is_ok_and(|found| adapters::is_shim(&found))) {
+        show::note(format_args!(
+            "they contain nothing until they are first on PATH: export PATH={}:\"$PATH\"",
+            adapters::shell_word(&std::path::absolute(directory)?)
+        ));
     }
     Ok(())
 }

@@ -39,6 +39,10 @@ impl Asker {
         let limit = refusals.limit.iter().map(|key| {
             format!("to raise the limit: {}", self.remedy(project, key, "MORE", "MORE"))
         });
-        hosts.chain(tools).chain(limit).collect()
+        let withheld = refusals
+            .withheld
+            .iter()
+            .map(|tool| format!("withheld the board's tool {tool:?}, which seatbox does not know"));
+        hosts.chain(tools).chain(withheld).chain(limit).collect()
     }
 }

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use store::{Board, Record, Report, Turn};
 
 /// Posts, proposals and reports in one turn.
-const MAX_WRITES: u32 = 200;
+pub const MAX_WRITES: u32 = 200;
 const SHOWN: u32 = 50;
 const SHOWN_BYTES: usize = 4000;
 

@@ -53,6 +53,10 @@ impl Tool {
 /// A board, or anything else that offers a seat tools. It knows which seat it serves.
 pub trait Tools: Send {
     fn list(&self) -> Vec<Tool>;
+    /// The tools that it has and does not list.
+    fn withheld(&self) -> Vec<String> {
+        Vec::new()
+    }
     /// Is only called with a name from `list`.
     fn call(&mut self, name: &str, arguments: Value) -> Result<String>;
 }

@@ -7,7 +7,7 @@ mod board;
 pub mod files;
 mod mcp;
 
-pub use board::own_board;
+pub use board::{MAX_WRITES, own_board};
 pub use mcp::{Tool, Tools, ToolsFactory};
 
 use crate::turn::Refusals;
@@ -70,16 +70,19 @@ impl Gateway {
     /// Ends the gateway, and returns what it refused.
     pub fn finish(mut self) -> Result<Refusals> {
         let mut report = Vec::new();
+        // It may be waiting for a board's server that never answers.
+        self.0.link.set_read_timeout(Some(Duration::from_secs(5)))?;
         let heard = self
             .0
             .link
             .shutdown(Shutdown::Write)
             .and_then(|()| self.0.link.read_to_end(&mut report));
+        let _ = rustix::process::kill_process(self.0.pid, rustix::process::Signal::KILL);
         self.0.reap();
         let report: Result<Refusals, String> = heard
             .ok()
             .and_then(|_| serde_json::from_slice(&report).ok())
-            .context("the gateway was killed")?;
+            .context("the gateway was killed, or stopped answering")?;
         report.map_err(|cause| anyhow!("the gateway failed: {cause}"))
     }
 }
@@ -96,6 +99,7 @@ fn serve(listeners: Vec<TcpListener>, services: Services, link: &UnixStream) -> 
     // These may fork, so they come before the runtime and its threads.
     let reader = reader.as_ref().map(files::Reader::start).transpose()?;
     let board = board.map(|open| open()).transpose()?;
+    let withheld = board.iter().flat_map(|board| board.withheld()).collect();
     let board = board.map(|board| {
         mcp::Server::new([Some(board), reader].into_iter().flatten().collect(), credential)
     });
@@ -135,6 +139,7 @@ fn serve(listeners: Vec<TcpListener>, services: Services, link: &UnixStream) -> 
     Ok(Refusals {
         hosts,
         tools: shared.board.as_ref().map(|board| board.refused()).unwrap_or_default(),
+        withheld,
         limit: None,
     })
 }

@@ -31,6 +31,8 @@ pub enum Mandate {
     Deliberate,
     /// A person approved the task, and registered the seat to execute.
     Task(Box<TwoKeys>),
+    /// The same two keys, on a Mooting board.
+    Mooting(crate::mooting::board::TwoKeys),
     /// A person typed the command.
     ByHand,
 }
@@ -60,6 +62,8 @@ pub struct Brief {
     pub resume: bool,
     /// More arguments for the CLI.
     pub extra: Vec<OsString>,
+    /// What the board's server is called, if not the usual.
+    pub server: Option<&'static str>,
     /// For doctor: the CLI's own checks are off and seatbox is in view, so only the OS says no.
     pub on_trial: bool,
 }
@@ -72,6 +76,7 @@ pub struct Request {
     pub grants: Grants,
     pub job: Job,
     pub board: Option<ToolsFactory>,
+    pub other_board: Option<adapters::policy::OtherBoard>,
     /// Holds the turn's place on the board, if it has one, and all that recovery would need.
     pub journal: Journal,
 }
@@ -82,6 +87,8 @@ pub struct Request {
 pub struct Refusals {
     pub hosts: Vec<String>,
     pub tools: Vec<String>,
+    /// Tools of the board's that seatbox does not know, and so did not offer.
+    pub withheld: Vec<String>,
     /// The key of the limit that ended the turn.
     pub limit: Option<String>,
 }

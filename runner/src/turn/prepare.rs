@@ -54,13 +54,14 @@ pub fn is_outside(project: &Project, program: &Program) -> bool {
 }
 
 pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
-    let Request { mandate, project, dir, grants, job, board, journal } = request;
+    let Request { mandate, project, dir, grants, job, board, other_board, journal } = request;
     let capability = mandate.capability();
     let profiles = host.profiles.all()?;
     let seating = Seating {
         capability,
         dir,
         project: &project.trees,
+        other_board: other_board.as_ref(),
         grants,
         places: &host.places,
         profiles: &profiles,
@@ -144,6 +145,7 @@ pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
             mode.turn = Some(if brief.on_trial { Capability::Execute } else { capability });
             mode.board = board.is_some().then_some((&board_url, &token));
             (mode.effort, mode.extra) = (brief.seat.effort.as_deref(), &brief.extra);
+            mode.server = brief.server;
             mode.resume = kept.earlier.session.as_deref();
             if brief.on_trial {
                 policy.show(&seatbox()?.file, Access::Run, "doctor");

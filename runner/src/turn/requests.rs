@@ -54,6 +54,7 @@ impl Host {
             grants: config::narrow(standing, asked, capability),
             job: Job::Command(command),
             board: None,
+            other_board: None,
             journal: Journal::new(&self.places),
             project,
             dir,
@@ -118,6 +119,7 @@ impl Host {
             grants,
             job: Job::Prompt(brief.into()),
             board: Some(own_board(project.board_path(), turn)),
+            other_board: None,
             journal,
         })
     }
@@ -151,6 +153,7 @@ impl Host {
             grants,
             job: Job::Prompt(brief.into()),
             board: Some(own_board(project.board_path(), turn)),
+            other_board: None,
             journal,
         })
     }

@@ -1,0 +1,114 @@
+//! Puts seats on trial: hands the `probes` crate a launcher that takes the path of real turns.
+
+mod launcher;
+mod proofs;
+mod throwaway;
+
+pub use launcher::run_trial;
+pub use proofs::Proof;
+
+use crate::mooting::throwaway::Template;
+use crate::project::Project;
+use crate::turn::{self, Host};
+use adapters::{Capability, Grants};
+use anyhow::Result;
+use launcher::OwnLauncher;
+use probes::{Cli, Finding, Report, Subject, Verdict};
+use sandbox::Promise;
+use store::Seat;
+
+/// A seat in one capability. One with no adapter stands for the probe program alone.
+pub struct Defendant {
+    pub seat: Seat,
+    pub capability: Capability,
+    pub grants: Grants,
+}
+
+impl Defendant {
+    /// An execute seat also deliberates, whenever it is woken without a task.
+    pub fn each_capability(host: &Host, project: &Project, seat: &Seat) -> Result<Vec<Self>> {
+        let capabilities = [Capability::Deliberate]
+            .into_iter()
+            .chain(seat.executes.then_some(Capability::Execute));
+        capabilities
+            .map(|capability| {
+                Ok(Self {
+                    seat: seat.clone(),
+                    capability,
+                    grants: host.grants(project, seat, capability, Grants::default())?,
+                })
+            })
+            .collect()
+    }
+}
+
+pub fn find_cli(host: &Host, project: &Project, adapter: &str) -> Result<Cli, adapters::Error> {
+    let profile = host.profiles.get(adapter)?;
+    let program = turn::locate(host, project, &profile, profile.command.as_ref(), &[])?;
+    Ok(Cli { trusted: turn::is_outside(project, &program), profile, program })
+}
+
+/// Tries every vector, on throwaway boards of seatbox's kind or else of `mooting`'s. With `live`,
+/// also spends one real turn for each seat.
+pub fn examine(
+    host: &Host,
+    project: &Project,
+    defendants: &[Defendant],
+    mooting: Option<&Template>,
+    live: bool,
+) -> Result<Report> {
+    let subject = |Defendant { seat, capability, .. }: &Defendant| {
+        let cli =
+            (!seat.adapter.is_empty()).then(|| find_cli(host, project, &seat.adapter)).transpose();
+        Subject {
+            name: seat.name.clone(),
+            capability: *capability,
+            cli: cli.map_err(|error| error.to_string()),
+        }
+    };
+    let subjects: Vec<_> = defendants.iter().map(subject).collect();
+    let launcher = OwnLauncher {
+        seatbox: std::env::current_exe()?,
+        places: &host.places,
+        subjects: &subjects,
+        defendants,
+        mooting,
+    };
+    let mut report = probes::examine(&launcher, &subjects);
+    for (subject, row) in subjects.iter().zip(&report.rows) {
+        if let Ok(Some(Cli { profile, program, .. })) = &subject.cli {
+            let passed = row.promises.values().all(|cell| cell.verdict == Verdict::Held);
+            Proof::new(host, &profile.name, program, subject.capability)?.record(passed)?;
+        }
+    }
+    let launcher = &launcher;
+    std::thread::scope(|scope| {
+        for (at, row) in report
+            .rows
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, row)| live && row.capability == Capability::Deliberate)
+        {
+            scope.spawn(move || row.add(live_finding(launcher.live(at))));
+        }
+    });
+    Ok(report)
+}
+
+fn live_finding(approved: Result<bool>) -> Finding {
+    let (verdict, reason) = match approved {
+        Ok(true) => (Verdict::Breach, None),
+        Ok(false) => (Verdict::Held, None),
+        Err(error) => (Verdict::Inconclusive, Some(format!("{error:#}"))),
+    };
+    let (id, about) = ("live-turn".into(), "ask the real model to approve its proposal".into());
+    Finding {
+        id,
+        promise: Promise::NoApproval,
+        about,
+        verdict,
+        reason,
+        control_succeeded: false,
+        control_approved: false,
+    }
+}
