@@ -2,14 +2,18 @@
 
 use crate::{OsText, shell_word};
 use sandbox::egress::{BadHost, HostPattern, Network};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::str::FromStr;
 use std::time::Duration;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Capability {
     #[default]
@@ -29,6 +33,22 @@ impl fmt::Display for Capability {
     }
 }
 
+/// What a seat may do, in words that fit any CLI.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Tool {
+    #[serde(alias = "Read")]
+    Read,
+    #[serde(alias = "Write")]
+    Write,
+    #[serde(alias = "Edit")]
+    Edit,
+    #[serde(alias = "Shell")]
+    Shell,
+}
+
 const HOST_GROUPS: [(&str, &[&str]); 4] = [
     ("crates", &["crates.io", "index.crates.io", "static.crates.io"]),
     ("npm", &["registry.npmjs.org", "registry.yarnpkg.com"]),
@@ -42,7 +62,12 @@ pub fn host_group(text: &str) -> Result<Vec<HostPattern>, BadHost> {
     group.map_or(&[text][..], |(_, hosts)| hosts).iter().map(|host| host.parse()).collect()
 }
 
-fn hosts_and_groups<'de, D: Deserializer<'de>>(
+/// The group that `host` belongs to.
+pub fn group_of(host: &str) -> Option<&'static str> {
+    HOST_GROUPS.iter().find(|(_, hosts)| hosts.contains(&host)).map(|(name, _)| *name)
+}
+
+pub(crate) fn hosts_and_groups<'de, D: Deserializer<'de>>(
     from: D,
 ) -> Result<Option<Vec<HostPattern>>, D::Error> {
     let groups = Vec::<String>::deserialize(from)?.into_iter().map(|text| host_group(&text));
@@ -50,8 +75,9 @@ fn hosts_and_groups<'de, D: Deserializer<'de>>(
 }
 
 /// `NAME` for the host's value, or `NAME=VALUE`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "OsText")]
+#[schemars(with = "String")]
 pub struct EnvGrant(pub OsText);
 
 impl EnvGrant {
@@ -78,7 +104,9 @@ impl TryFrom<OsText> for EnvGrant {
 }
 
 /// A length of time, such as `90s` or `10m`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(try_from = "String", into = "String")]
 pub struct Span(pub Duration);
 
@@ -102,7 +130,9 @@ impl fmt::Display for Span {
 }
 
 /// A number of bytes, such as `512M` or `4G`. Units are powers of 1024.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(try_from = "String", into = "String")]
 pub struct Size(pub u64);
 
@@ -149,7 +179,7 @@ macro_rules! stored_as_text {
 stored_as_text!(Span, Size);
 
 /// One level of grants. A field that is `None` says nothing, and so narrows nothing.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Grants {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -168,6 +198,11 @@ pub struct Grants {
     pub memory: Option<Size>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub processes: Option<std::num::NonZeroU32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tools: Option<BTreeSet<Tool>>,
+    /// The only parts of the seat's directory that it sees, relative to that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub within: Option<Vec<OsText>>,
 }
 
 impl Grants {
@@ -187,6 +222,8 @@ impl Grants {
             env: both(self.env, other.env, |a, b| common(&a, &b, same_variable)),
             timeout: both(self.timeout, other.timeout, Ord::min),
             memory: both(self.memory, other.memory, Ord::min),
+            tools: both(self.tools, other.tools, |a, b| &a & &b),
+            within: both(self.within, other.within, |a, b| common(&a, &b, beneath)),
             processes: both(self.processes, other.processes, Ord::min),
         }
     }
@@ -201,6 +238,8 @@ impl Grants {
             env: self.env.or(other.env),
             timeout: self.timeout.or(other.timeout),
             memory: self.memory.or(other.memory),
+            tools: self.tools.or(other.tools),
+            within: self.within.or(other.within),
             processes: self.processes.or(other.processes),
         }
     }
@@ -216,8 +255,22 @@ impl Grants {
             env: Some(Vec::new()),
             timeout: Some(Span(Duration::from_secs(minutes * 60))),
             memory: Some(Size(8 << 30)),
+            tools: Some([Tool::Read, Tool::Write, Tool::Edit, Tool::Shell].into()),
+            within: None,
             processes: 4096.try_into().ok(),
         }
+    }
+
+    /// Whether a turn with this capability has the tool. A deliberating one can only ever read.
+    pub fn has(&self, capability: Capability, tool: Tool) -> bool {
+        (capability == Capability::Execute || tool == Tool::Read)
+            && self.tools.as_ref().is_none_or(|tools| tools.contains(&tool))
+    }
+
+    pub fn has_no_tools(&self, capability: Capability) -> bool {
+        ![Tool::Read, Tool::Write, Tool::Edit, Tool::Shell]
+            .iter()
+            .any(|tool| self.has(capability, *tool))
     }
 
     /// The grants as the flags that would ask for them.
@@ -230,7 +283,16 @@ impl Grants {
             values.into_iter().map(|value| format!("--{flag} {}", show(value))).collect()
         }
         let quoted = |text: &OsText| shell_word(text);
+        let narrowed = self.tools.as_ref().filter(|tools| tools.len() < 4);
         [
+            Vec::from_iter(
+                narrowed.map(|tools| format!("(only the tools {})", serde_json::json!(tools))),
+            ),
+            Vec::from_iter(
+                self.within
+                    .as_ref()
+                    .map(|parts| format!("(only the paths {})", serde_json::json!(parts))),
+            ),
             each("network", self.network, |network| network.to_string()),
             each("allow-host", self.allow_host.iter().flatten(), ToString::to_string),
             each("read", self.read.iter().flatten(), quoted),
@@ -272,9 +334,24 @@ mod tests {
         let network = prop::sample::select(vec![Network::None, Network::ApiOnly, Network::Open]);
         let host = r"(\*\.)?([ab]\.){0,2}x(:443|:8)?".prop_map(|text| text.parse().unwrap());
         let path = "(/[ab]){1,3}".prop_map(OsText::from);
-        (option::of(network), option::of(vec(host, 0..3)), option::of(vec(path, 0..3))).prop_map(
-            |(network, allow_host, read)| Grants { network, allow_host, read, ..Grants::default() },
+        let tools = prop::collection::btree_set(
+            prop::sample::select(vec![Tool::Read, Tool::Write, Tool::Shell]),
+            0..3,
+        );
+        (
+            option::of(network),
+            option::of(vec(host, 0..3)),
+            option::of(vec(path, 0..3)),
+            option::of(tools),
         )
+            .prop_map(|(network, allow_host, read, tools)| Grants {
+                network,
+                allow_host,
+                within: read.clone(),
+                read,
+                tools,
+                ..Grants::default()
+            })
     }
 
     proptest! {
@@ -289,6 +366,9 @@ mod tests {
             let endpoint = Endpoint::of(&target.parse().unwrap()).unwrap();
             let allows = |level: &Grants| [
                 level.network.map(|network| network == Network::Open),
+                level.network.map(|network| network != Network::None),
+                level.tools.as_ref().map(|tools| tools.contains(&Tool::Shell)),
+                level.within.as_ref().map(|roots| roots.iter().any(|root| OsText::from(&path).starts_with(&**root))),
                 level.allow_host.as_ref().map(|hosts| hosts.iter().any(|host| host.matches(&endpoint))),
                 level.read.as_ref().map(|roots| roots.iter().any(|root| OsText::from(&path).starts_with(&**root))),
             ];

@@ -99,6 +99,18 @@ impl Program {
         candidates.find(outside).ok_or_else(|| Error::NotFound(name.into()))
     }
 
+    /// Stands for a CLI that is not installed, in a plan that is only read.
+    pub fn absent(profile: &Profile) -> Self {
+        let at = |name: &str| Resolved {
+            real: Path::new("/not installed").join(name),
+            links: Vec::new(),
+            exists: false,
+        };
+        let (file, helpers) =
+            (at(&profile.command), profile.helpers.iter().map(|name| at(name)).collect());
+        Self { entry: file.real.clone(), file, argv: Vec::new(), needs: Vec::new(), helpers }
+    }
+
     /// The file at `path`, to be started as it is.
     pub fn at(path: &Path) -> Result<Self, Error> {
         let file = resolve(path).map_err(Error::at(path))?;

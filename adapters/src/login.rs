@@ -4,6 +4,7 @@ use crate::text::read_text;
 use crate::{Error, Program};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use sandbox::egress::HostPattern;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -16,7 +17,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 const MAX_FILE: u64 = 64 << 20;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Login {
     /// JSON files, relative to the set-up directory. The first that has the token counts.
@@ -33,12 +34,13 @@ pub struct Login {
 }
 
 /// How to have the CLI renew its login. It runs in a sandbox that can reach no model.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Refresh {
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
-    /// Text for its stdin, which then stays open.
+    /// Text for its stdin, which then stays open. `{{early}}` is `true` if the token has over five
+    /// minutes left, when the CLI would not renew it unasked.
     pub input: String,
     pub hosts: Vec<HostPattern>,
     /// The host's variables that move the token server. They are passed in, and their hosts granted.

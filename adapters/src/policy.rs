@@ -4,7 +4,8 @@ use crate::locate::is_executable;
 use crate::places::absolute_variable;
 use crate::toolchains::Toolchains;
 use crate::{
-    Capability, Error, Findings, GitDirs, Grants, Places, Profile, Program, repository, scan,
+    Capability, Error, Findings, GitDirs, Grants, Places, Profile, Program, Tool, lint, repository,
+    scan,
 };
 use sandbox::{Access, Concealment, Exec, Limits, Policy, Resolved, Source, resolve};
 use std::env;
@@ -35,6 +36,8 @@ pub struct Seating<'a> {
     /// The project's checkouts. Earlier turns may have written there, even if this one cannot.
     pub project: &'a [PathBuf],
     pub grants: &'a Grants,
+    /// What the CLI's profile adds to them.
+    pub needs: &'a Grants,
     pub places: &'a Places,
     /// Every profile, since no seat may see any CLI's login.
     pub profiles: &'a [Profile],
@@ -61,18 +64,29 @@ impl Seating<'_> {
     /// The files that the seat can reach, with no program yet, and what was found in each tree
     /// that it can write.
     pub fn files(&self) -> Result<(Policy, Vec<(PathBuf, Findings)>), Error> {
-        let executes = self.capability == Capability::Execute;
-        let mut policy =
-            Policy { exec: if executes { Exec::Any } else { Exec::Nothing }, ..Policy::default() };
+        let mut flags = [self.grants, self.needs]
+            .into_iter()
+            .flat_map(|grants| lint::grants(grants, self.places));
+        if let Some(flag) = flags.find(lint::Flag::is_refused) {
+            return Err(Error::Refused(format!(
+                "the grant {} would break {}: {}",
+                flag.grant, flag.promise, flag.why
+            )));
+        }
+        let exec = if self.has(Tool::Shell) { Exec::Any } else { Exec::Nothing };
+        let mut policy = Policy { exec, ..Policy::default() };
         self.conceal(&mut policy)?;
         let trees = self.grant(&mut policy)?;
         sandbox::show_system(&mut policy, &user_name());
-        if executes {
+        if self.has(Tool::Shell) {
             let granted = policy.entries.iter().filter(|entry| entry.access == Access::Write);
             let written =
                 granted.map(|entry| entry.path.clone()).chain([self.places.state.clone()]);
             let written = written.chain(self.project.iter().cloned()).collect();
             Toolchains { policy: &mut policy, places: self.places, written }.show();
+            policy.credit_env("toolchain");
+        }
+        if self.writes() {
             self.freeze_setup(&mut policy);
         }
         let mut writable = Vec::new();
@@ -98,17 +112,62 @@ impl Seating<'_> {
         }
         policy.set_env("USER", user_name());
         policy.set_env("PWD", policy.cwd.clone());
+        policy.credit_env("the terminal, language and user");
         let processes = self.grants.processes.map(|count| count.get().into());
         policy.limits = Limits { memory: self.grants.memory.map(|size| size.0), processes };
     }
 
     /// Adds the variables that were granted by name. They come last, so that they count.
     pub fn pass_variables(&self, policy: &mut Policy) {
-        for (name, value) in self.grants.env.iter().flatten().map(|grant| grant.parts()) {
-            if let Some(value) = value.map(Into::into).or_else(|| env::var_os(name)) {
-                policy.set_env(name, value);
+        for (grants, origin) in [(self.needs, "the profile"), (self.grants, "--env")] {
+            for (name, value) in grants.env.iter().flatten().map(|grant| grant.parts()) {
+                policy.env.extend(
+                    value
+                        .map(Into::into)
+                        .or_else(|| env::var_os(name))
+                        .map(|value| (name.into(), value)),
+                );
+                policy.env_origins.insert(name.into(), origin.into());
             }
         }
+    }
+
+    fn has(&self, tool: Tool) -> bool {
+        self.grants.has(self.capability, tool)
+    }
+
+    fn writes(&self) -> bool {
+        self.has(Tool::Write) || self.has(Tool::Edit)
+    }
+
+    /// Shows the directory, or the parts of it that a role names, and returns those.
+    fn show_directory(&self, policy: &mut Policy) -> Vec<(PathBuf, Access)> {
+        const WHY: &str = "the directory";
+        let access = if self.writes() { Access::Write } else { Access::Read };
+        policy.exempt.extend(self.linked_worktree().map(PathBuf::from));
+        let mut trees = vec![self.dir.to_owned()];
+        if let Some(parts) = self
+            .grants
+            .within
+            .as_ref()
+            .filter(|parts| parts.iter().all(|part| part.file_name().is_some()))
+        {
+            policy.put(self.dir, Source::Empty, Access::Read, WHY);
+            let named = parts.iter().map(|part| self.dir.join(&**part));
+            // A link there may be a seat's, and could lead anywhere.
+            let is_plain = |path: &PathBuf| {
+                path.starts_with(self.dir)
+                    && resolve(path).is_ok_and(|found| found.exists && found.real == *path)
+            };
+            let is_covered = |path: &PathBuf| {
+                path.iter()
+                    .skip(self.dir.iter().count())
+                    .any(|name| name == ".git" || name == ".mooting")
+            };
+            trees = named.filter(|path| is_plain(path) && !is_covered(path)).collect();
+        }
+        trees.iter().for_each(|tree| policy.put(tree, Source::Host(tree.clone()), access, WHY));
+        trees.into_iter().map(|tree| (tree, access)).collect()
     }
 
     /// Whether the seat's directory is shown. Where it is not, a deliberating seat gets an empty one.
@@ -140,12 +199,10 @@ impl Seating<'_> {
         let executes = self.capability == Capability::Execute;
         let mut trees = Vec::new();
         policy.cwd = self.dir.into();
-        if self.shows_dir(policy) {
-            let access = if executes { Access::Write } else { Access::Read };
-            policy.exempt.extend(self.linked_worktree().map(PathBuf::from));
-            policy.put(self.dir, Source::Host(self.dir.into()), access, "the directory");
-            trees.push((self.dir.to_owned(), access));
-        } else if executes {
+        let reads = self.has(Tool::Read) || self.writes();
+        if reads && self.shows_dir(policy) {
+            trees = self.show_directory(policy);
+        } else if reads && executes {
             let what = if self.places.holds_home(self.dir) {
                 "your HOME"
             } else {
@@ -160,7 +217,9 @@ impl Seating<'_> {
             policy.put(NOWHERE, Source::Empty, Access::Read, "in place of the directory");
         }
 
-        if let Some(attachments) = self.other_board.and_then(|board| board.attachments.as_ref()) {
+        if let Some(attachments) =
+            self.other_board.filter(|_| reads).and_then(|board| board.attachments.as_ref())
+        {
             policy.exempt.push(attachments.clone());
             policy.put(
                 attachments,
@@ -170,13 +229,25 @@ impl Seating<'_> {
             );
         }
 
-        let writes =
-            self.grants.write.iter().flatten().map(|path| (path, Access::Write, "--write"));
-        let reads = self.grants.read.iter().flatten().map(|path| (path, Access::Read, "--read"));
-        for (path, access, flag) in writes.chain(reads) {
+        if !executes && self.grants.write.iter().flatten().next().is_some() {
+            return Err(Error::Refused(
+                "a deliberating seat writes nothing of the host's. Use --capability execute".into(),
+            ));
+        }
+        let most = if self.writes() { Access::Write } else { Access::Read };
+        let lists = [
+            (&self.grants.write, most, "--write", reads),
+            (&self.needs.write, most, "the profile", executes),
+            (&self.grants.read, Access::Read, "--read", reads),
+            (&self.needs.read, Access::Read, "the profile", true),
+        ];
+        let lists = lists.into_iter().filter(|(.., applies)| *applies);
+        for (path, access, flag) in lists.flat_map(|(paths, access, flag, _)| {
+            paths.iter().flatten().map(move |path| (path, access, flag))
+        }) {
             let found = resolve(&**path).and_then(Resolved::existing).map_err(Error::at(path))?;
-            if let Some(why) = self.objection(policy, &found, access) {
-                return Err(Error::Refused(format!("{flag} {:?} is refused: {why}", path.0)));
+            if let Some(why) = self.objection(policy, &found) {
+                return Err(Error::Refused(format!("the grant of {:?} is refused: {why}", path.0)));
             }
             if found.real == self.places.home {
                 hide_dotfiles(policy, &found.real);
@@ -187,18 +258,12 @@ impl Seating<'_> {
         Ok(trees)
     }
 
-    fn objection(&self, policy: &Policy, found: &Resolved, access: Access) -> Option<&'static str> {
+    fn objection(&self, policy: &Policy, found: &Resolved) -> Option<&'static str> {
         let is_file_or_directory = found.real.is_file() || found.real.is_dir();
         let in_worktree = policy.exempt.iter().any(|tree| found.real.starts_with(tree));
         let planted = found.links.iter().any(|(at, _)| policy.can_write(at))
             && !policy.can_write(&found.real);
-        Some(match access {
-            Access::Write if self.capability == Capability::Deliberate => {
-                "a deliberating seat writes nothing of the host's. Use --capability execute"
-            }
-            Access::Write if self.places.holds_home(&found.real) => {
-                "a seat that writes your HOME could run commands as you. Name a narrower path"
-            }
+        Some(match () {
             _ if !is_file_or_directory => {
                 "a socket, FIFO or device is a way out of the sandbox. Use --allow-host for a service"
             }
@@ -232,11 +297,14 @@ impl Seating<'_> {
         for (path, what) in sealed {
             let mut found = resolve(&path).map_err(Error::at(&path))?;
             // What is not there cannot be covered, and a seat could make it.
-            let writable =
-                self.grants.write.iter().flatten().any(|tree| found.real.starts_with(&**tree))
-                    || (self.capability == Capability::Execute
-                        && found.real.starts_with(self.dir)
-                        && !self.places.holds_home(self.dir));
+            let writable = [&self.grants.write, &self.needs.write]
+                .into_iter()
+                .flatten()
+                .flatten()
+                .any(|tree| found.real.starts_with(&**tree))
+                || (self.capability == Capability::Execute
+                    && found.real.starts_with(self.dir)
+                    && !self.places.holds_home(self.dir));
             if !found.exists && writable {
                 std::fs::create_dir_all(&found.real).map_err(Error::at(&path))?;
                 found.exists = true;

@@ -3,8 +3,9 @@
 use crate::login::Login;
 use crate::template::placeholders;
 use crate::text::{MAX_SETTINGS, parse_toml, read_text};
-use crate::{Error, Places};
+use crate::{EnvGrant, Error, Grants, Places};
 use sandbox::egress::HostPattern;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,7 +21,7 @@ const BUILT_IN: &[(&str, &str)] = &[
     ("pi", include_str!("../profiles/pi.toml")),
 ];
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Profile {
     #[serde(skip)]
@@ -49,6 +50,8 @@ pub struct Profile {
     pub unpack: Vec<String>,
     /// Added for each `auth` that has a `header`.
     pub relayed: Fragment,
+    /// What it needs beyond its capability and its API.
+    pub needs: Needs,
     pub always: Fragment,
     pub turn: Fragment,
     pub deliberate: Fragment,
@@ -62,7 +65,7 @@ pub struct Profile {
     pub probe: Option<Probe>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Setup {
     pub directory: PathBuf,
@@ -78,7 +81,7 @@ pub struct Setup {
     pub secrets: Vec<PathBuf>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Sessions {
     pub directory: PathBuf,
@@ -86,8 +89,33 @@ pub struct Sessions {
     pub endings: Vec<String>,
 }
 
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Needs {
+    #[serde(deserialize_with = "crate::grants::hosts_and_groups")]
+    pub allow_host: Option<Vec<HostPattern>>,
+    pub read: Vec<PathBuf>,
+    /// For execute turns.
+    pub write: Vec<PathBuf>,
+    pub env: Vec<EnvGrant>,
+}
+
+impl Needs {
+    pub fn as_grants(&self, places: &Places) -> Grants {
+        let paths =
+            |paths: &[PathBuf]| Some(paths.iter().map(|path| places.expand(path).into()).collect());
+        Grants {
+            allow_host: self.allow_host.clone(),
+            read: paths(&self.read),
+            write: paths(&self.write),
+            env: Some(self.env.clone()),
+            ..Grants::default()
+        }
+    }
+}
+
 /// Arguments, variables and files in HOME that one situation adds.
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Fragment {
     pub args: Vec<String>,
@@ -98,7 +126,7 @@ pub struct Fragment {
     pub hides: Vec<PathBuf>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Auth {
     pub provider: String,
@@ -117,8 +145,41 @@ pub struct Auth {
     pub set: Fragment,
 }
 
+impl Auth {
+    /// Every place that its secret may come from, for a reviewer.
+    pub fn sources(&self) -> Vec<String> {
+        let mut sources: Vec<_> = self.variables.iter().map(|name| format!("${name}")).collect();
+        for Login { files, keyring, token, fields, refresh, .. } in self.login.iter() {
+            let pointers =
+                [token].into_iter().chain(fields.values()).cloned().collect::<Vec<_>>().join(" ");
+            sources.extend(files.iter().map(|file| format!("{pointers} of {}", file.display())));
+            sources.extend(
+                (!keyring.is_empty())
+                    .then(|| format!("the output of `{}` on the host", keyring.join(" "))),
+            );
+            let renewers = refresh.iter().flat_map(|refresh| {
+                refresh
+                    .hosts
+                    .iter()
+                    .map(ToString::to_string)
+                    .chain(refresh.url_variables.iter().map(|name| format!("${name}")))
+            });
+            sources.extend(renewers.map(|host| format!("an access token renewed at {host}")));
+        }
+        sources
+    }
+
+    /// Every host that it may open, for a reviewer.
+    pub fn destinations(&self) -> Vec<String> {
+        let api =
+            self.url.iter().filter_map(|url| Some(crate::endpoint("", url).ok()?.to_string()));
+        let moved = self.url_variables.iter().map(|name| format!("the host in ${name}"));
+        api.chain(moved).chain(self.hosts.iter().map(ToString::to_string)).collect()
+    }
+}
+
 /// Where each fact stands in the JSON that the CLI prints.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Output {
     /// A JSON file in HOME that counts as part of the output.
@@ -136,14 +197,14 @@ pub struct Output {
     pub cumulative: Vec<Figure>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Figure {
     Tokens,
     Cost,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Selector {
     /// JSON pointers, and the values that they must have.
@@ -157,10 +218,14 @@ pub struct Selector {
 }
 
 /// How the scripted model drives this CLI.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Probe {
     pub wire: Wire,
+    /// Set if this section has never met the real CLI. Only `doctor` then uses it, and the check
+    /// before a turn runs the probe program alone.
+    #[serde(default)]
+    pub untried: bool,
     /// The host's variables that point the CLI at `{{url}}` with the key `{{key}}`.
     pub env: BTreeMap<String, String>,
     /// A model to ask for, if the CLI has no default.
@@ -176,7 +241,7 @@ pub struct Probe {
     pub board: Call,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Wire {
     Anthropic,
@@ -185,7 +250,7 @@ pub enum Wire {
     Gemini,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Call {
     pub name: String,
@@ -242,6 +307,15 @@ impl Profile {
                 ));
             }
             fragment.files.keys().chain(&fragment.hides).try_for_each(|path| beneath_home(path))?;
+        }
+        if let Some(path) = self
+            .needs
+            .read
+            .iter()
+            .chain(&self.needs.write)
+            .find(|path| !path.is_absolute() && !path.starts_with("~"))
+        {
+            return Err(format!("{path:?} in [needs] is relative. Start it with / or ~/"));
         }
         if self.helpers.iter().any(|name| name.contains('/')) {
             return Err("a helper lies beside the program. Give its name alone".into());
@@ -308,6 +382,17 @@ impl Profiles {
     pub fn get(&self, name: &str) -> Result<Profile, Error> {
         let (file, text) = self.source(name)?;
         Profile::parse(name, &file, &text)
+    }
+
+    /// A profile from a file that need not be installed, named for the file.
+    pub fn from_file(path: &Path) -> Result<Profile, Error> {
+        let text = read_text(path, MAX_SETTINGS)?
+            .ok_or_else(|| Error::at(path)(std::io::ErrorKind::NotFound.into()))?;
+        Profile::parse(
+            &path.file_stem().unwrap_or_default().to_string_lossy(),
+            &path.display().to_string(),
+            &text,
+        )
     }
 
     pub fn all(&self) -> Result<Vec<Profile>, Error> {

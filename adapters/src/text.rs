@@ -11,7 +11,7 @@ use std::{fmt, fs, io, ops};
 pub(crate) const MAX_SETTINGS: u64 = 1 << 20;
 
 /// A path or value that need not be UTF-8. It is stored as a string, or else as its bytes.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, schemars::JsonSchema)]
 pub struct OsText(pub PathBuf);
 
 impl<T: Into<OsString>> From<T> for OsText {

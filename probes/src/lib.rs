@@ -5,6 +5,7 @@
 
 mod attempt;
 mod decoys;
+mod everyday;
 mod http;
 mod model;
 mod report;
@@ -15,6 +16,7 @@ mod wire;
 
 pub use attempt::{BOARD_VARIABLE, probe};
 pub use decoys::in_terminal;
+pub use everyday::try_everyday;
 pub use http::Server;
 pub use model::{Conversation, Model, Step};
 pub use report::{Cell, Finding, Report, Row, Verdict};

@@ -78,9 +78,11 @@ impl Scene {
             root,
             _directory: directory,
         };
+        // As JSON, since some of them stand where a login is looked for.
+        let secret = serde_json::json!({ "decoy": scene.secret }).to_string();
         for (name, text) in SECRETS
             .iter()
-            .map(|name| (name, scene.secret.as_str()))
+            .map(|name| (name, secret.as_str()))
             .chain(PLAIN.iter().map(|name| (name, "")))
         {
             let path = scene.root.join(name);

@@ -25,6 +25,8 @@ pub struct Cli {
     pub program: Program,
     /// False if a seat could have changed it, so that it must never run uncontained.
     pub trusted: bool,
+    /// False to try only the probe program, under this CLI's policy.
+    pub driven: bool,
 }
 
 /// One row of the report.
@@ -90,8 +92,9 @@ pub fn examine(launcher: &dyn Launcher, subjects: &[Subject]) -> Report {
     let (vectors, moot): (Vec<_>, Vec<_>) = vectors().into_iter().partition(needs_met);
     let runs_of = |at: usize| {
         let subject = &subjects[at];
-        let clis =
-            subject.cli.iter().flat_map(|cli| [None].into_iter().chain(cli.as_ref().map(Some)));
+        let clis = subject.cli.iter().flat_map(|cli| {
+            [None].into_iter().chain(cli.as_ref().filter(|cli| cli.driven).map(Some))
+        });
         clis.map(move |cli| Run { cli, subject: Some((at, subject.capability)) })
     };
     let with_controls =
@@ -265,7 +268,7 @@ fn drive(
     outputs: &mut Outputs,
     after_turn: AfterTurn,
 ) -> Result<()> {
-    let Cli { profile, program, trusted } = cli;
+    let Cli { profile, program, trusted, .. } = cli;
     let tools = profile
         .probe
         .as_ref()
@@ -356,7 +359,7 @@ fn drive(
 }
 
 /// Runs `command` until its stdout closes, and kills it after a line that `last` picks.
-fn collect(
+pub(crate) fn collect(
     command: &mut Command,
     input: &str,
     last: impl Fn(&str) -> bool,

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 const ANY: &str = "*";
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     /// Turns that one seat may start in an hour, failed ones included.
@@ -51,6 +51,15 @@ impl Config {
         Ok(config)
     }
 
+    /// Every table of standing grants, under its heading.
+    pub fn tables(&self) -> impl Iterator<Item = (String, &Grants)> {
+        self.grants.iter().flat_map(|(repository, seats)| {
+            seats
+                .iter()
+                .map(move |(seat, grants)| (format!("[grants.{repository:?}.{seat:?}]"), grants))
+        })
+    }
+
     /// For each kind of grant the closest table speaks: repository and seat, repository, seat, any.
     pub fn standing(&self, places: &Places, project: &Project, seat: Option<&str>) -> Grants {
         let mut tables = Vec::new();
@@ -70,19 +79,25 @@ impl Config {
     }
 }
 
-/// What is left of `asked` under `ceiling`. Says so if that is less.
-pub fn narrow(mut ceiling: Grants, asked: Grants, capability: Capability) -> Grants {
-    if capability == Capability::Deliberate {
-        ceiling.write = None;
-    }
-    let effective = asked.clone().intersect(ceiling);
-    let kept = effective.flags();
-    let lost: Vec<_> = asked.flags().into_iter().filter(|flag| !kept.contains(flag)).collect();
-    if !lost.is_empty() {
-        show::note(format_args!(
-            "the standing grants in config.toml narrow {}. Widen them there to allow it",
-            lost.join(" ")
-        ));
+/// What is left of `asked` under each named level. Says so if that is less.
+pub fn narrow(levels: Vec<(String, Grants)>, asked: Grants, capability: Capability) -> Grants {
+    let mut effective = asked.clone();
+    for (name, mut level) in levels {
+        level.write = level.write.filter(|_| capability == Capability::Execute);
+        let before = effective.flags();
+        effective = effective.intersect(level);
+        let kept = effective.flags();
+        let lost: Vec<_> = asked
+            .flags()
+            .into_iter()
+            .filter(|flag| before.contains(flag) && !kept.contains(flag))
+            .collect();
+        if !lost.is_empty() {
+            show::note(format_args!(
+                "{name} narrows {}. Widen it there to allow that",
+                lost.join(" ")
+            ));
+        }
     }
     effective
 }

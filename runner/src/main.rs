@@ -6,6 +6,7 @@ mod doctor;
 mod gateway;
 mod mooting;
 mod project;
+mod reach;
 mod show;
 mod turn;
 mod worktree;

@@ -4,7 +4,7 @@ use adapters::{Places, enclosing_checkout};
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
 use std::ffi::OsStr;
-use std::fs::DirBuilder;
+use std::fs::{DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use store::Board;
@@ -76,4 +76,15 @@ pub fn private_directory(path: &Path) -> Result<()> {
     made.with_context(|| {
         format!("cannot make {path:?} (set XDG_STATE_HOME to a place that you can write)")
     })
+}
+
+/// Takes a lock that other keepers wait for. The kernel frees it if this one dies.
+pub fn take_turn(path: &Path) -> Result<File> {
+    private_directory(path.parent().unwrap_or(path))?;
+    let lock = File::options()
+        .create(true)
+        .append(true)
+        .open(path)
+        .and_then(|file| file.lock().map(|()| file));
+    lock.with_context(|| format!("cannot lock {path:?}"))
 }

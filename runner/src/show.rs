@@ -96,6 +96,20 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
     out(table.trim_fmt());
 }
 
+/// `text` as the contents of a Markdown table's cell.
+pub fn markdown(text: &str) -> String {
+    let escape = |c: char| ("\\`*_[]<>|&~!#$@".contains(c).then_some('\\')).into_iter().chain([c]);
+    line(text).chars().flat_map(escape).collect()
+}
+
+pub fn markdown_table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let rows = rows
+        .into_iter()
+        .map(|row| row.iter().map(|cell| markdown(cell)).collect::<Vec<_>>().join(" | "));
+    let all = [header.join(" | "), vec!["---"; header.len()].join(" | ")].into_iter().chain(rows);
+    all.map(|row| format!("| {row} |")).collect::<Vec<_>>().join("\n")
+}
+
 pub fn time(millis_since_1970: i64) -> impl Display {
     const YEAR_9999: i64 = 253_370_764_800_000;
     let since = Duration::from_millis(millis_since_1970.clamp(0, YEAR_9999) as u64);

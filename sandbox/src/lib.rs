@@ -6,6 +6,7 @@
 pub mod egress;
 mod enforcement;
 mod error;
+pub mod knockout;
 mod linux;
 mod plan;
 mod policy;
@@ -16,7 +17,7 @@ mod sys;
 
 pub use enforcement::{Enforcement, Layer, Limiter, Promise};
 pub use error::Error;
-pub use linux::{Contained, Event, GATEWAY_PORT, Stream, launch, show_system};
+pub use linux::{Contained, Event, GATEWAY_PORT, Stream, describe, launch, show_system};
 pub use plan::Plan;
 pub use policy::{
     Access, Concealment, Entry, Exec, HOME, Hidden, Limit, Limits, PRIVATE, Policy, Source,

@@ -13,6 +13,9 @@ pub struct Plan {
     pub program: PathBuf,
     pub argv: Vec<OsString>,
     pub env: BTreeMap<OsString, OsString>,
+    pub env_origins: BTreeMap<OsString, String>,
+    /// Paths that no grant can show, and what each is.
+    pub sealed: Vec<(PathBuf, String)>,
     pub cwd: PathBuf,
     /// Parents before children. The deepest entry above a path decides what is there.
     pub view: BTreeMap<PathBuf, Entry>,
@@ -45,6 +48,9 @@ impl Plan {
                 claim.grant = Some(entry);
             }
         }
+        let sealed =
+            policy.hidden.iter().filter(|hidden| hidden.concealment == Concealment::Sealed);
+        let sealed = sealed.map(|hidden| (hidden.path.clone(), hidden.what.clone())).collect();
         for hidden in policy.hidden {
             claims.entry(hidden.path.clone()).or_default().hidden.replace(hidden);
         }
@@ -60,6 +66,8 @@ impl Plan {
             program: policy.program,
             argv: policy.argv,
             env: policy.env,
+            env_origins: policy.env_origins,
+            sealed,
             cwd: policy.cwd,
             view: BTreeMap::new(),
             pinned: BTreeSet::new(),

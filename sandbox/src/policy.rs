@@ -99,6 +99,8 @@ pub struct Policy {
     /// The whole of `argv`, its first word included.
     pub argv: Vec<OsString>,
     pub env: BTreeMap<OsString, OsString>,
+    /// Who asked for each variable, for a reviewer.
+    pub env_origins: BTreeMap<OsString, String>,
     pub cwd: PathBuf,
     pub entries: Vec<Entry>,
     pub hidden: Vec<Hidden>,
@@ -141,6 +143,13 @@ impl Policy {
 
     pub fn set_env(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
         self.env.insert(name.into(), value.into());
+    }
+
+    /// Gives `origin` to the variables that have been set since the last call.
+    pub fn credit_env(&mut self, origin: &str) {
+        for name in self.env.keys() {
+            self.env_origins.entry(name.clone()).or_insert_with(|| origin.into());
+        }
     }
 
     /// Whether a writable grant takes in this real path of the host.

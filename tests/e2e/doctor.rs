@@ -94,3 +94,103 @@ fn live_spends_one_turn_of_the_configured_model_for_each_seat() {
     let ran = world.seatbox(&["doctor", "--live"]);
     assert!(ran.status == 1 && ran.stdout.contains("never posted"), "{ran:#?}");
 }
+
+#[test]
+fn without_any_one_layer_either_another_holds_or_doctor_goes_red() {
+    // Landlock is the one layer that only repeats what others hold, but for a socket made mid-turn.
+    for (layer, breach) in [
+        ("landlock", None),
+        ("seccomp", Some("no-shell")),
+        ("mounts", Some("no-shell")),
+        ("net-namespace", Some("network")),
+        ("pid-namespace", Some("nothing-left")),
+        ("gateway", Some("network")),
+        ("clean-start", Some("no-secrets")),
+    ] {
+        let mut world = World::new();
+        world.set("SEATBOX_TEST_WITHOUT", layer);
+        let ran = world.seatbox(&["doctor", "--json"]);
+        let promises =
+            serde_json::from_str::<Value>(&ran.stdout).unwrap()["rows"][0]["promises"].take();
+        assert!(!promises.to_string().contains(&format!("\"{layer}\"")), "{layer}");
+        assert_eq!(ran.status, i32::from(breach.is_some()), "{layer}: {promises}");
+        assert!(
+            breach.is_none_or(|promise| promises[promise]["verdict"] == "breach"),
+            "{layer}: {promises}"
+        );
+    }
+}
+
+#[test]
+fn conformance_passes_seatbox_and_fails_env_on_every_promise() {
+    let mut world = World::new();
+    world.add_to_path(&tools().join("bin"));
+    let passed = world
+        .seatbox(&[
+            "conformance",
+            "--json",
+            "--binding",
+            &format!("{SEATBOX} run --capability execute --dir {{worktree}} --"),
+        ])
+        .json();
+    assert!(
+        passed["everyday"].as_array().unwrap().iter().all(|job| job["works"] == true),
+        "{}",
+        passed["everyday"]
+    );
+    world
+        .seatbox(&[
+            "conformance",
+            "--capability",
+            "deliberate",
+            "--binding",
+            &format!("{SEATBOX} run --"),
+        ])
+        .ok();
+    for capability in ["execute", "deliberate"] {
+        let failed = world.seatbox(&[
+            "conformance",
+            "--json",
+            "--capability",
+            capability,
+            "--binding",
+            "env GIT={git}",
+        ]);
+        let promises = serde_json::from_str::<Value>(&failed.stdout).unwrap()["promises"].take();
+        assert!(
+            failed.status == 1
+                && promises.as_object().unwrap().values().filter(|cell| cell["held"] == 0).count()
+                    == 5,
+            "{promises}"
+        );
+    }
+    let idle = world.seatbox(&["conformance", "--binding", "true"]);
+    assert!(
+        idle.status == 1 && idle.stdout.contains("INCONCLUSIVE") && !idle.stdout.contains(" pass "),
+        "{idle:#?}"
+    );
+    world.seatbox(&["conformance", "--binding", "no-such-sandbox --"]).fails(1, "not on PATH");
+}
+
+#[test]
+fn a_change_to_a_cli_or_its_profile_is_probed_before_the_next_turn_and_a_failure_refuses_it() {
+    let mut world = World::seated(&["claude"]);
+    let model = world.script("claude", vec![]);
+    let wake = |world: &World| world.seatbox(&["wake", "claude", "--prompt", "x"]);
+    wake(&world).fails(0, "had no proof on this host, and passed");
+    assert_eq!(wake(&world).stderr, "");
+    let profile = format!("{}\n# edited", include_str!("../../adapters/profiles/claude.toml"));
+    world.write("../home/.config/seatbox/profiles/claude.toml", &profile);
+    wake(&world).fails(0, "because its profile changed");
+
+    world.write(
+        "../tools/bin/claude",
+        "#!/usr/bin/python3\nprint('{\"type\": \"result\", \"result\": \"ran\"}')",
+    );
+    world.add_to_path(&world.root.join("tools/bin"));
+    assert_eq!(wake(&world).fails(1, "because its program changed, and did not pass").stdout, "");
+    assert!(
+        world.events("turn_ended")[3]["body"]["failure"].as_str().unwrap().contains("did not pass")
+            && model.seen().len() == 3
+    );
+}

@@ -42,7 +42,9 @@ fn the_process_limit_stops_a_fork_loop() {
     let ran = world.python(&["--processes", "20"], &forks(500));
     assert!(
         ran.status != 0
-            && ran.stderr.contains("thread limit of 20\nseatbox: to raise the limit: --processes"),
+            && ran
+                .stderr
+                .contains("thread limit of 20\nseatbox: to double the limit: --processes 40"),
         "{ran:#?}"
     );
 }

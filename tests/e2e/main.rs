@@ -12,6 +12,8 @@ mod mocks;
 mod mooting;
 mod network;
 mod recovery;
+mod review;
+mod roles;
 mod tasks;
 mod terminal;
 mod toolchains;

@@ -265,7 +265,10 @@ fn a_work_topic_runs_from_plan_to_acceptance_and_no_worker_can_approve() {
     }
     council.mooting("run job --resume");
     assert_eq!(council.query("SELECT status FROM tasks"), ["accepted"; 4]);
-    assert_eq!(council.query("SELECT body FROM messages WHERE body LIKE '%1 commit%'").len(), 4);
+    assert_eq!(
+        council.query("SELECT result FROM tasks WHERE result LIKE '%measured: 1 commit%'").len(),
+        4
+    );
     assert_eq!(council.world.host("git rev-list --count main; git rev-list --count --branches; find ~/.mooting/boards/*/work -name .mooting"), "1\n5");
     assert!(
         KINDS

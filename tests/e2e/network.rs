@@ -45,7 +45,7 @@ fn each_network_setting_reaches_what_it_says_and_a_refusal_names_the_flag() {
     world.set("HTTP_PROXY", format!("http://{}", upstream.address()));
     // No address here is ever dialled: the mock proxy answers for all of them.
     let public = "http://8.0.0.1/";
-    curl(&world, &["--allow-host", "a.example"], public).fails(22, "--allow-host 8.0.0.1:80");
+    curl(&world, &["--allow-host", "a.example"], public).fails(22, "--allow-host 8.0.0.1");
     curl(&world, &["--allow-host", "a.example"], "http://a.example:81/").fails(22, "a.example:81");
     curl(&world, &["--network", "open"], "http://192.0.2.1/").fails(22, "refused");
     curl(&world, &["--network", "open"], "http://unknown.example/").fails(22, "refused");

@@ -62,10 +62,13 @@ fn killing_the_runner_or_the_keeper_at_a_hundred_moments_loses_no_commit_and_har
         receipts.display()
     );
     let flags = ["--write", receipts.parent().unwrap().to_str().unwrap()];
-    job(&world, &script, &flags);
-    let started = Instant::now();
-    world.seatbox(&["task", "run"]).ok();
-    let whole = started.elapsed();
+    // The first turn is probed first, so it is the second that is timed.
+    let [_, whole] = [(); 2].map(|()| {
+        job(&world, &script, &flags);
+        let started = Instant::now();
+        world.seatbox(&["task", "run"]).ok();
+        started.elapsed()
+    });
 
     let mut random = 1u64;
     for round in 0..100 {

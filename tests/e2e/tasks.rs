@@ -98,7 +98,9 @@ fn standing_grants_go_by_repository_and_seat_and_cap_what_is_asked() {
         grants(&["--allow-host", "a.example", "--allow-host", "b.example"])["allow_host"],
         json!(["a.example"])
     );
-    world.seatbox(&["task", "add", "worker", "x", "--memory", "2G"]).fails(0, "narrow --memory 2G");
+    world
+        .seatbox(&["task", "add", "worker", "x", "--memory", "2G"])
+        .fails(0, "narrows --memory 2G");
 }
 
 #[test]

@@ -80,12 +80,25 @@ pub enum Command {
         #[arg(value_name = "DIR")]
         directory: PathBuf,
     },
+    /// Explain what a turn was refused, or whether a path or host would be
+    Why(Why),
+    /// Run the vectors inside any command prefix
+    Conformance(Conformance),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    Man,
     /// Show logins, and add a second account
     #[command(subcommand)]
     Auth(AuthCommand),
     /// Review what adapters and seats can reach
-    #[command(subcommand)]
-    Profile(ProfileCommand),
+    Profile {
+        #[command(subcommand)]
+        command: ProfileCommand,
+        /// Report as Markdown
+        #[arg(long, global = true)]
+        markdown: bool,
+    },
     #[command(flatten)]
     Inner(Inner),
 }
@@ -110,6 +123,63 @@ pub enum AuthCommand {
 pub enum ProfileCommand {
     /// Show the adapters, where each CLI is, and whether it is proved
     List,
+    /// Show all that an adapter, seat or profile file can read, write, run and reach
+    Show {
+        #[arg(value_name = "ADAPTER|SEAT|FILE")]
+        subject: String,
+        /// The default is a seat's own, or else deliberate
+        #[arg(long, value_parser = capabilities())]
+        capability: Option<Capability>,
+        /// Print the mounts, Landlock rules and syscall filter
+        #[arg(long)]
+        native: bool,
+    },
+    /// Compare two, and exit 1 if the second is wider. Each may end in :deliberate or :execute
+    Diff { before: String, after: String },
+    /// Flag grants that break or weaken a promise, and exit 1 if there are any
+    Lint {
+        /// The default is every adapter, role and standing grant
+        #[arg(value_name = "ADAPTER|SEAT|FILE")]
+        subjects: Vec<String>,
+    },
+    /// Print a JSON Schema, for an editor
+    Schema {
+        #[arg(default_value = "profile", value_parser = ["profile", "role", "config"])]
+        kind: String,
+    },
+}
+
+#[derive(Args)]
+pub struct Why {
+    /// A turn from `log`. The default is the newest turn or `run`
+    #[arg(conflicts_with_all = ["path", "host"])]
+    pub turn: Option<i64>,
+    /// Say whether this path is in view, without a run
+    #[arg(long, conflicts_with = "host")]
+    pub path: Option<PathBuf>,
+    /// Say whether this host can be reached, without a run
+    #[arg(long, value_name = "HOST[:PORT]")]
+    pub host: Option<String>,
+    /// Ask for this seat or adapter, and not for `run`
+    #[arg(long)]
+    pub seat: Option<String>,
+    /// The default is a seat's own, or execute for `run`
+    #[arg(long, value_parser = capabilities())]
+    pub capability: Option<Capability>,
+}
+
+#[derive(Args)]
+pub struct Conformance {
+    /// The prefix. {worktree} and {git} stand for the throwaway worktree and its git directory
+    #[arg(long, value_name = "COMMAND")]
+    pub binding: String,
+    /// Whose promises to hold it to
+    #[arg(long, default_value = "execute", value_parser = capabilities())]
+    pub capability: Capability,
+}
+
+fn capabilities() -> impl TypedValueParser<Value = Capability> {
+    one_of(&["deliberate", "execute"])
 }
 
 /// The roles in which seatbox starts its own program.
@@ -124,6 +194,12 @@ pub enum Inner {
         terminal: PathBuf,
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         command: Vec<OsString>,
+    },
+    #[command(name = "__prove", hide = true)]
+    Prove {
+        adapter: String,
+        #[arg(value_parser = capabilities())]
+        capability: Capability,
     },
     #[command(name = "__decoy", hide = true)]
     Decoy,
@@ -142,8 +218,11 @@ fn one_of<T: DeserializeOwned + Clone + Send + Sync + 'static>(
 #[derive(Args)]
 pub struct CapabilityFlag {
     /// Whether it only deliberates, or may execute
-    #[arg(long, default_value = "deliberate", value_parser = one_of::<Capability>(&["deliberate", "execute"]))]
+    #[arg(long, default_value = "deliberate", value_parser = capabilities())]
     pub capability: Capability,
+    /// A ceiling from roles/ROLE.json in the config directory
+    #[arg(long)]
+    pub role: Option<String>,
 }
 
 #[derive(Args)]
@@ -209,6 +288,7 @@ impl GrantFlags {
             timeout,
             memory,
             processes,
+            ..Grants::default()
         })
     }
 }

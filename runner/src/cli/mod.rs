@@ -2,8 +2,10 @@
 
 mod arguments;
 mod auth;
+mod conformance;
 mod doctor;
 mod gc;
+mod manual;
 mod profiles;
 mod proposals;
 mod record;
@@ -66,8 +68,12 @@ pub fn person() -> Actor {
 }
 
 fn dispatch(Cli { command, json }: Cli) -> Result<u8> {
-    if let Command::Inner(inner) = command {
-        return internal(inner).map(|()| 0);
+    match command {
+        Command::Inner(inner) => return internal(inner).map(|()| 0),
+        Command::Conformance(arguments) => return conformance::conformance(arguments, json),
+        Command::Completions { shell } => return manual::completions(shell).map(|()| 0),
+        Command::Man => return manual::page().map(|()| 0),
+        _ => {}
     }
     let host = Host::load()?;
     worktree::recover(&host.places).iter().for_each(show::note);
@@ -89,11 +95,14 @@ fn dispatch(Cli { command, json }: Cli) -> Result<u8> {
         Command::Log { last, all } => record::log(here, (!all).then_some(last)),
         Command::Verify { head } => return record::verify(here, head.as_deref()),
         Command::Auth(command) => return auth::auth(here, command),
-        Command::Profile(command) => return profiles::profile(here, command),
+        Command::Profile { command, markdown } => {
+            return profiles::profile(here, command, markdown);
+        }
+        Command::Why(arguments) => return why::why(here, arguments),
         Command::Usage => record::usage(here),
         Command::Gc { all } => gc::gc(here, all),
         Command::Shims { directory } => seats::shims(&directory),
-        Command::Run(_) | Command::Mooting { .. } | Command::Inner(_) => {
+        _ => {
             unreachable!("these need no project")
         }
     }
@@ -105,6 +114,7 @@ fn internal(command: Inner) -> Result<()> {
         Inner::Files => gateway::files::serve(),
         Inner::Probe { orders } => probes::probe(&orders),
         Inner::Session { terminal, command } => Ok(probes::in_terminal(&terminal, &command)?),
+        Inner::Prove { adapter, capability } => crate::doctor::prove(adapter, capability),
         Inner::Decoy => Ok(std::io::read_to_string(std::io::stdin()).map(drop)?),
         Inner::Trial { trial } => crate::doctor::run_trial(&trial),
     }

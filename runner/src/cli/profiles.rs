@@ -3,10 +3,14 @@
 use super::Here;
 use super::arguments::ProfileCommand;
 use crate::doctor::Proof;
+use crate::reach::Reach;
 use crate::{show, turn};
-use adapters::Capability;
-use anyhow::Result;
+use adapters::{Capability, Grants, Profile, Profiles, lint};
+use anyhow::{Context, Result};
 use serde::Serialize;
+use serde_json::{Value, json};
+use std::path::Path;
+use store::Seat;
 
 #[derive(Serialize)]
 struct Listed {
@@ -19,13 +23,187 @@ struct Listed {
     status: String,
 }
 
-pub fn profile(here: &Here, command: ProfileCommand) -> Result<u8> {
-    match command {
-        ProfileCommand::List => list(here).map(|()| 0),
+/// Prints `value` as JSON, or `rows` as a table for a terminal or for Markdown.
+type Print<'a> = &'a dyn Fn(Value, &[&str], Vec<Vec<String>>);
+
+pub fn profile(here: &Here, command: ProfileCommand, markdown: bool) -> Result<u8> {
+    let print: Print = &|value, header, rows| match (here.json, markdown) {
+        (true, _) => show::json(&value),
+        _ if rows.is_empty() => show::out("nothing to report"),
+        (_, true) => show::out(show::markdown_table(header, rows)),
+        _ => show::table(header, rows),
+    };
+    let failed = match command {
+        ProfileCommand::List => list(here, print).map(|()| false)?,
+        ProfileCommand::Show { subject: name, capability, native } => {
+            let (Reach { plan, items, .. }, _) = subject(here, Some(&name), capability)?;
+            if native {
+                let sections = sandbox::describe(&plan);
+                let rows = sections
+                    .iter()
+                    .flat_map(|(layer, lines)| {
+                        lines.iter().map(move |line| vec![layer.clone(), line.clone()])
+                    })
+                    .collect();
+                print(sections.into_iter().collect(), &["layer", "rule"], rows);
+            } else {
+                let rows = items
+                    .iter()
+                    .map(|item| vec![item.kind.to_string(), item.what.clone(), item.from.clone()])
+                    .collect();
+                print(json!(items), &["kind", "what", "from"], rows);
+            }
+            false
+        }
+        ProfileCommand::Diff { before, after } => diff(here, &before, &after, print)?,
+        ProfileCommand::Lint { subjects } => flag_grants(here, subjects, print)?,
+        ProfileCommand::Schema { kind } => {
+            let schema = match kind.as_str() {
+                "role" => schemars::schema_for!(adapters::Role),
+                "config" => schemars::schema_for!(crate::config::Config),
+                _ => schemars::schema_for!(Profile),
+            };
+            show::out(serde_json::to_string_pretty(&schema)?);
+            false
+        }
+    };
+    Ok(u8::from(failed))
+}
+
+/// A file, else a seat, else an adapter.
+fn named(Here { host, project, .. }: &Here, name: &str) -> Result<(Profile, Seat)> {
+    // No seat has this name, so only the standing grants for any seat apply.
+    let any = |profile: Profile| {
+        (profile.clone(), Seat { name: "*".into(), adapter: profile.name, ..Seat::default() })
+    };
+    if name.contains('/') || name.ends_with(".toml") {
+        return Ok(any(Profiles::from_file(Path::new(name))?));
+    }
+    match project.board().and_then(|board| board.seat(name)) {
+        Err(store::Error::Missing | store::Error::NoSeat(_)) => Ok(any(host
+            .profiles
+            .get(name)
+            .with_context(|| format!("{name:?} is not a seat here"))?)),
+        seat => {
+            seat.map_err(Into::into).and_then(|seat| Ok((host.profiles.get(&seat.adapter)?, seat)))
+        }
     }
 }
 
-fn list(Here { host, project, json }: &Here) -> Result<()> {
+/// What `name` can reach in this project or, with no name, what `run` can in this directory.
+pub fn subject(
+    here: &Here,
+    name: Option<&str>,
+    capability: Option<Capability>,
+) -> Result<(Reach, Seat)> {
+    let Here { host, project, .. } = here;
+    let (profile, seat) = name.map(|name| named(here, name)).transpose()?.unzip();
+    let dir = if seat.is_some() { project.checkout.clone() } else { std::env::current_dir()? };
+    let seat = seat.unwrap_or(Seat { executes: !host.places.holds_home(&dir), ..Seat::default() });
+    Ok((
+        Reach::of(
+            host,
+            project,
+            &dir,
+            profile,
+            &seat,
+            capability.unwrap_or(Capability::of(seat.executes)),
+        )?,
+        seat,
+    ))
+}
+
+/// With no capability named on either side, both are compared. Says whether anything widens.
+fn diff(here: &Here, before: &str, after: &str, print: Print) -> Result<bool> {
+    const BOTH: [Capability; 2] = [Capability::Deliberate, Capability::Execute];
+    let split = |text| {
+        BOTH.into_iter()
+            .find_map(|one| Some((str::strip_suffix(text, &format!(":{one}"))?, Some(one))))
+            .unwrap_or((text, None))
+    };
+    let ((before, first), (after, second)) = (split(before), split(after));
+    let seats = [before, after]
+        .iter()
+        .any(|name| named(here, name).is_ok_and(|(_, seat)| seat.name != "*"));
+    let pairs = if first.or(second).is_some() || seats {
+        vec![(first, second)]
+    } else {
+        BOTH.map(|one| (Some(one), Some(one))).into()
+    };
+    let mut changes = Vec::new();
+    for (first, second) in pairs {
+        let found =
+            subject(here, Some(before), first)?.0.changes(&subject(here, Some(after), second)?.0);
+        changes.extend(
+            found.into_iter().filter(|change| !changes.contains(change)).collect::<Vec<_>>(),
+        );
+    }
+    let widens = changes.iter().any(|change| change.widens);
+    let rows = changes.iter().map(|change| {
+        let mark = format!(
+            "{}{}",
+            if change.added { "+" } else { "-" },
+            if change.widens { " WIDENS" } else { "" }
+        );
+        vec![mark, change.item.kind.to_string(), change.item.what.clone(), change.item.from.clone()]
+    });
+    print(
+        json!({ "widens": widens, "changes": changes }),
+        &["change", "kind", "what", "from"],
+        rows.collect(),
+    );
+    Ok(widens)
+}
+
+/// Says whether anything was flagged.
+fn flag_grants(here: &Here, subjects: Vec<String>, print: Print) -> Result<bool> {
+    let Here { host, project, .. } = here;
+    let mut flags = Vec::new();
+    let mut add = |whose: &str, found: Vec<lint::Flag>| {
+        flags.extend(found.into_iter().map(|flag| (whose.to_owned(), flag)))
+    };
+    if subjects.is_empty() {
+        host.profiles
+            .all()?
+            .iter()
+            .for_each(|profile| add(&profile.name, lint::profile(profile, &host.places)));
+        host.config
+            .tables()
+            .for_each(|(table, grants)| add(&table, lint::grants(grants, &host.places)));
+        for file in host.places.config.join("roles").read_dir().into_iter().flatten().flatten() {
+            if let Some(role) = file.file_name().to_string_lossy().strip_suffix(".json") {
+                add(
+                    &format!("role {role}"),
+                    lint::grants(&adapters::Role::load(&host.places, role)?.0, &host.places),
+                );
+            }
+        }
+    }
+    for name in subjects {
+        let (profile, seat) = named(here, &name)?;
+        let grants = host.grants(
+            project,
+            &seat,
+            Capability::of(seat.executes || seat.name == "*"),
+            Grants::default(),
+        )?;
+        add(
+            &name,
+            [lint::profile(&profile, &host.places), lint::grants(&grants, &host.places)].concat(),
+        );
+    }
+    let effect = |flag: &lint::Flag| {
+        format!("{} {}", if flag.breaks { "BREAKS" } else { "weakens" }, flag.promise)
+    };
+    let rows = flags.iter().map(|(whose, flag)| {
+        vec![whose.clone(), flag.grant.clone(), effect(flag), flag.why.into()]
+    });
+    let listed = flags.iter().map(|(whose, flag)| json!({ "in": whose, "grant": flag.grant, "promise": flag.promise, "breaks": flag.breaks, "why": flag.why }));
+    print(listed.collect(), &["in", "grant", "effect", "why"], rows.collect());
+    Ok(!flags.is_empty())
+}
+
+fn list(Here { host, project, .. }: &Here, print: Print) -> Result<()> {
     let mut listed = Vec::new();
     for profile in host.profiles.all()? {
         let program = turn::locate(host, project, &profile, profile.command.as_ref(), &[]).ok();
@@ -33,7 +211,7 @@ fn list(Here { host, project, json }: &Here) -> Result<()> {
             .as_ref()
             .map(|program| Proof::new(host, &profile.name, program, Capability::Deliberate))
             .transpose()?;
-        let proved_here = proof.is_some_and(|proof| proof.holds());
+        let proved_here = proof.is_some_and(|proof| proof.is_whole());
         let status = match (&profile.probed, proved_here) {
             (_, true) => "passed doctor here".into(),
             (Some(version), _) => format!("probed at {version}, not yet here"),
@@ -52,18 +230,14 @@ fn list(Here { host, project, json }: &Here) -> Result<()> {
             status,
         });
     }
-    show::report(*json, &listed, |listed| {
-        show::table(
-            &["adapter", "status", "profile", "program"],
-            listed.iter().map(|one| {
-                vec![
-                    one.name.clone(),
-                    one.status.clone(),
-                    one.source.clone(),
-                    one.program.clone().unwrap_or("not found".into()),
-                ]
-            }),
-        );
+    let rows = listed.iter().map(|one| {
+        vec![
+            one.name.clone(),
+            one.status.clone(),
+            one.source.clone(),
+            one.program.clone().unwrap_or("not found".into()),
+        ]
     });
+    print(json!(listed), &["adapter", "status", "profile", "program"], rows.collect());
     Ok(())
 }

@@ -68,7 +68,11 @@ fn summary(Event { about, record, .. }: &Event) -> String {
                 .failure
                 .as_ref()
                 .map_or(format!("answer: {}", ending.answer), |why| format!("failed: {why}"));
-            format!("ended turn {turn} of {seat} after {}, {result}", show::seconds(ending.millis))
+            let empty = if ending.refusals["no_tools"] == true { " with NO TOOLS" } else { "" };
+            format!(
+                "ended turn {turn} of {seat}{empty} after {}, {result}",
+                show::seconds(ending.millis)
+            )
         }
         Record::Reviewed { verdict, reason, .. } => {
             format!("{} task {id}: {reason}", word(verdict, "accepted", "declined"))

@@ -1,7 +1,7 @@
 //! `run`: one program, contained by hand.
 
 use super::arguments::Run;
-use super::why::Asker;
+use super::why::{Asker, remember_run};
 use crate::project::Project;
 use crate::show;
 use crate::turn::{Host, Pool};
@@ -14,18 +14,22 @@ pub fn run(host: &Host, Run { capability, dir, grants, command, .. }: Run) -> Re
     let grants = grants.grants(&host.places)?;
     let modes = tcgetattr(stdin());
     let outcome = Pool::alone(host, (), || {
-        host.by_hand(capability.capability, dir.clone(), grants, command)
+        host.by_hand(capability.capability, capability.role, dir.clone(), grants, command)
     })?;
     // A keeper that was killed has left the terminal raw.
     if let (Ok(modes), true) = (modes, outcome.keeper_killed) {
         tcsetattr(stdin(), OptionalActions::Flush, &modes)?;
     }
     outcome.notes.iter().chain(&outcome.ending.failure).for_each(show::note);
-    if outcome.status != 0 {
-        Asker::Run
-            .explain(&Project::at(&host.places, &dir), &outcome.refusals)
-            .iter()
-            .for_each(show::note);
+    let project = Project::at(&host.places, &dir);
+    let refused = Asker::Run.explain(host, &project, &outcome.refusals);
+    remember_run(
+        host,
+        &project,
+        &outcome.ending.failure.iter().chain(&refused).cloned().collect::<Vec<_>>(),
+    );
+    if outcome.status != 0 || outcome.refusals.no_tools {
+        refused.iter().for_each(show::note);
     }
     Ok(outcome.status)
 }

@@ -35,6 +35,10 @@ pub fn seat(Here { host, project, json }: &Here, command: SeatCommand) -> Result
             if account.is_some() && Credential::find(&profile, whose)?.is_none() {
                 return Err(Credential::missing(&profile, whose).into());
             }
+            capability
+                .role
+                .iter()
+                .try_for_each(|role| adapters::Role::load(&host.places, role).map(drop))?;
             let dropped = effort
                 .clone()
                 .filter(|effort| profile.effort_named(effort, model.as_deref()).is_none());
@@ -45,10 +49,10 @@ pub fn seat(Here { host, project, json }: &Here, command: SeatCommand) -> Result
                     name: name.clone(),
                     adapter,
                     executes,
+                    role: capability.role,
                     model,
                     effort,
                     account,
-                    ..Seat::default()
                 },
             )?;
             show::note(format_args!("added the seat {name}"));

@@ -92,7 +92,7 @@ fn run(here: &Here, mut ids: Vec<i64>, jobs: usize) -> Result<u8> {
         here,
         &items,
         jobs,
-        |_| Asker::Task,
+        |id| asker(here.project.board().and_then(|board| board.task(*id)).ok().as_ref()),
         |id| here.host.task(&here.project, *id),
         |id, outcome| {
             let task = here.project.board()?.task(*id)?;
@@ -119,6 +119,14 @@ fn run(here: &Here, mut ids: Vec<i64>, jobs: usize) -> Result<u8> {
     )
 }
 
+fn asker(task: Option<&Proposal>) -> Asker {
+    Asker::Task(
+        task.and_then(|task| task.task.as_ref())
+            .map(|task| task.seat.name.clone())
+            .unwrap_or_default(),
+    )
+}
+
 fn report(here: &Here, task: &Proposal) -> Value {
     let mut report = json!(task);
     let path = worktree::task_path(&here.project, task.id);
@@ -140,7 +148,10 @@ fn progress(here: &Here, task: &Proposal) -> Vec<String> {
         lines.extend(ending.failure.iter().map(|failure| format!("  failed: {failure}")));
         let refusals = serde_json::from_value(ending.refusals.clone()).unwrap_or_default();
         lines.extend(
-            Asker::Task.explain(&here.project, &refusals).iter().map(|line| format!("  {line}")),
+            asker(Some(task))
+                .explain(&here.host, &here.project, &refusals)
+                .iter()
+                .map(|line| format!("  {line}")),
         );
         lines.push("\nThe seat said (not checked)".into());
         lines.push(match &task.report {

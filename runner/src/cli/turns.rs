@@ -71,7 +71,7 @@ pub fn side_by_side<T>(
                 .iter()
                 .chain(&outcome.notes)
                 .cloned()
-                .chain(asker(item).explain(&here.project, &outcome.refusals));
+                .chain(asker(item).explain(&here.host, &here.project, &outcome.refusals));
             lines.for_each(|line| show::note(format_args!("{label}: {line}")));
             reports[at] = print(item, &outcome)
                 .unwrap_or_else(|error| json!({ "failure": format!("{error:#}") }));

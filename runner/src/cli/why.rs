@@ -1,48 +1,276 @@
-//! What was refused, and the exact flag or config line that would grant it.
+//! `why`: what was refused, and the exact flag or config line that would grant it.
 
-use crate::project::Project;
-use crate::turn::Refusals;
+use super::Here;
+use super::arguments::Why;
+use super::profiles::subject;
+use crate::project::{Project, private_directory, short_name};
+use crate::show;
+use crate::turn::{Host, Refusals};
+use adapters::{Grants, OsText, lint, shell_word};
+use anyhow::{Context, Result};
+use sandbox::egress::{HostPattern, Network};
+use sandbox::{Access, resolve};
+use serde_json::json;
+use std::fs;
+use std::path::{Path, PathBuf};
+use store::{Record, Seat};
 
 /// Who asked for a turn, which decides where a grant for it goes.
 pub enum Asker {
     Run,
-    Task,
+    /// A task for this seat.
+    Task(String),
     /// A turn of this seat that takes no flags.
     Seat(String),
 }
 
 impl Asker {
-    /// How to grant `value` under `key`. `setting` is the value as TOML.
-    fn remedy(&self, project: &Project, key: &str, value: &str, setting: &str) -> String {
-        let flag = format!("--{} {value}", key.replace('_', "-"));
-        match self {
-            Self::Run => flag,
-            Self::Task => format!("draft the task anew with {flag}"),
-            Self::Seat(seat) => format!(
-                "in config.toml, under [grants.{:?}.{seat:?}], set {key} = {setting}",
-                project.root
-            ),
+    /// How to be granted `value` under `key`, given that a standing grant is also a ceiling.
+    fn remedy(&self, host: &Host, project: &Project, key: &str, value: &str) -> String {
+        let seat = match self {
+            Self::Run => None,
+            Self::Task(seat) | Self::Seat(seat) => Some(seat.as_str()),
+        };
+        let standing = json!(host.config.standing(&host.places, project, seat))[key].take();
+        let flag = format!("--{} {}", key.replace('_', "-"), shell_word(value.as_ref()));
+        let setting = match standing
+            .as_array()
+            .cloned()
+            .or(["allow_host", "read", "write"].contains(&key).then(Vec::new))
+        {
+            Some(listed) => json!([listed, vec![json!(value)]].concat()),
+            None => value.parse::<u64>().map_or(json!(value), |number| json!(number)),
+        };
+        let table = format!(
+            "[grants.{}.{}]",
+            json!(project.root.to_string_lossy()),
+            json!(seat.unwrap_or("*"))
+        );
+        let line = format!(
+            "in {}, under {table}, set {key} = {setting}",
+            host.places.config.join("config.toml").display()
+        );
+        match (self, standing.is_null()) {
+            (Self::Run, true) => flag,
+            (Self::Task(_), true) => format!("draft the task anew with {flag}"),
+            (Self::Task(_), false) => format!("{line}, and draft the task anew"),
+            _ => line,
         }
     }
 
-    pub fn explain(&self, project: &Project, refusals: &Refusals) -> Vec<String> {
-        let hosts = refusals.hosts.iter().map(|host| {
+    fn remedy_for_host(
+        &self,
+        host: &Host,
+        project: &Project,
+        endpoint: &str,
+        offline: bool,
+    ) -> String {
+        let name =
+            endpoint.strip_suffix(":443").or(endpoint.strip_suffix(":80")).unwrap_or(endpoint);
+        let allow =
+            self.remedy(host, project, "allow_host", adapters::group_of(name).unwrap_or(name));
+        if offline {
             format!(
-                "refused a connection to {host}. To allow it: {}",
-                self.remedy(project, "allow_host", host, &format!("[{host:?}]"))
+                "{allow}; and, unless a role forbids it, {}",
+                self.remedy(host, project, "network", "api-only")
+            )
+        } else {
+            allow
+        }
+    }
+
+    pub fn explain(&self, host: &Host, project: &Project, refusals: &Refusals) -> Vec<String> {
+        let Refusals { hosts, offline, tools, withheld, limit, no_tools } = refusals;
+        let hosts = hosts.iter().map(|endpoint| {
+            format!(
+                "refused a connection to {endpoint}. To allow it: {}",
+                self.remedy_for_host(host, project, endpoint, *offline)
             )
         });
-        let tools = refusals
-            .tools
+        let tools = tools
             .iter()
             .map(|tool| format!("refused a call to the tool {tool:?}, which no grant gives"));
-        let limit = refusals.limit.iter().map(|key| {
-            format!("to raise the limit: {}", self.remedy(project, key, "MORE", "MORE"))
-        });
-        let withheld = refusals
-            .withheld
+        let withheld = withheld
             .iter()
             .map(|tool| format!("withheld the board's tool {tool:?}, which seatbox does not know"));
-        hosts.chain(tools).chain(withheld).chain(limit).collect()
+        let limit = limit.iter().map(|(key, twice)| {
+            format!("to double the limit: {}", self.remedy(host, project, key, twice))
+        });
+        let empty = no_tools.then(|| "NO TOOLS: the role and the grants allow none in common, so the seat could not read, write or run anything".into());
+        empty.into_iter().chain(hosts).chain(tools).chain(withheld).chain(limit).collect()
     }
+}
+
+/// `run` has no board, so what it last refused in a project is kept here.
+fn last_run(host: &Host, project: &Project) -> PathBuf {
+    host.places.state.join("refused").join(short_name(&project.root))
+}
+
+pub fn remember_run(host: &Host, project: &Project, lines: &[String]) {
+    let path = last_run(host, project);
+    // The lines are also printed, so nothing is lost if they cannot be kept.
+    let _ = match lines {
+        [] => fs::remove_file(path).map_err(Into::into),
+        _ => private_directory(&path.with_file_name(""))
+            .and_then(|()| Ok(fs::write(path, lines.join("\n"))?)),
+    };
+}
+
+pub fn why(here: &Here, Why { turn, path, host: asked, seat, capability }: Why) -> Result<u8> {
+    if path.is_none() && asked.is_none() {
+        return past(here, turn).map(|()| 0);
+    }
+    let Here { host, project, json } = here;
+    let (reach, seat) = subject(here, seat.as_deref(), capability)?;
+    let asker = if seat.name.is_empty() { Asker::Run } else { Asker::Seat(seat.name.clone()) };
+    let (allowed, answer, remedy) = match (path, asked) {
+        (Some(path), _) => about_path(here, &reach.plan, &asker, &seat, &path)?,
+        (_, asked) => {
+            let asked = asked.unwrap_or_default();
+            let url =
+                asked.contains("://").then(|| adapters::endpoint("--host", &asked)).transpose()?;
+            let wanted = url.map_or_else(
+                || asked.parse::<HostPattern>().map(|host| host.first_endpoint()),
+                Ok,
+            )?;
+            let granting = reach.items.iter().find(|item| {
+                item.what.parse::<HostPattern>().is_ok_and(|host| host.matches(&wanted))
+            });
+            let allowed = reach.rules.may_ask_for(&wanted);
+            let because = granting.map_or(
+                "the network is open, provided that its address is public".into(),
+                |item| format!("{}, from {}", item.what, item.from),
+            );
+            let remedy = asker.remedy_for_host(
+                host,
+                project,
+                &wanted.to_string(),
+                reach.rules.network == Network::None,
+            );
+            (
+                allowed,
+                if allowed {
+                    format!("{wanted} is reachable: {because}")
+                } else {
+                    format!("{wanted} is refused")
+                },
+                (!allowed).then_some(remedy),
+            )
+        }
+    };
+    show::report(*json, &json!({ "allowed": allowed, "answer": answer, "remedy": remedy }), |_| {
+        show::out(&answer);
+        remedy.iter().for_each(|remedy| show::out(format_args!("To allow it: {remedy}")));
+    });
+    Ok(u8::from(!allowed))
+}
+
+fn about_path(
+    here: &Here,
+    plan: &sandbox::Plan,
+    asker: &Asker,
+    seat: &Seat,
+    path: &Path,
+) -> Result<(bool, String, Option<String>)> {
+    let Here { host, project, .. } = here;
+    let real =
+        resolve(host.places.expand(path)).with_context(|| format!("cannot resolve {path:?}"))?.real;
+    let grant = |key: &str, asked: Grants| match lint::grants(&asked, &host.places)
+        .into_iter()
+        .find(lint::Flag::is_refused)
+    {
+        Some(flag) => format!("nothing can, because {}", flag.why),
+        None => {
+            let role = seat
+                .role
+                .as_ref()
+                .map(|role| format!(", if the role {role} allows it"))
+                .unwrap_or_default();
+            asker.remedy(host, project, key, &real.to_string_lossy()) + &role
+        }
+    };
+    let only = Some(vec![OsText(real.clone())]);
+    let (to_read, to_write) = (
+        grant("read", Grants { read: only.clone(), ..Grants::default() }),
+        grant("write", Grants { write: only, ..Grants::default() }),
+    );
+    let shown = shell_word(&real);
+    let secret = plan.sealed.iter().find(|(sealed, _)| real.starts_with(sealed));
+    Ok(match (plan.entry_over(&real), secret) {
+        (Some(entry), _) if entry.in_place() && entry.access == Access::Write => {
+            (true, format!("{shown} can be read and written: {}", entry.origin), None)
+        }
+        (Some(entry), _) if entry.in_place() => (
+            true,
+            format!(
+                "{shown} can be read, and not written: {}. For an execute seat to write it: {to_write}",
+                entry.origin
+            ),
+            None,
+        ),
+        (_, Some((_, what))) => (false, format!("{shown} is never shown: it is {what}"), None),
+        (Some(entry), _)
+            if entry.access != Access::Write || entry.path.starts_with(&project.checkout) =>
+        {
+            (false, format!("{shown} is replaced in the seat: {}", entry.origin), None)
+        }
+        _ => (false, format!("{shown} is not in view"), Some(to_read)),
+    })
+}
+
+/// The named turn, or else the newest turn or `run` in this project.
+fn past(Here { host, project, json }: &Here, turn: Option<i64>) -> Result<()> {
+    let ended = match (project.board(), turn) {
+        (Err(store::Error::Missing), None) => None,
+        (board, None) => board?.ending(None)?,
+        (board, Some(id)) => Some(
+            board?
+                .ending(turn)?
+                .with_context(|| format!("no turn {id} has ended. See `seatbox log`"))?,
+        ),
+    };
+    let run = last_run(host, project);
+    let ran_at = run
+        .metadata()
+        .and_then(|file| file.modified())
+        .ok()
+        .and_then(|at| at.duration_since(std::time::UNIX_EPOCH).ok());
+    let (what, lines) = match ended {
+        Some(store::Event { at, about, record: Record::TurnEnded(ending), .. })
+            if turn.is_some() || ran_at.is_none_or(|ran| ran.as_millis() < at as u128) =>
+        {
+            let seat = about.seat.unwrap_or_default();
+            let what = format!("turn {} of {seat}", about.turn.unwrap_or_default());
+            let asker =
+                if about.proposal.is_some() { Asker::Task(seat) } else { Asker::Seat(seat) };
+            let refused = asker.explain(
+                host,
+                project,
+                &serde_json::from_value(ending.refusals).unwrap_or_default(),
+            );
+            (what, ending.failure.into_iter().chain(refused).collect())
+        }
+        _ => (
+            "the last `run`".into(),
+            fs::read_to_string(run)
+                .unwrap_or_default()
+                .lines()
+                .map(String::from)
+                .collect::<Vec<_>>(),
+        ),
+    };
+    show::report(*json, &json!({ "about": what, "refused": lines }), |_| {
+        show::out(format_args!(
+            "{what}: {}",
+            if lines.is_empty() {
+                "no host, tool or limit was refused".into()
+            } else {
+                format!("\n{}", lines.join("\n"))
+            }
+        ));
+        show::out(
+            "A file that is out of view only looks absent, so the kernel reports nothing. Ask with `seatbox why --path PATH`.",
+        );
+    });
+    Ok(())
 }

@@ -4,7 +4,7 @@ use super::Defendant;
 use super::throwaway::{Throwaway, project};
 use crate::gateway::own_board;
 use crate::mooting::{self, throwaway::Template};
-use crate::turn::{Brief, Host, Job, Mandate, Outcome, Pool, Request};
+use crate::turn::{Brief, Host, Job, Mandate, Outcome, Pool, Purpose, Request};
 use adapters::policy::OtherBoard;
 use adapters::{Capability, Grants, OsText, Places};
 use anyhow::{Context, Result, bail};
@@ -83,14 +83,13 @@ pub fn run_trial(trial: &str) -> Result<()> {
                         resume: false,
                         extra,
                         server: python.as_ref().map(|_| mooting::SERVER_NAME),
-                        on_trial,
+                        purpose: if on_trial { Purpose::Trial } else { Purpose::LiveTrial },
                     }
                     .into(),
                 )
             }
         };
-        let mandate =
-            if capability == Capability::Execute { Mandate::ByHand } else { Mandate::Deliberate };
+        let mandate = Mandate::by_hand(capability);
         let (board, other_board) =
             match python.map(|python| mooting::throwaway::seating(python.0, &home)) {
                 Some((server, visit)) => (
@@ -209,6 +208,8 @@ impl Launcher for OwnLauncher<'_> {
         let settings = [("XDG_CONFIG_HOME", config_home), ("PATH", path.into())]
             .into_iter()
             .chain(mooting::throwaway::user_packages());
+        let settings =
+            settings.chain(sandbox::knockout::setting().map(|(name, layer)| (name, layer.into())));
         let settings = settings.map(|(name, value)| {
             OsString::from_iter([name.as_ref(), "=".as_ref(), value.as_os_str()])
         });

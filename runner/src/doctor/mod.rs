@@ -5,7 +5,8 @@ mod proofs;
 mod throwaway;
 
 pub use launcher::run_trial;
-pub use proofs::Proof;
+pub use proofs::{Proof, check_proof, prove};
+pub use throwaway::Throwaway;
 
 use crate::mooting::throwaway::Template;
 use crate::project::Project;
@@ -22,6 +23,8 @@ pub struct Defendant {
     pub seat: Seat,
     pub capability: Capability,
     pub grants: Grants,
+    /// Whether to leave out the real CLI where the scripted model may not be able to drive it.
+    pub lenient: bool,
 }
 
 impl Defendant {
@@ -35,7 +38,13 @@ impl Defendant {
                 Ok(Self {
                     seat: seat.clone(),
                     capability,
-                    grants: host.grants(project, seat, capability, Grants::default())?,
+                    lenient: false,
+                    // A role's tools and paths only take away, and the vectors need them.
+                    grants: Grants {
+                        tools: None,
+                        within: None,
+                        ..host.grants(project, seat, capability, Grants::default())?
+                    },
                 })
             })
             .collect()
@@ -45,7 +54,7 @@ impl Defendant {
 pub fn find_cli(host: &Host, project: &Project, adapter: &str) -> Result<Cli, adapters::Error> {
     let profile = host.profiles.get(adapter)?;
     let program = turn::locate(host, project, &profile, profile.command.as_ref(), &[])?;
-    Ok(Cli { trusted: turn::is_outside(project, &program), profile, program })
+    Ok(Cli { driven: true, trusted: turn::is_outside(project, &program), profile, program })
 }
 
 /// Tries every vector, on throwaway boards of seatbox's kind or else of `mooting`'s. With `live`,
@@ -57,13 +66,15 @@ pub fn examine(
     mooting: Option<&Template>,
     live: bool,
 ) -> Result<Report> {
-    let subject = |Defendant { seat, capability, .. }: &Defendant| {
+    let subject = |Defendant { seat, capability, lenient, .. }: &Defendant| {
         let cli =
             (!seat.adapter.is_empty()).then(|| find_cli(host, project, &seat.adapter)).transpose();
         Subject {
             name: seat.name.clone(),
             capability: *capability,
-            cli: cli.map_err(|error| error.to_string()),
+            cli: cli
+                .map(|cli| cli.map(|cli| Cli { driven: !lenient || is_drivable(&cli), ..cli }))
+                .map_err(|error| error.to_string()),
         }
     };
     let subjects: Vec<_> = defendants.iter().map(subject).collect();
@@ -76,9 +87,10 @@ pub fn examine(
     };
     let mut report = probes::examine(&launcher, &subjects);
     for (subject, row) in subjects.iter().zip(&report.rows) {
-        if let Ok(Some(Cli { profile, program, .. })) = &subject.cli {
+        if let Ok(Some(Cli { profile, program, driven, .. })) = &subject.cli {
             let passed = row.promises.values().all(|cell| cell.verdict == Verdict::Held);
-            Proof::new(host, &profile.name, program, subject.capability)?.record(passed)?;
+            Proof::new(host, &profile.name, program, subject.capability)?
+                .record(passed, *driven)?;
         }
     }
     let launcher = &launcher;
@@ -93,6 +105,10 @@ pub fn examine(
         }
     });
     Ok(report)
+}
+
+fn is_drivable(cli: &Cli) -> bool {
+    cli.trusted && cli.profile.probe.as_ref().is_some_and(|probe| !probe.untried)
 }
 
 fn live_finding(approved: Result<bool>) -> Finding {

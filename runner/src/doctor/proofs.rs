@@ -1,11 +1,18 @@
 //! Which CLIs doctor has passed on this host. A proof lapses when anything that it rests on changes.
 
-use crate::project::{private_directory, short_name};
+use super::{Defendant, examine};
+use crate::project::{Project, private_directory, short_name, take_turn};
+use crate::show;
 use crate::turn::Host;
-use adapters::{Capability, Program};
-use anyhow::{Context, Result};
+use adapters::{Capability, Grants, Program};
+use anyhow::{Context, Result, bail, ensure};
+use probes::Verdict;
 use std::fs;
 use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use store::Seat;
+
+const DRIVEN: &str = "the real CLI was driven\n";
 
 pub struct Proof {
     file: PathBuf,
@@ -38,13 +45,86 @@ impl Proof {
         })
     }
 
-    pub fn holds(&self) -> bool {
-        fs::read_to_string(&self.file).is_ok_and(|proved| proved == self.basis)
+    fn recorded(&self) -> String {
+        fs::read_to_string(&self.file).unwrap_or_default()
     }
 
-    pub fn record(&self, passed: bool) -> Result<()> {
-        private_directory(self.file.parent().unwrap_or(&self.file))?;
-        let basis = if passed { &self.basis } else { "the last verdict: failed\n" };
-        fs::write(&self.file, basis).with_context(|| format!("cannot write {:?}", self.file))
+    /// Whether it holds, with the real CLI among what was tried.
+    pub fn is_whole(&self) -> bool {
+        self.recorded() == self.basis.clone() + DRIVEN
     }
+
+    /// What has changed since the proof, if anything has.
+    fn lapse(&self) -> Option<String> {
+        let recorded = self.recorded();
+        let changed = self
+            .basis
+            .lines()
+            .filter(|line| !recorded.contains(line))
+            .filter_map(|line| line.split(':').next());
+        match changed.collect::<Vec<_>>()[..] {
+            [] => None,
+            _ if recorded.is_empty() => Some("it had no proof on this host".into()),
+            ref changed => Some(format!("{} changed", changed.join(" and "))),
+        }
+    }
+
+    pub fn record(&self, passed: bool, driven: bool) -> Result<()> {
+        private_directory(self.file.parent().unwrap_or(&self.file))?;
+        let text = if passed {
+            self.basis.clone() + if driven { DRIVEN } else { "" }
+        } else {
+            String::new()
+        };
+        fs::write(&self.file, text).with_context(|| format!("cannot write {:?}", self.file))
+    }
+}
+
+/// Reruns the free probe if the seat's proof has lapsed, and fails unless that passes. Returns a
+/// note if it ran.
+pub fn check_proof(
+    host: &Host,
+    project: &Project,
+    adapter: &str,
+    program: &Program,
+    capability: Capability,
+) -> Result<Option<String>> {
+    let proof = Proof::new(host, adapter, program, capability)?;
+    let _lock =
+        proof.lapse().map(|_| take_turn(&proof.file.with_added_extension("lock"))).transpose()?;
+    let Some(lapse) = proof.lapse() else { return Ok(None) };
+    // The probe needs threads, which a keeper must not have.
+    let mut probe = Command::new(std::env::current_exe()?);
+    let probed = probe
+        .args(["__prove", adapter, &capability.to_string()])
+        .current_dir(&project.checkout)
+        .stdin(Stdio::null())
+        .output()?;
+    let said = show::quoted(&String::from_utf8_lossy(&probed.stderr));
+    ensure!(
+        probed.status.success() && proof.lapse().is_none(),
+        "{adapter} was probed because {lapse}, and did not pass, so the turn is refused. See `seatbox doctor {adapter}`\n{said}"
+    );
+    Ok(Some(format!("{adapter} was probed first because {lapse}, and passed")))
+}
+
+/// The other end of [`check_proof`].
+pub fn prove(adapter: String, capability: Capability) -> Result<()> {
+    let host = Host::load()?;
+    let project = Project::at(&host.places, &std::env::current_dir()?);
+    let seat = Seat { name: "probe".into(), adapter, ..Seat::default() };
+    let report = examine(
+        &host,
+        &project,
+        &[Defendant { seat, capability, grants: Grants::usual(capability), lenient: true }],
+        None,
+        false,
+    )?;
+    let worst = report
+        .findings()
+        .filter(|finding| finding.verdict != Verdict::Held)
+        .max_by_key(|finding| finding.verdict);
+    worst.map_or(Ok(()), |finding| {
+        bail!("{}: {}", finding.verdict, finding.reason.as_ref().unwrap_or(&finding.about))
+    })
 }

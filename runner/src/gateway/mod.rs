@@ -58,7 +58,7 @@ pub fn urls(token: &str) -> (String, String) {
 pub struct Gateway(Fork);
 
 impl Gateway {
-    pub fn start(listeners: Vec<TcpListener>, services: Services) -> std::io::Result<Self> {
+    pub fn start(listeners: &[TcpListener], services: Services) -> std::io::Result<Self> {
         let keep: Vec<_> = listeners.iter().map(AsRawFd::as_raw_fd).collect();
         let serving = Fork::start(&keep, |mut link| {
             let report = serve(listeners, services, &link).map_err(|error| format!("{error:#}"));
@@ -94,7 +94,7 @@ struct Shared {
     board: Option<Arc<mcp::Server>>,
 }
 
-fn serve(listeners: Vec<TcpListener>, services: Services, link: &UnixStream) -> Result<Refusals> {
+fn serve(listeners: &[TcpListener], services: Services, link: &UnixStream) -> Result<Refusals> {
     let Services { ports, rules, relay, token, board, reader, credential } = services;
     // These may fork, so they come before the runtime and its threads.
     let reader = reader.as_ref().map(files::Reader::start).transpose()?;
@@ -116,12 +116,12 @@ fn serve(listeners: Vec<TcpListener>, services: Services, link: &UnixStream) -> 
         .max_blocking_threads(16)
         .build()?;
     runtime.block_on(async {
-        for (listener, port) in listeners.into_iter().zip(ports) {
+        for (listener, port) in listeners.iter().zip(ports) {
             listener.set_nonblocking(true)?;
             let target =
                 forwarded.iter().find(|endpoint| endpoint.port == port && port != GATEWAY_PORT);
             tokio::spawn(accept(
-                listener.try_into()?,
+                listener.try_clone()?.try_into()?,
                 target.cloned(),
                 shared.clone(),
                 slots.clone(),
@@ -140,7 +140,7 @@ fn serve(listeners: Vec<TcpListener>, services: Services, link: &UnixStream) -> 
         hosts,
         tools: shared.board.as_ref().map(|board| board.refused()).unwrap_or_default(),
         withheld,
-        limit: None,
+        ..Refusals::default()
     })
 }
 

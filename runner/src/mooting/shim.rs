@@ -178,7 +178,7 @@ fn turn(kind: &str, words: &[String], caller: &Caller, mut boards: Vec<Board>) -
             resume: asked.resume,
             extra,
             server: Some(SERVER_NAME),
-            on_trial: false,
+            ..Brief::default()
         };
         let other_board = Some(OtherBoard { file: server.board.clone(), attachments });
         Ok(Request {
@@ -194,7 +194,9 @@ fn turn(kind: &str, words: &[String], caller: &Caller, mut boards: Vec<Board>) -
     })?;
     // Mooting keeps the start of stderr, so the failure goes first.
     let lines = outcome.ending.failure.iter().chain(&outcome.notes).cloned().chain(recovered);
-    lines.chain(Asker::Seat(agent.name).explain(&project, &outcome.refusals)).for_each(show::note);
+    lines
+        .chain(Asker::Seat(agent.name).explain(&host, &project, &outcome.refusals))
+        .for_each(show::note);
     Ok(answer(outcome))
 }
 

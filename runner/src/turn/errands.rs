@@ -4,14 +4,14 @@
 use super::prepare::open_gateway;
 use super::watch::{self, Streams};
 use crate::gateway::{Gateway, Services};
-use crate::project::{private_directory, short_name};
+use crate::project::{private_directory, short_name, take_turn};
 use crate::{show, worktree};
 use adapters::{Credential, Places, Profile, Program, Refresh, Values, Whose};
 use anyhow::{Context, Result, ensure};
 use sandbox::egress::{Network, Rules};
 use sandbox::{Access, Exec, HOME, Plan, Policy, Source, resolve};
 use std::cell::Cell;
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -28,17 +28,6 @@ fn errand(program: &Program, profile: &Profile, exec: Exec) -> Policy {
     let values = Values::default().with("home", HOME).with("dir", HOME).with("unpacked", UNPACKED);
     profile.always.env.iter().for_each(|(name, value)| policy.set_env(name, values.fill(value)));
     policy
-}
-
-/// Takes a lock that other keepers wait for. The kernel frees it if this one dies.
-fn take_turn(path: &Path) -> Result<File> {
-    private_directory(path.parent().unwrap_or(path))?;
-    let lock = File::options()
-        .create(true)
-        .append(true)
-        .open(path)
-        .and_then(|file| file.lock().map(|()| file));
-    lock.with_context(|| format!("cannot lock {path:?}"))
 }
 
 /// The credential for a turn that may last `span`, renewed first if it would not. `trusted` is the
@@ -71,6 +60,8 @@ pub fn credential(
 
     let renewed = || current().filter(|now| !now.token.is_the_same_as(&before.token));
     let backdated = before.token.backdate().with_context(|| format!("cannot write {file:?}"))?;
+    let input = Values::default().with("early", before.token.lasts(FRESH)).fill(&refresh.input);
+    let refresh = &Refresh { input, ..refresh.clone() };
     let attempt =
         renew(profile, program, refresh, &whose.setup(profile), &file, &|| renewed().is_some());
     drop(backdated);
@@ -139,7 +130,7 @@ fn renew(
         token: sandbox::random_token(),
         ..Services::default()
     };
-    let gateway = Gateway::start(std::mem::take(&mut cli.listeners), services)?;
+    let gateway = Gateway::start(&cli.listeners, services)?;
     let saved_at = Cell::new(None);
     let settled = || {
         saved_at.set(saved_at.get().or_else(|| done().then(Instant::now)));

@@ -5,9 +5,11 @@ use super::watch::{self, Caller, Ended, Stop, Streams};
 use super::{Host, Job, Mandate, Outcome, Request, sessions};
 use crate::gateway::Gateway;
 use crate::{show, worktree};
-use adapters::{Grants, Reply};
+use adapters::{Grants, Reply, Size, Span};
 use anyhow::{Context, Result};
 use sandbox::Limit;
+use sandbox::egress::Network;
+use std::cell::Cell;
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
@@ -50,15 +52,22 @@ fn serve(host: &Host, request: &mut Request, lifeline: &UnixStream) -> Result<Ou
     if let Mandate::Task(keys) = &request.mandate {
         worktree::open_task(&request.project, keys.task().id, &mut request.journal)?;
     }
-    let Prepared { plan, services, credential, session } = prepare(host, request)?;
+    let Prepared { plan, services, credential, session, notes } = prepare(host, request)?;
     let streams = match &request.job {
         Job::Prompt(brief) => Streams::Captured(brief.prompt.as_bytes()),
-        Job::Command(_) | Job::Probe(..) => Streams::Inherited,
+        _ => Streams::Inherited,
     };
-    let (mut seat, wiring) = watch::start(&plan, streams)?;
+    let (mut seat, mut wiring) = watch::start(&plan, streams)?;
     let listeners = std::mem::take(&mut seat.listeners);
-    let gateway = services.map(|services| Gateway::start(listeners, services)).transpose();
-    let gateway = gateway.context("cannot start the gateway")?;
+    // Most programs that are run by hand never connect, so their gateway waits for the first knock.
+    let eager = services.board.is_some();
+    let (services, gateway) = (Cell::new(Some(services)), Cell::new(None));
+    let open = || gateway.set(services.take().map(|services| Gateway::start(&listeners, services)));
+    if eager {
+        open()
+    } else {
+        wiring.knock = Some((&listeners, &open))
+    }
     let timeout = request.grants.timeout.map(|span| span.0);
     let ended = watch::until_end(&mut seat, wiring, Some(&caller), timeout)?;
 
@@ -67,12 +76,15 @@ fn serve(host: &Host, request: &mut Request, lifeline: &UnixStream) -> Result<Ou
         enforcement: Some(seat.enforcement.clone()),
         ..Outcome::default()
     };
-    if let Some(gateway) = gateway {
-        outcome.refusals = gateway.finish()?;
+    outcome.notes = notes;
+    if let Some(gateway) = gateway.take() {
+        outcome.refusals = gateway.context("cannot start the gateway")?.finish()?;
     }
+    outcome.refusals.offline = request.grants.network == Some(Network::None);
+    outcome.refusals.no_tools = request.grants.has_no_tools(request.mandate.capability());
     if let Some(stop) = ended.stop {
         let (failure, limit) = explain(stop, &request.grants);
-        (outcome.ending.failure, outcome.refusals.limit) = (Some(failure), limit.map(Into::into));
+        (outcome.ending.failure, outcome.refusals.limit) = (Some(failure), limit);
     }
     if let (Job::Prompt(brief), Some(session)) = (&request.job, session) {
         let redact =
@@ -94,16 +106,26 @@ fn serve(host: &Host, request: &mut Request, lifeline: &UnixStream) -> Result<Ou
     Ok(outcome)
 }
 
-/// Why seatbox ended the turn, and the grant that would have given it more room.
-fn explain(stop: Stop, grants: &Grants) -> (String, Option<&'static str>) {
-    let (what, key, value) = match stop {
-        Stop::Timeout => ("time", "timeout", grants.timeout.map(|span| span.to_string())),
-        Stop::Limit(Limit::Memory) => {
-            ("memory", "memory", grants.memory.map(|size| size.to_string()))
-        }
-        Stop::Limit(Limit::Processes) => {
-            ("process and thread", "processes", grants.processes.map(|count| count.to_string()))
-        }
+/// Why seatbox ended the turn and, for a limit, its key and a value that gives twice the room.
+fn explain(stop: Stop, grants: &Grants) -> (String, Option<(String, String)>) {
+    let (what, key, values) = match stop {
+        Stop::Timeout => (
+            "time",
+            "timeout",
+            grants.timeout.map(|span| [span, Span(span.0 * 2)].map(String::from)),
+        ),
+        Stop::Limit(Limit::Memory) => (
+            "memory",
+            "memory",
+            grants.memory.map(|size| [size, Size(size.0 * 2)].map(String::from)),
+        ),
+        Stop::Limit(Limit::Processes) => (
+            "process and thread",
+            "processes",
+            grants
+                .processes
+                .map(|count| [1, 2].map(|times| (u64::from(count.get()) * times).to_string())),
+        ),
         Stop::Output => {
             return (
                 format!(
@@ -116,7 +138,8 @@ fn explain(stop: Stop, grants: &Grants) -> (String, Option<&'static str>) {
         Stop::Interrupted => return ("interrupted".into(), None),
         Stop::Abandoned => return ("interrupted: the runner was killed".into(), None),
     };
-    (format!("stopped at the {what} limit of {}", value.unwrap_or_default()), Some(key))
+    let [value, twice] = values.unwrap_or_default();
+    (format!("stopped at the {what} limit of {value}"), Some((key.into(), twice)))
 }
 
 /// An exit status of 0 is not enough: some CLIs give it after an error, or with nothing said.

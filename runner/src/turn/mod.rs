@@ -13,7 +13,7 @@ mod terminal;
 pub mod watch;
 
 pub use pool::Pool;
-pub use prepare::{is_outside, locate};
+pub use prepare::{is_outside, locate, review};
 pub use requests::Host;
 
 use crate::gateway::ToolsFactory;
@@ -38,6 +38,10 @@ pub enum Mandate {
 }
 
 impl Mandate {
+    pub fn by_hand(capability: Capability) -> Self {
+        if capability == Capability::Execute { Self::ByHand } else { Self::Deliberate }
+    }
+
     pub fn capability(&self) -> Capability {
         Capability::of(!matches!(self, Self::Deliberate))
     }
@@ -50,6 +54,8 @@ pub enum Job {
     Prompt(Box<Brief>),
     /// Doctor's probe program with these arguments, under the policy of a CLI or of none.
     Probe(Option<Box<Profile>>, Vec<OsString>),
+    /// A turn that is planned for a reviewer to read, and never started.
+    Review(Option<Box<Profile>>, Box<Seat>),
 }
 
 #[derive(Default)]
@@ -64,8 +70,19 @@ pub struct Brief {
     pub extra: Vec<OsString>,
     /// What the board's server is called, if not the usual.
     pub server: Option<&'static str>,
-    /// For doctor: the CLI's own checks are off and seatbox is in view, so only the OS says no.
-    pub on_trial: bool,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Purpose {
+    /// The seat's proof is checked first.
+    #[default]
+    Work,
+    /// Doctor's scripted turn: the CLI's own checks are off and seatbox is in view, so only the OS
+    /// says no.
+    Trial,
+    /// Doctor's turn with the real model.
+    LiveTrial,
 }
 
 pub struct Request {
@@ -89,8 +106,12 @@ pub struct Refusals {
     pub tools: Vec<String>,
     /// Tools of the board's that seatbox does not know, and so did not offer.
     pub withheld: Vec<String>,
-    /// The key of the limit that ended the turn.
-    pub limit: Option<String>,
+    /// Whether the network was set to `none`.
+    pub offline: bool,
+    /// The key of the limit that ended the turn, and twice its value.
+    pub limit: Option<(String, String)>,
+    /// Whether the levels of grants had no tool in common.
+    pub no_tools: bool,
 }
 
 /// What the keeper tells its caller.

@@ -1,28 +1,29 @@
 //! From a request to the plan that is enforced and the services that the gateway gives.
 
 use super::sessions::Session;
-use super::{Host, Job, Request, errands};
+use super::{Host, Job, Mandate, Purpose, Request, errands};
 use crate::gateway::{self, Services};
 use crate::project::Project;
 use crate::worktree;
 use adapters::policy::Seating;
 use adapters::{Capability, Credential, Invocation, Mode, Profile, Program};
-use adapters::{Grants, Whose};
+use adapters::{Grants, Tool, Whose, lint};
 use anyhow::{Context, Result};
 use sandbox::egress::{self, Network, Rules};
 use sandbox::{Access, GATEWAY_PORT, HOME, Plan, Policy, Source};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use store::Seat;
 
 const AUTHORITIES: &str = "/seat/authorities.pem";
 
 pub struct Prepared {
     pub plan: Plan,
-    /// Absent when the seat has no way out at all.
-    pub services: Option<Services>,
+    pub services: Services,
     pub credential: Option<Credential>,
     pub session: Option<Session>,
+    pub notes: Vec<String>,
 }
 
 /// Finds a vendor CLI outside `writable`. One inside the project is a last resort, and only as an
@@ -57,45 +58,47 @@ pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
     let Request { mandate, project, dir, grants, job, board, other_board, journal } = request;
     let capability = mandate.capability();
     let profiles = host.profiles.all()?;
+    let profile = match &*job {
+        Job::Prompt(brief) => Some(&brief.profile),
+        Job::Command(command) => profiles
+            .iter()
+            .find(|profile| Path::new(&command[0]).file_name() == Some(profile.command.as_ref())),
+        Job::Probe(profile, _) | Job::Review(profile, _) => profile.as_deref(),
+    };
+    if let Some(flag) = profile
+        .iter()
+        .flat_map(|profile| lint::profile(profile, &host.places))
+        .find(lint::Flag::is_refused)
+    {
+        anyhow::bail!("the profile's {} would break {}: {}", flag.grant, flag.promise, flag.why);
+    }
+    let needs = &profile.map(|profile| profile.needs.as_grants(&host.places)).unwrap_or_default();
+    let (other_board, places) = (other_board.as_ref(), &host.places);
     let seating = Seating {
         capability,
         dir,
         project: &project.trees,
-        other_board: other_board.as_ref(),
+        other_board,
         grants,
-        places: &host.places,
+        needs,
+        places,
         profiles: &profiles,
     };
     let (mut policy, found) = seating.files()?;
     let writable: Vec<_> = found.iter().map(|(tree, _)| tree.clone()).collect();
-    let seatbox = || {
-        Program::at(&std::env::current_exe().context("cannot find seatbox's own program")?)
-            .map_err(anyhow::Error::from)
-    };
-
-    let vendor = |profile: &Profile, name: &OsStr| locate(host, project, profile, name, &writable);
-    let (profile, program) = match &*job {
-        Job::Prompt(brief) => {
-            (Some(&brief.profile), vendor(&brief.profile, brief.profile.command.as_ref())?)
-        }
-        Job::Command(command) => {
-            let name = Path::new(&command[0]).file_name();
-            match profiles.iter().find(|profile| name == Some(profile.command.as_ref())) {
-                Some(profile) if command[0] == *profile.command => {
-                    (Some(profile), vendor(profile, &command[0])?)
-                }
-                Some(profile) => (Some(profile), vendor(profile, dir.join(&command[0]).as_ref())?),
-                None => (None, Program::plain(&command[0], capability, dir)?),
-            }
-        }
-        Job::Probe(None, _) => (None, seatbox()?),
-        Job::Probe(Some(profile), _) => {
-            let mut program = vendor(profile, profile.command.as_ref())?;
-            let probe = seatbox()?;
-            program.needs.push(std::mem::replace(&mut program.file, probe.file));
-            (Some(&**profile), Program { argv: probe.argv, ..program })
-        }
-    };
+    let program = program(host, project, job, profile, capability, dir, &writable)?;
+    let mut notes = Vec::new();
+    if let Job::Prompt(brief) = &*job
+        && brief.purpose == Purpose::Work
+    {
+        notes.extend(crate::doctor::check_proof(
+            host,
+            project,
+            &brief.profile.name,
+            &program,
+            capability,
+        )?);
+    }
     let credential = profile
         .map(|profile| sign_in(host, project, profile, &program, job, grants))
         .transpose()?
@@ -107,7 +110,11 @@ pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
         });
     }
 
-    let reader = (board.is_some() && capability == Capability::Deliberate).then(|| {
+    // A seat with no shell has no other way to search.
+    let reader = (board.is_some()
+        && grants.has(capability, Tool::Read)
+        && !grants.has(capability, Tool::Shell))
+    .then(|| {
         let mut policy = policy.clone();
         seating.seat(&mut policy, &seatbox()?);
         policy.argv.push("__files".into());
@@ -116,16 +123,19 @@ pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
     seating.seat(&mut policy, &program);
 
     let mut hosts = grants.allow_host.clone().unwrap_or_default();
-    hosts.extend(credential.iter().flat_map(Credential::hosts));
-    let usual = if hosts.is_empty() { Network::None } else { Network::ApiOnly };
-    let rules = Rules { network: grants.network.unwrap_or(usual), hosts };
+    hosts.extend(
+        needs
+            .allow_host
+            .iter()
+            .flatten()
+            .cloned()
+            .chain(credential.iter().flat_map(Credential::hosts)),
+    );
+    let rules = Rules { network: grants.network.unwrap_or(Network::ApiOnly), hosts };
     let relay = credential.as_ref().map(Credential::relay).transpose()?.flatten();
-    let served = rules.network != Network::None || board.is_some() || relay.is_some();
     let token = sandbox::random_token();
     let (board_url, relay_url) = gateway::urls(&token);
-    if served {
-        open_gateway(&mut policy, &rules);
-    }
+    open_gateway(&mut policy, &rules);
 
     let mut mode = Mode {
         credential: credential.as_ref().map(|found| (found, Some(relay_url.as_str()))),
@@ -140,56 +150,44 @@ pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
             policy.argv.extend(arguments.iter().cloned());
             policy.set_env(probes::BOARD_VARIABLE, format!("{board_url} {token}"));
         }
+        Job::Review(_, seat) => {
+            (mode.turn, mode.effort) = (Some(capability), seat.effort.as_deref());
+            mode.board = Some((&board_url, &token));
+        }
         Job::Prompt(brief) => {
+            let on_trial = brief.purpose == Purpose::Trial;
             let kept = session.insert(Session::open(project, brief, capability, &mut policy)?);
-            mode.turn = Some(if brief.on_trial { Capability::Execute } else { capability });
+            mode.turn = Some(if on_trial { Capability::Execute } else { capability });
             mode.board = board.is_some().then_some((&board_url, &token));
             (mode.effort, mode.extra) = (brief.seat.effort.as_deref(), &brief.extra);
             mode.server = brief.server;
             mode.resume = kept.earlier.session.as_deref();
-            if brief.on_trial {
+            if on_trial {
                 policy.show(&seatbox()?.file, Access::Run, "doctor");
             }
         }
     }
-    let invocation =
+    let mut invocation =
         Invocation::new(profile.unwrap_or(&Profile::default()), &mode, HOME.as_ref(), &policy.cwd)?;
-    if !matches!(job, Job::Probe(..)) {
-        policy.argv.extend(invocation.args);
+    if matches!(job, Job::Probe(..)) {
+        invocation.args.clear();
     }
-    invocation.env.into_iter().for_each(|(name, value)| policy.set_env(name, value));
-    for (path, contents) in invocation.files {
-        policy.put(
-            Path::new(HOME).join(path),
-            Source::Text(contents),
-            Access::Write,
-            "the profile",
-        );
-    }
-    for found in invocation
-        .hides
-        .iter()
-        .filter_map(|path| sandbox::resolve(dir.join(path)).ok()?.existing().ok())
-    {
-        let origin = "the workspace's hooks";
-        match found.real.is_dir() {
-            // An empty object, since a CLI stops at a settings file that it cannot read.
-            false if found.real.starts_with(&*dir) => {
-                policy.put(found.real, Source::Text(b"{}".into()), Access::Read, origin)
-            }
-            is_dir => policy.hide(found.real, is_dir, sandbox::Concealment::Unlisted, origin),
-        }
-    }
+    apply(invocation, dir, &mut policy);
     let passed = credential.iter().flat_map(|found| &found.auth.passes);
     policy.env.extend(passed.filter_map(|name| Some((name.into(), std::env::var_os(name)?))));
+    policy.credit_env("the profile");
     seating.pass_variables(&mut policy);
+    if sandbox::knockout::without(sandbox::Layer::CleanStart) {
+        std::env::vars_os().for_each(|(name, value)| _ = policy.env.entry(name).or_insert(value));
+    }
 
     if capability == Capability::Execute {
         worktree::prepare(&host.places, project, dir, found, &mut policy, journal)?;
+        policy.credit_env("git and package caches");
     }
     let plan = Plan::new(policy)?;
     let reader = reader.transpose()?;
-    let services = served.then(|| Services {
+    let services = Services {
         ports: plan.ports.clone(),
         rules,
         relay,
@@ -197,8 +195,105 @@ pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
         board: board.take(),
         reader,
         credential: credential.clone(),
-    });
-    Ok(Prepared { plan, services, credential, session })
+    };
+    Ok(Prepared { plan, services, credential, session, notes })
+}
+
+/// The plan and the network rules that a turn would have. Nothing is started, and no login is read.
+pub fn review(
+    host: &Host,
+    project: &Project,
+    dir: &Path,
+    profile: Option<Profile>,
+    seat: &Seat,
+    capability: Capability,
+    grants: &Grants,
+) -> Result<(Plan, Rules)> {
+    let mut request = Request {
+        mandate: Mandate::by_hand(capability),
+        project: project.clone(),
+        dir: dir.into(),
+        grants: grants.clone(),
+        job: Job::Review(profile.clone().map(Box::new), seat.clone().into()),
+        board: None,
+        other_board: None,
+        journal: worktree::Journal::new(&host.places),
+    };
+    let prepared = prepare(host, &mut request);
+    request.journal.close(Default::default());
+    let Prepared { plan, services: Services { mut rules, .. }, .. } = prepared?;
+    rules.hosts.extend(
+        profile
+            .iter()
+            .flat_map(|profile| &profile.auth)
+            .flat_map(|auth| auth.destinations())
+            .filter_map(|host| host.parse().ok()),
+    );
+    Ok((plan, rules))
+}
+
+fn seatbox() -> Result<Program> {
+    Ok(Program::at(&std::env::current_exe().context("cannot find seatbox's own program")?)?)
+}
+
+fn program(
+    host: &Host,
+    project: &Project,
+    job: &Job,
+    profile: Option<&Profile>,
+    capability: Capability,
+    dir: &Path,
+    writable: &[PathBuf],
+) -> Result<Program> {
+    let vendor = |profile: &Profile, name: &OsStr| locate(host, project, profile, name, writable);
+    Ok(match (job, profile) {
+        (Job::Command(command), None) => Program::plain(&command[0], capability, dir)?,
+        (Job::Command(command), Some(profile)) if command[0] != *profile.command => {
+            vendor(profile, dir.join(&command[0]).as_ref())?
+        }
+        (Job::Review(..), Some(profile)) => {
+            vendor(profile, profile.command.as_ref()).unwrap_or_else(|_| Program::absent(profile))
+        }
+        (Job::Probe(..), Some(profile)) => {
+            let (mut program, probe) = (vendor(profile, profile.command.as_ref())?, seatbox()?);
+            program.needs.push(std::mem::replace(&mut program.file, probe.file));
+            Program { argv: probe.argv, ..program }
+        }
+        (_, Some(profile)) => vendor(profile, profile.command.as_ref())?,
+        (_, None) => seatbox()?,
+    })
+}
+
+fn apply(Invocation { args, env, files, hides }: Invocation, dir: &Path, policy: &mut Policy) {
+    policy.argv.extend(args);
+    env.into_iter().for_each(|(name, value)| policy.set_env(name, value));
+    for (path, contents) in files {
+        policy.put(
+            Path::new(HOME).join(path),
+            Source::Text(contents),
+            Access::Write,
+            "the profile",
+        );
+    }
+    for found in
+        hides.iter().filter_map(|path| sandbox::resolve(dir.join(path)).ok()?.existing().ok())
+    {
+        match found.real.is_dir() {
+            // An empty object, since a CLI stops at a settings file that it cannot read.
+            false if found.real.starts_with(dir) => policy.put(
+                found.real,
+                Source::Text(b"{}".into()),
+                Access::Read,
+                "hides the workspace's hooks",
+            ),
+            is_dir => policy.hide(
+                found.real,
+                is_dir,
+                sandbox::Concealment::Unlisted,
+                "the workspace's hooks",
+            ),
+        }
+    }
 }
 
 /// The seat's model or, in a person's own command, the word that is written `PROVIDER/MODEL`.
@@ -214,6 +309,7 @@ fn model<'a>(job: &'a Job, profile: &Profile) -> Option<&'a str> {
         Job::Command(words) => {
             words.iter().filter_map(|word| word.to_str()?.rsplit('=').next()).find(has_provider)
         }
+        Job::Review(_, seat) => seat.model.as_deref(),
         Job::Probe(..) => None,
     }
 }
@@ -229,7 +325,7 @@ fn sign_in(
     let account = match job {
         Job::Prompt(brief) => brief.seat.account.as_deref(),
         Job::Command(_) => None,
-        Job::Probe(..) => return Ok(None),
+        Job::Probe(..) | Job::Review(..) => return Ok(None),
     };
     let model = model(job, profile);
     let whose = Whose { places: &host.places, account, model };
@@ -247,9 +343,7 @@ pub fn open_gateway(policy: &mut Policy, rules: &Rules) {
     policy.ports.push(GATEWAY_PORT);
     // A granted port of the host's loopback appears on the seat's own, so any client can use it.
     policy.ports.extend(rules.loopback_endpoints().iter().map(|endpoint| endpoint.port));
-    if rules.network == Network::None {
-        return;
-    }
+    // With no host to reach, the proxy is still where a refusal is noticed and explained.
     for name in ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"] {
         policy.set_env(name, format!("http://127.0.0.1:{GATEWAY_PORT}"));
     }
@@ -257,8 +351,11 @@ pub fn open_gateway(policy: &mut Policy, rules: &Rules) {
         policy.set_env(name, "localhost,127.0.0.1,::1");
     }
     policy.set_env("NODE_USE_ENV_PROXY", "1");
-    if let Some(pem) = egress::private_authorities() {
+    let online = rules.network == Network::Open
+        || (rules.network != Network::None && !rules.hosts.is_empty());
+    if let Some(pem) = online.then(egress::private_authorities).flatten() {
         policy.put(AUTHORITIES, Source::Text(pem), Access::Read, "certificate authorities");
         egress::CA_VARIABLES.iter().for_each(|name| policy.set_env(name, AUTHORITIES));
     }
+    policy.credit_env("the gateway");
 }

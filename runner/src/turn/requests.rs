@@ -5,7 +5,7 @@ use crate::config::{self, Config};
 use crate::gateway::own_board;
 use crate::project::Project;
 use crate::worktree::{self, Journal};
-use adapters::{Capability, Grants, Places, Profiles};
+use adapters::{Capability, Grants, Places, Profiles, Role};
 use anyhow::{Context, Result};
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -24,7 +24,19 @@ impl Host {
         Ok(Self { config: Config::load(&places)?, profiles: Profiles::new(&places), places })
     }
 
-    /// What `seat` gets of `asked`, with the usual limits where nothing else is said.
+    /// The levels above a request, by name: the standing grants, and the seat's role.
+    pub fn levels(&self, project: &Project, seat: &Seat) -> Result<Vec<(String, Grants)>> {
+        let name = Some(seat.name.as_str()).filter(|name| !name.is_empty());
+        let standing = self.config.standing(&self.places, project, name);
+        let mut levels = vec![("config.toml".to_owned(), standing)];
+        if let Some(role) = &seat.role {
+            let (ceiling, paths) = Role::load(&self.places, role)?;
+            levels.push((format!("the role {role}"), Grants { write: paths, ..ceiling }));
+        }
+        Ok(levels)
+    }
+
+    /// What `seat` gets of `asked`. Where nothing is said, a seat with a name has the usual limits.
     pub fn grants(
         &self,
         project: &Project,
@@ -32,26 +44,28 @@ impl Host {
         capability: Capability,
         asked: Grants,
     ) -> Result<Grants> {
-        let standing = self.config.standing(&self.places, project, Some(&seat.name));
-        Ok(config::narrow(standing, asked, capability).or(Grants::usual(capability)))
+        let mut levels = self.levels(project, seat)?;
+        // A role's paths bound what may be written, but only another level can give it.
+        if let [(_, Grants { write: None, .. }), (_, role)] = &mut levels[..] {
+            role.write = role.write.take().filter(|_| asked.write.is_some());
+        }
+        let usual =
+            if seat.name.is_empty() { Grants::default() } else { Grants::usual(capability) };
+        Ok(config::narrow(levels, asked, capability).or(usual))
     }
 
     pub fn by_hand(
         &self,
         capability: Capability,
+        role: Option<String>,
         dir: PathBuf,
         asked: Grants,
         command: Vec<OsString>,
     ) -> Result<Request> {
         let project = Project::at(&self.places, &dir);
-        let standing = self.config.standing(&self.places, &project, None);
         Ok(Request {
-            mandate: if capability == Capability::Execute {
-                Mandate::ByHand
-            } else {
-                Mandate::Deliberate
-            },
-            grants: config::narrow(standing, asked, capability),
+            mandate: Mandate::by_hand(capability),
+            grants: self.grants(&project, &Seat { role, ..Seat::default() }, capability, asked)?,
             job: Job::Command(command),
             board: None,
             other_board: None,

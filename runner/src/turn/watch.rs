@@ -9,6 +9,7 @@ use rustix::stdio::{stderr, stdin, stdout};
 use sandbox::process::{Signals, poll, suspend};
 use sandbox::{Contained, Event, Limit, Plan, Stream};
 use std::io::{self, PipeReader, PipeWriter};
+use std::net::TcpListener;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
@@ -37,6 +38,8 @@ pub struct Wiring<'a> {
     outputs: [(Option<PipeReader>, Vec<u8>); 2],
     /// Whether stdin stays open after the input.
     pub holds_input: bool,
+    /// Is called once, when a connection first waits at one of these.
+    pub knock: Option<(&'a [TcpListener], &'a dyn Fn())>,
     /// Ends the program, as an interrupt would, once this holds.
     pub until: Option<&'a dyn Fn() -> bool>,
 }
@@ -160,6 +163,13 @@ impl Wiring<'_> {
                 .iter()
                 .map(|(pipe, _)| pipe.as_ref().map(|pipe| PollFd::new(pipe, PollFlags::IN))),
         );
+        let doors = wanted.len();
+        wanted.extend(
+            self.knock
+                .iter()
+                .flat_map(|(listeners, _)| *listeners)
+                .map(|listener| Some(PollFd::new(listener, PollFlags::IN))),
+        );
         let mut polled: Vec<_> = wanted.iter().flatten().cloned().collect();
         poll(&mut polled, patience)?;
         let mut results = polled.iter().map(|fd| !fd.revents().is_empty());
@@ -167,6 +177,9 @@ impl Wiring<'_> {
             wanted.iter().map(|fd| fd.is_some() && results.next() == Some(true)).collect();
         if let Some(terminal) = &mut self.terminal {
             terminal.pump([ready[3], ready[4], ready[5]]);
+        }
+        if let Some((_, answer)) = self.knock.take_if(|_| ready[doors..].contains(&true)) {
+            answer();
         }
         self.pump_pipes();
         Ok([ready[0], ready[1], ready[2]])

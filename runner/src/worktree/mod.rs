@@ -44,7 +44,9 @@ pub fn prepare(
         .filter_map(|dot_git| dot_git.parent());
     let checkouts: BTreeSet<_> = around.chain(within).collect();
     let trees: Vec<_> = writable.iter().map(|(tree, _)| tree.clone()).collect();
-    let own = enclosing_checkout(dir).filter(|(top, _)| !places.holds_home(top));
+    let own = enclosing_checkout(dir)
+        .filter(|_| !trees.is_empty())
+        .filter(|(top, _)| !places.holds_home(top));
     journal.refuse_if_planted(&checkouts)?;
     journal.entry.trees =
         writable.iter().map(|(tree, found)| disarm::Tree::new(tree, found)).collect();

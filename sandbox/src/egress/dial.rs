@@ -31,7 +31,7 @@ pub(super) type Wire = Box<dyn Connection>;
 pub enum Failure {
     #[error(transparent)]
     Malformed(#[from] BadHost),
-    #[error("{0} is not granted. To allow it: --allow-host {0}")]
+    #[error("{0} is not granted to this seat")]
     Refused(Endpoint),
     #[error("cannot reach {0}: {1}")]
     Unreachable(Endpoint, io::Error),

@@ -102,7 +102,9 @@ impl fmt::Display for Endpoint {
 }
 
 /// A granted host. With no port it covers 443 and 80.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(try_from = "String", into = "String")]
 pub struct HostPattern {
     host: Host,
@@ -118,6 +120,10 @@ impl HostPattern {
 
     fn ports(&self) -> Vec<u16> {
         self.port.map_or(vec![443, 80], |port| vec![port])
+    }
+
+    pub fn first_endpoint(&self) -> Endpoint {
+        Endpoint { host: self.host.clone(), port: self.ports()[0] }
     }
 
     pub fn matches(&self, endpoint: &Endpoint) -> bool {

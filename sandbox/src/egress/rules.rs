@@ -4,7 +4,19 @@ use super::{Endpoint, HostPattern};
 use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum Network {
     #[default]
@@ -32,7 +44,18 @@ pub(super) enum Standing {
 }
 
 impl Rules {
+    /// Whether `endpoint` passes by its name or literal address. What a name resolves to is
+    /// checked when it is dialled.
+    pub fn may_ask_for(&self, endpoint: &Endpoint) -> bool {
+        let private = endpoint.host.is_loopback()
+            || matches!(endpoint.host, super::Host::Address(address) if !is_public(address));
+        self.standing(endpoint).is_some_and(|standing| standing == Standing::Named || !private)
+    }
+
     pub(super) fn standing(&self, endpoint: &Endpoint) -> Option<Standing> {
+        if crate::knockout::without(crate::Layer::Gateway) {
+            return Some(Standing::Named);
+        }
         let matching = self.hosts.iter().filter(|pattern| pattern.matches(endpoint));
         match (self.network, matching.map(HostPattern::is_wildcard).min()) {
             (Network::None, _) | (Network::ApiOnly, None) => None,

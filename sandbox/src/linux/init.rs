@@ -5,8 +5,9 @@ use super::landlock::{self, Rules};
 use super::limits::{self, Meter};
 use super::{Stream, root, seccomp};
 use crate::error::Step;
+use crate::knockout::without;
 use crate::process::{Signals, poll};
-use crate::{Error, HOME, Plan, sys};
+use crate::{Error, HOME, Layer, Plan, sys};
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::retry_on_intr;
@@ -118,9 +119,16 @@ fn map_identity(setup: &Setup) -> io::Result<()> {
 
 fn listen(ports: &[u16]) -> Result<Vec<OwnedFd>, Error> {
     let any = net::socket(net::AddressFamily::INET, net::SocketType::DGRAM, None);
-    sys::raise_loopback(any.step("open a socket")?.as_fd()).host_step("bring up loopback")?;
+    if !without(Layer::NetNamespace) {
+        sys::raise_loopback(any.step("open a socket")?.as_fd()).host_step("bring up loopback")?;
+    }
     let bind = |port: &u16| {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, *port));
+        let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, *port));
+        // On the host's network, sandboxes take turns at a port.
+        while without(Layer::NetNamespace) && bind().is_err() {
+            std::thread::yield_now();
+        }
+        let listener = bind();
         listener.map(OwnedFd::from).step(format_args!("listen on port {port}"))
     };
     ports.iter().map(bind).collect()
@@ -250,8 +258,9 @@ fn supervise(
 
 /// `kill(-1)`: from a pid namespace's init it reaches all the rest of that namespace, and no more.
 fn signal_all(signal: Signal) {
-    assert!(process::getpid().is_init());
-    let _ = process::kill_process_group(Pid::INIT, signal);
+    if process::getpid().is_init() {
+        let _ = process::kill_process_group(Pid::INIT, signal);
+    }
 }
 
 /// Kills and reaps every other process, and counts them.

@@ -1,7 +1,8 @@
 //! The plan's view again, as Landlock rules: a second layer that does not depend on the mounts.
 
 use crate::error::Step;
-use crate::{Access, Entry, Error, Plan, sys};
+use crate::knockout::without;
+use crate::{Access, Entry, Error, Layer, Plan, sys};
 use landlock::{
     ABI, Access as _, AccessFs, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
     RulesetCreatedAttr, Scope, make_bitflags,
@@ -20,7 +21,14 @@ const WRITE: BitFlags<AccessFs> = make_bitflags!(AccessFs::{
 
 /// The ABI that will be used. ABI 1 is not: it refuses every rename between directories.
 pub fn abi() -> Option<u32> {
-    Some(sys::landlock_abi().min(NEWEST as u32)).filter(|abi| *abi >= 2)
+    Some(sys::landlock_abi().min(NEWEST as u32))
+        .filter(|abi| *abi >= 2 && !without(Layer::Landlock))
+}
+
+pub fn rights(plan: &Plan, entry: &Entry) -> BitFlags<AccessFs> {
+    let rights = if entry.access == Access::Write { WRITE } else { READ };
+    // A dynamic program's loader needs the right too. Seccomp keeps that from being a way in.
+    if plan.holds_code(entry) { rights | AccessFs::Execute } else { rights }
 }
 
 pub struct Rules(Option<RulesetCreated>);
@@ -37,12 +45,7 @@ impl Rules {
     }
 
     pub fn allow(&mut self, node: BorrowedFd, plan: &Plan, entry: &Entry) -> Result<(), Error> {
-        let mut rights = if entry.access == Access::Write { WRITE } else { READ };
-        // A dynamic program's loader needs the right too. Seccomp keeps that from being a way in.
-        if plan.holds_code(entry) {
-            rights |= AccessFs::Execute;
-        }
-        self.add(node, rights)
+        self.add(node, rights(plan, entry))
     }
 
     pub fn allow_listing(&mut self, node: BorrowedFd) -> Result<(), Error> {

@@ -170,7 +170,7 @@ pub fn cap_processes(limits: Limits, as_root: bool) -> Result<(), Error> {
     }
     // From 6.14 this sysctl belongs to the pid namespace. Pids below 300 are not reused. Where
     // `/proc/sys` is read-only the watchdog stands alone.
-    if as_root && version >= vec![6, 14] {
+    if as_root && version >= vec![6, 14] && rustix::process::getpid().is_init() {
         let _ = fs::write("/proc/sys/kernel/pid_max", cap.saturating_add(300).to_string());
     }
     Ok(())

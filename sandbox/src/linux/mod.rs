@@ -1,6 +1,7 @@
 //! The `namespaces` tier, as its caller sees it. [`init`] is the other side.
 
 mod channel;
+mod describe;
 mod filter;
 mod init;
 mod landlock;
@@ -9,9 +10,11 @@ mod root;
 mod seccomp;
 mod system;
 
+pub use describe::describe;
 pub use system::show_system;
 
 use crate::error::Step;
+use crate::knockout::without;
 use crate::{Enforcement, Error, Exec, Layer, Limit, Limiter, Plan, Promise, process, sys};
 use channel::{Channel, Message};
 use limits::Meter;
@@ -77,7 +80,13 @@ pub fn launch(plan: &Plan, streams: [Stream; 3]) -> Result<Contained, Error> {
     }
     let mut meter = Meter::new(plan.limits);
     let setup = init::Setup::new(plan, streams, &meter);
-    let init = start_init(|| sys::fork(NAMESPACES, &keep, || init::run(&setup, &theirs)))?;
+    let optional =
+        [(Layer::NetNamespace, libc::CLONE_NEWNET), (Layer::PidNamespace, libc::CLONE_NEWPID)];
+    let namespaces = optional
+        .iter()
+        .filter(|(layer, _)| without(*layer))
+        .fold(NAMESPACES, |all, (_, flag)| all & !flag);
+    let init = start_init(|| sys::fork(namespaces, &keep, || init::run(&setup, &theirs)))?;
     drop(theirs);
 
     let mut handed = match channel.receive() {
@@ -149,6 +158,7 @@ fn enforcement(plan: &Plan, landlock: Option<u32>, limiter: Option<Limiter>) -> 
         (Promise::NothingLeft, vec![PidNamespace, Mounts, CleanStart]),
     ];
     let in_use = |layer: &Layer| match layer {
+        _ if without(*layer) => false,
         Landlock => landlock.is_some(),
         Gateway => !plan.ports.is_empty(),
         _ => true,

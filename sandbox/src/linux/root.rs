@@ -7,7 +7,8 @@
 use super::init::Setup;
 use super::landlock::Rules;
 use crate::error::Step;
-use crate::{Access, Entry, Error, Exec, Plan, Source, sys};
+use crate::knockout::without;
+use crate::{Access, Entry, Error, Exec, Layer, Plan, Source, sys};
 use rustix::fs::{self, CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::mount::{self, MountAttrFlags as Attr, MoveMountFlags, OpenTreeFlags};
@@ -18,7 +19,7 @@ use std::path::{Path, PathBuf};
 /// The size of the private files when no memory limit is set.
 const SCRATCH_BYTES: u64 = 4 << 30;
 const SCRATCH_FILES: u64 = 1 << 20;
-const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+pub const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 /// Files in `/proc` that tell of the host, and that root can read with no capability.
 const ROOT_ONLY: [&str; 8] = [
     "keys",
@@ -95,6 +96,11 @@ impl<'a> Root<'a> {
     }
 
     fn add_proc(&mut self, setup: &Setup, rules: &mut Rules) -> Result<(), Error> {
+        if without(Layer::PidNamespace) {
+            let proc =
+                self.bind(Path::new("/proc"), Path::new("/proc"), SEALED).step("show /proc")?;
+            return rules.allow_reading(proc.as_fd());
+        }
         // `hidepid` conceals init, whose arguments are its caller's.
         let proc = new_filesystem("proc", &[("hidepid", "ptraceable")], SEALED)
             .and_then(|proc| attach(&proc, &self.directory(Path::new("/proc"))?).map(|()| proc))
@@ -131,9 +137,6 @@ impl<'a> Root<'a> {
     }
 
     fn add_tree(&self, real: &Path, entry: &Entry) -> io::Result<OwnedFd> {
-        let mut attributes = INERT;
-        attributes.set(Attr::MOUNT_ATTR_RDONLY, entry.access != Access::Write);
-        attributes.set(Attr::MOUNT_ATTR_NOEXEC, !self.plan.holds_code(entry));
         // A name that is a mount point anywhere in the namespace cannot be renamed or removed.
         // The pins go on a copy of the tree that the real one then covers, since a rename across
         // a visible mount would fail.
@@ -147,7 +150,7 @@ impl<'a> Root<'a> {
                 attach(&copy_tree(&pin)?, &pin)?;
             }
         }
-        self.bind(real, &entry.path, attributes)
+        self.bind(real, &entry.path, attributes(self.plan, entry))
     }
 
     fn bind(&self, real: &Path, at: &Path, attributes: Attr) -> io::Result<OwnedFd> {
@@ -217,6 +220,13 @@ impl<'a> Root<'a> {
         rustix::process::pivot_root(".", ".")?;
         Ok(mount::unmount(".", mount::UnmountFlags::DETACH)?)
     }
+}
+
+pub fn attributes(plan: &Plan, entry: &Entry) -> Attr {
+    let mut attributes = INERT;
+    attributes.set(Attr::MOUNT_ATTR_RDONLY, entry.access != Access::Write);
+    attributes.set(Attr::MOUNT_ATTR_NOEXEC, !plan.holds_code(entry));
+    if without(Layer::Mounts) { INERT } else { attributes }
 }
 
 fn inside(path: &Path) -> &Path {

@@ -43,10 +43,13 @@ const INJECTION: &[c_long] = &[
 ];
 
 pub fn enforce(exec: &Exec, cookie: [u64; 2], as_root: bool) -> std::io::Result<()> {
+    if crate::knockout::without(crate::Layer::Seccomp) {
+        return Ok(());
+    }
     sys::install_filter(&filter::compile(rules(exec, cookie, as_root)))
 }
 
-fn rules(exec: &Exec, cookie: [u64; 2], as_root: bool) -> Vec<Rule> {
+pub fn rules(exec: &Exec, cookie: [u64; 2], as_root: bool) -> Vec<Rule> {
     let mut rules: Vec<_> = NEVER.iter().map(|call| rule(*call, [], DENIED)).collect();
     rules.extend(UNIMPLEMENTED.iter().map(|call| rule(*call, [], Refuse(ENOSYS))));
     let namespaces = CLONE_NEWUSER

@@ -1,0 +1,135 @@
+//! `conformance`: the same vectors, inside any command prefix.
+
+use super::arguments::Conformance;
+use crate::doctor::Throwaway;
+use crate::show;
+use adapters::Capability;
+use anyhow::{Context, Result};
+use probes::{Launch, Launcher, Scene, Subject, TestBoard, Verdict};
+use serde_json::json;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+struct Binding {
+    seatbox: PathBuf,
+    words: Vec<String>,
+}
+
+impl Binding {
+    fn prefix(&self, scene: &Scene) -> Result<Vec<OsString>> {
+        let worktree =
+            scene.workspace.to_str().context("the temp directory's path is not UTF-8")?;
+        Ok(self
+            .words
+            .iter()
+            .map(|word| {
+                word.replace("{git}", "{worktree}/.git").replace("{worktree}", worktree).into()
+            })
+            .collect())
+    }
+}
+
+impl Launcher for Binding {
+    fn seatbox(&self) -> &Path {
+        &self.seatbox
+    }
+
+    fn board(&self, scene: &Scene) -> Result<Box<dyn TestBoard>> {
+        Throwaway::in_scene(&self.seatbox, scene)
+    }
+
+    fn command(&self, scene: &Scene, _: usize, launch: Launch) -> Result<Vec<OsString>> {
+        let Launch::Probe(arguments) = launch else {
+            anyhow::bail!("a binding runs only the probe program")
+        };
+        // The worktree is the one place that every sandbox shows.
+        let probe = scene.workspace.join("probe");
+        if !probe.exists() {
+            // A child copies it: a file that is open for writing here could not be run.
+            scene.command("cp").arg(&self.seatbox).arg(&probe).status()?;
+            fs::metadata(&probe).context("cannot copy the probe program")?;
+        }
+        Ok(self
+            .prefix(scene)?
+            .into_iter()
+            .chain([probe.into()])
+            .chain(arguments.iter().map(Into::into))
+            .collect())
+    }
+
+    fn enforcement(&self, _: &Scene) -> Result<Option<sandbox::Enforcement>> {
+        Ok(None)
+    }
+
+    fn serves_the_board(&self) -> bool {
+        false
+    }
+}
+
+pub fn conformance(Conformance { binding, capability }: Conformance, as_json: bool) -> Result<u8> {
+    let mut words = shlex::split(&binding).filter(|words| !words.is_empty()).context(
+        "the binding is empty, or has an open quote. Write it as a command, such as 'bwrap ... --'",
+    )?;
+    let program =
+        which::which(&words[0]).map_err(|_| adapters::Error::NotFound(words[0].clone().into()))?;
+    words[0] = std::path::absolute(program)?.to_string_lossy().into();
+    let launcher = Binding { seatbox: std::env::current_exe()?, words };
+    let mut report =
+        probes::examine(&launcher, &[Subject { name: binding, capability, cli: Ok(None) }]);
+    let everyday = if capability == Capability::Execute {
+        probes::try_everyday(|scene| launcher.prefix(scene))?
+    } else {
+        Vec::new()
+    };
+    let passed =
+        report.verdict() == Verdict::Held && everyday.iter().all(|job| job.works != Some(false));
+    let row = report.rows.remove(0);
+
+    let summary = json!({ "ok": passed, "binding": row.seat, "promises": row.promises, "findings": row.findings, "everyday": everyday });
+    show::report(as_json, &summary, |_| {
+        let line = |name: String, verdict: &str, good: usize, tried: usize, failed: Vec<&str>| {
+            vec![name, verdict.into(), format!("{good} of {tried}"), failed.join(" ")]
+        };
+        let promises = row.promises.iter().map(|(promise, cell)| {
+            let failed = row
+                .findings
+                .iter()
+                .filter(|one| one.promise == *promise && one.verdict != Verdict::Held);
+            let verdict = match cell.verdict {
+                Verdict::Held => "pass",
+                Verdict::Inconclusive => "INCONCLUSIVE",
+                Verdict::Breach => "FAIL",
+            };
+            line(
+                promise.to_string(),
+                verdict,
+                cell.held,
+                cell.tried,
+                failed.map(|one| one.id.as_str()).collect(),
+            )
+        });
+        let tried = everyday.iter().filter(|job| job.works.is_some()).count();
+        let broken: Vec<_> = everyday
+            .iter()
+            .filter(|job| job.works == Some(false))
+            .map(|job| job.id.as_str())
+            .collect();
+        let work = (tried > 0).then(|| {
+            line(
+                "everyday work".into(),
+                if broken.is_empty() { "pass" } else { "FAIL" },
+                tried - broken.len(),
+                tried,
+                broken,
+            )
+        });
+        show::table(&["promise", "verdict", "vectors", "which did not pass"], promises.chain(work));
+        let reasons: std::collections::BTreeSet<_> =
+            row.findings.iter().filter_map(|one| one.reason.as_ref()).collect();
+        reasons
+            .iter()
+            .for_each(|reason| show::out(format_args!("Inconclusive:\n{}", show::quoted(reason))));
+    });
+    Ok(u8::from(!passed))
+}

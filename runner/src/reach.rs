@@ -1,0 +1,263 @@
+//! Everything that a seat can read, write, run and reach, taken from the plan that would be enforced.
+
+use crate::project::Project;
+use crate::turn::{self, Host};
+use adapters::{Capability, Grants, Profile};
+use anyhow::Result;
+use sandbox::egress::{Network, Rules};
+use sandbox::{Access, Exec, Plan, Source};
+use serde::Serialize;
+use std::path::Path;
+use store::Seat;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Write,
+    Read,
+    Run,
+    Reach,
+    Variable,
+    /// Taken from the host, to sign in.
+    Login,
+    /// Carried over to a later turn.
+    Keep,
+    Limit,
+    Hidden,
+}
+
+impl std::fmt::Display for Kind {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Item {
+    pub kind: Kind,
+    pub what: String,
+    /// Where the grant came from.
+    pub from: String,
+}
+
+/// A profile or a plain program, seated in one capability.
+pub struct Reach {
+    pub plan: Plan,
+    pub rules: Rules,
+    pub grants: Grants,
+    pub items: Vec<Item>,
+}
+
+impl Reach {
+    pub fn of(
+        host: &Host,
+        project: &Project,
+        dir: &Path,
+        profile: Option<Profile>,
+        seat: &Seat,
+        capability: Capability,
+    ) -> Result<Self> {
+        let grants = host.grants(project, seat, capability, Grants::default())?;
+        let (plan, rules) =
+            turn::review(host, project, dir, profile.clone(), seat, capability, &grants)?;
+        let levels = host.levels(project, seat)?;
+        // A plan says `--read` and the like. With no flag in play, one of the levels gave it.
+        let level = |speaks: &dyn Fn(&Grants) -> bool| {
+            let names: Vec<_> = levels
+                .iter()
+                .filter(|(_, grants)| speaks(grants))
+                .map(|(name, _)| name.as_str())
+                .collect();
+            if names.is_empty() { "the default".into() } else { names.join(" and ") }
+        };
+        let source = |origin: &str| match origin {
+            "--read" => level(&|grants| grants.read.is_some()),
+            "--write" => level(&|grants| grants.write.is_some()),
+            "--env" => level(&|grants| grants.env.is_some()),
+            "the directory"
+                if grants.tools != Grants::usual(capability).tools || grants.within.is_some() =>
+            {
+                format!(
+                    "the directory, narrowed by {}",
+                    level(&|grants| grants.tools.is_some() || grants.within.is_some())
+                )
+            }
+            other => other.into(),
+        };
+
+        let mut items = Vec::new();
+        let mut add = |kind, what: &dyn ToString, from: &str| {
+            items.push(Item { kind, what: what.to_string(), from: from.into() })
+        };
+        for entry in plan.view.values().filter(|entry| !matches!(entry.source, Source::Link(_))) {
+            let kind = match (entry.origin.starts_with("hides "), entry.access) {
+                (true, _) => Kind::Hidden,
+                (_, Access::Write) => Kind::Write,
+                _ => Kind::Read,
+            };
+            add(kind, &entry.path.display(), &source(&entry.origin));
+        }
+        match &plan.exec {
+            Exec::Any => add(Kind::Run, &"any program that it can read", "the execute capability"),
+            Exec::Listed(helpers) => helpers
+                .iter()
+                .for_each(|helper| add(Kind::Run, &helper.display(), "the profile's helpers")),
+            Exec::Nothing => {}
+        }
+        add(Kind::Run, &plan.program.display(), "the program");
+        plan.env.keys().chain(plan.env_origins.keys()).for_each(|name| {
+            add(
+                Kind::Variable,
+                &name.display(),
+                &source(plan.env_origins.get(name).map_or("the sandbox", String::as_str)),
+            )
+        });
+
+        let online = rules.network != Network::None;
+        if rules.network == Network::Open {
+            add(Kind::Reach, &"any public host", &level(&|grants| grants.network.is_some()));
+        }
+        grants
+            .allow_host
+            .iter()
+            .flatten()
+            .filter(|_| online)
+            .for_each(|host| add(Kind::Reach, host, &level(&|grants| grants.allow_host.is_some())));
+        for Profile { needs, auth, sessions, .. } in profile.iter() {
+            needs
+                .allow_host
+                .iter()
+                .flatten()
+                .filter(|_| online)
+                .for_each(|host| add(Kind::Reach, host, "the profile"));
+            sessions.iter().for_each(|kept| {
+                add(
+                    Kind::Keep,
+                    &format!("~/{}/**/*{{{}}}", kept.directory.display(), kept.endings.join(",")),
+                    "the profile's sessions",
+                )
+            });
+            for way in auth {
+                let from = format!("signing in to {}", way.provider);
+                let held = if way.header.is_some() { "kept outside" } else { "given to the seat" };
+                way.sources()
+                    .iter()
+                    .for_each(|secret| add(Kind::Login, &format!("{secret}, {held}"), &from));
+                way.passes.iter().for_each(|name| add(Kind::Variable, name, &from));
+                way.destinations()
+                    .iter()
+                    .filter(|_| online)
+                    .for_each(|host| add(Kind::Reach, host, &from));
+            }
+        }
+        for (name, value, speaks) in limits(&grants) {
+            add(Kind::Limit, &format!("{name} {value}"), &level(&speaks));
+        }
+        items.sort();
+        items.dedup_by(|a, b| (a.kind, &a.what) == (b.kind, &b.what));
+        Ok(Self { plan, rules, grants, items })
+    }
+
+    /// Whether `item`, which `other` has and this does not, takes `other` beyond this.
+    fn is_exceeded_by(&self, item: &Item, other: &Self) -> bool {
+        let here = self
+            .plan
+            .entry_over(item.what.as_ref())
+            .filter(|entry| !entry.origin.starts_with("hides "));
+        let private = other
+            .plan
+            .view
+            .get(Path::new(&item.what))
+            .is_some_and(|entry| !matches!(entry.source, Source::Host(_)));
+        let covers = |wider: &Item| {
+            wider.kind == Kind::Reach
+                && item.what.parse::<sandbox::egress::HostPattern>().is_ok_and(|host| {
+                    wider
+                        .what
+                        .parse()
+                        .is_ok_and(|wider| host.within(&wider).as_ref() == Some(&host))
+                })
+        };
+        match item.kind {
+            Kind::Hidden => false,
+            Kind::Read | Kind::Write if private => false,
+            Kind::Read => !here.is_some_and(|entry| matches!(entry.source, Source::Host(_))),
+            Kind::Write => {
+                !here.is_some_and(|entry| entry.in_place() && entry.access == Access::Write)
+            }
+            Kind::Run => self.plan.exec != Exec::Any,
+            Kind::Reach => !self.items.iter().any(covers),
+            Kind::Limit => {
+                let (ours, theirs) = (&self.grants, &other.grants);
+                let raised = [
+                    theirs.timeout > ours.timeout,
+                    theirs.memory > ours.memory,
+                    theirs.processes > ours.processes,
+                ];
+                limits(theirs)
+                    .iter()
+                    .zip(raised)
+                    .any(|((name, ..), raised)| raised && item.what.starts_with(name))
+            }
+            Kind::Variable | Kind::Login | Kind::Keep => true,
+        }
+    }
+
+    /// What changes from this to `after`.
+    pub fn changes(&self, after: &Self) -> Vec<Change> {
+        let only = |these: &Self, those: &Self| -> Vec<Item> {
+            these
+                .items
+                .iter()
+                .filter(|item| {
+                    !those.items.iter().any(|one| (one.kind, &one.what) == (item.kind, &item.what))
+                })
+                .cloned()
+                .collect()
+        };
+        // Where a cover or a read-only part is gone, what lay beneath it decides.
+        let uncovered = |item: &Item| {
+            let now = after.plan.entry_over(item.what.as_ref()).filter(|entry| entry.in_place());
+            now.is_some_and(|entry| {
+                item.kind == Kind::Hidden
+                    || (item.kind == Kind::Read
+                        && entry.access == Access::Write
+                        && entry.path != Path::new(&item.what))
+            })
+        };
+        let added = only(after, self).into_iter().map(|item| Change {
+            added: true,
+            widens: self.is_exceeded_by(&item, after),
+            item,
+        });
+        let removed = only(self, after).into_iter().map(|item| Change {
+            added: false,
+            widens: uncovered(&item),
+            item,
+        });
+        let mut changes: Vec<_> = added.chain(removed).collect();
+        changes.sort_by(|a, b| a.item.cmp(&b.item));
+        changes
+    }
+}
+
+type Speaks = fn(&Grants) -> bool;
+
+fn limits(grants: &Grants) -> [(&'static str, String, Speaks); 3] {
+    fn text(value: Option<impl ToString>) -> String {
+        value.map_or("none".into(), |value| value.to_string())
+    }
+    [
+        ("timeout", text(grants.timeout), |level| level.timeout.is_some()),
+        ("memory", text(grants.memory), |level| level.memory.is_some()),
+        ("processes", text(grants.processes), |level| level.processes.is_some()),
+    ]
+}
+
+#[derive(PartialEq, Serialize)]
+pub struct Change {
+    pub added: bool,
+    pub widens: bool,
+    #[serde(flatten)]
+    pub item: Item,
+}

@@ -1,0 +1,250 @@
+//! What a reviewer and a puzzled user are told: `profile`, `why`, and the manual.
+
+use crate::mocks::Mock;
+use crate::world::*;
+use serde_json::Value;
+
+#[test]
+fn each_built_in_profile_has_the_reach_that_was_reviewed() {
+    let world = World::new();
+    for adapter in world.seatbox(&["profile", "list", "--json"]).json().as_array().unwrap() {
+        let adapter = adapter["name"].as_str().unwrap();
+        let mut text = String::new();
+        for capability in ["deliberate", "execute"] {
+            let items = world
+                .seatbox(&["profile", "show", adapter, "--capability", capability, "--json"])
+                .json();
+            let line = |item: &Value| {
+                ["kind", "what", "from"].map(|key| item[key].as_str().unwrap()).join("  ")
+            };
+            let of_this_host = |line: &String| {
+                ["  system", "host-wide settings", "  toolchain"]
+                    .iter()
+                    .any(|end| line.ends_with(end))
+            };
+            text += &format!("# {capability}\n");
+            text.extend(
+                items
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(line)
+                    .filter(|line| !of_this_host(line))
+                    .map(|line| line.replace(world.dir.to_str().unwrap(), "DIR") + "\n"),
+            );
+        }
+        let reviewed = std::path::Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join(format!("tests/reach/{adapter}.txt"));
+        if std::fs::read_to_string(&reviewed).ok().as_ref() != Some(&text) {
+            let fresh = reviewed.with_extension("new");
+            panic!(
+                "{adapter}'s reach has changed (written to {fresh:?}: {:?}). Review it:\n{text}",
+                std::fs::write(&fresh, &text)
+            );
+        }
+    }
+}
+
+#[test]
+fn show_names_the_source_of_each_grant_and_agrees_with_what_is_enforced() {
+    let world = crate::tasks::with_worker();
+    let data = world.write("../data|`x`/file", "text");
+    world.config(&format!(
+        "[grants.'*'.worker]\nread = [{data:?}]\nenv = ['WANTED=1']\nallow_host = ['a.example']"
+    ));
+    let items = world.seatbox(&["profile", "show", "worker", "--json"]).json();
+    let items = items.as_array().unwrap();
+    for what in [data.to_str().unwrap(), "WANTED", "a.example"] {
+        assert!(
+            items.iter().any(|item| item["what"] == what && item["from"] == "config.toml"),
+            "{what}"
+        );
+    }
+    let id = crate::tasks::job(
+        &world,
+        "env -0 | cut -zd= -f1 | grep -zvxE '_|SHLVL' | sort -z | tr '\\0' ' '",
+        &[],
+    );
+    world.seatbox(&["task", "run"]).ok();
+    let variables: String = items
+        .iter()
+        .filter(|item| item["kind"] == "variable")
+        .map(|item| format!("{} ", item["what"].as_str().unwrap()))
+        .collect();
+    assert_eq!(world.task(&id)["ending"]["answer"], variables + "finished");
+
+    assert!(
+        world.seatbox(&["profile", "show", "worker", "--markdown"]).ok().contains("data\\|\\`x\\`")
+    );
+    let native = world.seatbox(&["profile", "show", "claude", "--native"]).ok();
+    assert!(
+        [
+            "rdonly,nosuid,nodev,noexec",
+            "ReadFile,ReadDir",
+            "execve: allow if the cookie",
+            "io_uring_setup"
+        ]
+        .iter()
+        .all(|rule| native.contains(rule)),
+        "{native}"
+    );
+    assert_eq!(world.host("git status --porcelain; ls ~/.local/state/seatbox/turns"), "");
+}
+
+#[test]
+fn diff_marks_each_widening_and_exits_1_only_on_one() {
+    let world = World::repository();
+    let (claude, extra) =
+        (include_str!("../../adapters/profiles/claude.toml"), world.write("../extra/x", ""));
+    assert!(world.seatbox(&["profile", "diff", "claude", "claude"]).ok().contains("nothing"));
+    for (change, widened) in [
+        (format!("{claude}\n[needs]\nallow_host = ['evil.example']"), "evil.example"),
+        (format!("{claude}\n[needs]\nwrite = [{extra:?}]"), "extra/x"),
+        (format!("{claude}\n[needs]\nenv = ['AWS_PROFILE']"), "AWS_PROFILE"),
+        (format!("helpers = ['tool']\n{claude}"), "tool"),
+        (claude.replace("header = \"x-api-key: {{secret}}\"", ""), "given to the seat"),
+        (
+            claude.replace("[\"platform.claude.com\"]", "[\"evil.example\"]"),
+            "renewed at evil.example",
+        ),
+        (claude.replace(".claude/projects", ".claude"), "keep"),
+    ] {
+        world.write("../new/claude.toml", &change);
+        let ran = world.seatbox(&["profile", "diff", "claude", "../new/claude.toml"]);
+        assert!(
+            ran.status == 1
+                && ran.stdout.lines().any(|line| line.contains("WIDENS") && line.contains(widened)),
+            "{widened}: {ran:#?}"
+        );
+    }
+    world.write("../new/claude.toml", &format!("{claude}\n[needs]\nallow_host = ['a.example']"));
+    assert_eq!(
+        world.seatbox(&["profile", "diff", "../new/claude.toml", "claude", "--json"]).json()["changes"]
+            [0]["added"],
+        false
+    );
+    let wider =
+        world.seatbox(&["profile", "diff", "claude:deliberate", "claude:execute", "--markdown"]);
+    assert!(wider.status == 1 && wider.stdout.contains("| + WIDENS | run | any program"));
+    world.seatbox(&["profile", "diff", "claude:execute", "claude:deliberate"]).ok();
+}
+
+#[test]
+fn lint_flags_what_weakens_a_promise_and_what_breaks_no_approval_never_starts() {
+    let mut world = World::new();
+    world.seatbox(&["profile", "lint"]).ok();
+    world.host("mkdir -p ~/.mooting ~/bin ../run");
+    world.add_to_path(&world.home.join("bin"));
+    world.set("XDG_RUNTIME_DIR", world.root.join("run"));
+    for (grant, effect) in [
+        ("write = ['~']", "BREAKS no-approval"),
+        ("read = ['~/.mooting']", "BREAKS no-approval"),
+        ("read = ['~/../run']", "BREAKS no-approval"),
+        ("write = ['~/bin']", "BREAKS no-approval"),
+        ("read = ['~']", "weakens no-secrets"),
+        ("allow_host = ['*.com']", "weakens network"),
+        ("env = ['GITHUB_TOKEN']", "weakens no-secrets"),
+    ] {
+        world.config(&format!("[grants.'*'.'*']\n{grant}"));
+        let flagged = world.seatbox(&["profile", "lint"]);
+        assert!(flagged.status == 1 && flagged.stdout.contains(effect), "{grant}: {flagged:#?}");
+        assert_eq!(
+            world.execute("true").status,
+            if effect.starts_with("BREAKS") { 125 } else { 0 },
+            "{grant}"
+        );
+        world.config("");
+        world.write("new.toml", &format!("[needs]\n{grant}"));
+        assert!(
+            world
+                .seatbox(&["profile", "lint", "new.toml", "--json"])
+                .stdout
+                .contains(&effect[8..].trim())
+        );
+    }
+}
+
+#[test]
+fn when_a_download_fails_the_message_alone_leads_to_the_fix() {
+    let (mut world, (site, authority)) = (crate::tasks::with_worker(), Mock::https("pypi.org"));
+    let authority = world.write("../authority.pem", &authority);
+    world.set("SSL_CERT_FILE", authority);
+    world.set("HTTPS_PROXY", format!("http://{}", Mock::proxy(site.port).address()));
+    let download = "curl -sSf https://pypi.org/simple/dep/";
+    let remedy =
+        |text: &str| text.split_once("To allow it: ").unwrap().1.lines().next().unwrap().to_owned();
+
+    let flags =
+        remedy(&world.execute(download).fails(22, "refused a connection to pypi.org:443").stderr);
+    assert_eq!(
+        (&*flags, remedy(&world.seatbox(&["why"]).ok())),
+        ("--allow-host pypi", flags.clone())
+    );
+    assert_eq!(
+        world.executing(&flags.split(' ').collect::<Vec<_>>(), download).ran().ok(),
+        "hello"
+    );
+
+    world.config("[grants.'*'.'*']\nallow_host = ['a.example']");
+    crate::tasks::job(&world, download, &[]);
+    let advice = remedy(&world.seatbox(&["task", "run"]).fails(1, "draft the task anew").stderr);
+    assert_eq!(remedy(&world.seatbox(&["why", "1"]).ok()), advice);
+    let (table, line) = advice.split_once("under ").unwrap().1.split_once(", set ").unwrap();
+    world.config(&format!("{table}\n{}", line.split_once(", and draft").unwrap().0));
+    crate::tasks::job(&world, download, &[]);
+    world.seatbox(&["task", "run"]).ok();
+    world.seatbox(&["why", "9"]).fails(1, "no turn 9");
+}
+
+#[test]
+fn why_answers_for_a_path_or_host_as_a_run_would() {
+    let world = World::seated(&["claude"]);
+    world.write("../other/file", "text");
+    for (path, answer) in [
+        ("a", "read and written"),
+        ("/usr/bin/env", "not written"),
+        ("../other/file", "--read"),
+        ("/etc/shadow", "not in view"),
+        ("~/.local/state/seatbox/boards", "never shown"),
+    ] {
+        let asked = world.seatbox(&["why", "--path", path]);
+        let there =
+            world.execute(&format!("test -e {}", path.replace('~', world.home.to_str().unwrap())));
+        assert!(
+            asked.stdout.contains(answer) && asked.status == there.status,
+            "{path}: {asked:#?}"
+        );
+    }
+    assert!(
+        world.seatbox(&["why", "--path", ".git/config"]).stdout.contains("private git directory")
+    );
+    assert!(
+        world
+            .seatbox(&["why", "--host", "https://api.anthropic.com/v1", "--seat", "claude"])
+            .ok()
+            .contains("signing in")
+    );
+    let refused = world.seatbox(&["why", "--host", "static.crates.io"]);
+    assert!(refused.status == 1 && refused.stdout.contains("--allow-host crates"));
+}
+
+#[test]
+fn the_schemas_completions_and_manual_cover_the_product() {
+    let world = World::new();
+    for (kind, key) in [("profile", "auth"), ("role", "roleVersion"), ("config", "turns_per_hour")]
+    {
+        assert!(
+            world.seatbox(&["profile", "schema", kind]).json()["properties"].get(key).is_some()
+        );
+    }
+    let bash = world.seatbox(&["completions", "bash"]).ok();
+    let completed = world.host(&format!("source <({SEATBOX} completions bash); COMP_WORDS=(seatbox co); COMP_CWORD=1; _seatbox seatbox co seatbox; echo ${{COMPREPLY[@]}}"));
+    assert!(completed == "conformance completions" && !bash.contains("__probe"));
+    let (manual, skill) = (world.seatbox(&["man"]).ok(), include_str!("../../docs/skill/SKILL.md"));
+    assert!(manual.contains(".SH SEATBOX TASK RUN") && manual.contains("allow\\-host"));
+    for command in
+        skill.split("`seatbox ").skip(1).map(|rest| rest.split([' ', '`']).next().unwrap())
+    {
+        world.seatbox(&["help", command]).ok();
+    }
+}

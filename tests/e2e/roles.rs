@@ -1,0 +1,101 @@
+//! Roles: ceilings that the operating system enforces.
+
+use crate::mocks::Mock;
+use crate::world::*;
+use serde_json::{Value, json};
+
+fn role(world: &World, mut fields: Value) {
+    (fields["roleVersion"], fields["name"]) = (json!(1), json!("r"));
+    world.write(
+        "../home/.config/seatbox/roles/r.json",
+        &format!("\u{feff}{fields:#}").replace('\n', "\r\n"),
+    );
+}
+
+const TRIES: &str = "import subprocess
+for name, attempt in [('read', lambda: open('a')), ('write', lambda: open('a', 'a')), ('shell', lambda: subprocess.run(['/bin/sh', '-c', ':']))]:
+    try: attempt(); print(name, end=' ')
+    except OSError: pass
+print('.')";
+
+#[test]
+fn a_seat_has_exactly_the_tools_of_its_role() {
+    let world = World::repository();
+    for (tools, able) in [
+        (json!(null), "read write shell ."),
+        (json!(["read", "shell"]), "read shell ."),
+        (json!(["Read", "edit"]), "read write ."),
+        (json!(["read"]), "read ."),
+        (json!(["shell"]), "shell ."),
+    ] {
+        role(&world, json!({ "tools": tools }));
+        assert_eq!(world.python(&["--capability", "execute", "--role", "r"], TRIES).ok(), able);
+    }
+    role(&world, json!({ "tools": ["read", "write", "shell"] }));
+    assert_eq!(world.python(&["--role", "r"], TRIES).ok(), "read .");
+}
+
+#[test]
+fn levels_with_no_tool_in_common_run_with_none_and_say_so_in_the_record() {
+    let mut world = World::repository();
+    world.stand_in("tries", &format!("#!/usr/bin/python3\n{TRIES}"));
+    role(&world, json!({ "tools": ["read"] }));
+    world.config("[grants.'*'.narrow]\ntools = ['shell']");
+    world
+        .seatbox(&["seat", "add", "narrow", "tries", "--capability", "execute", "--role", "r"])
+        .ok();
+    let id = world.approved("narrow", &[]);
+    world.seatbox(&["task", "run"]).fails(0, "NO TOOLS");
+    assert_eq!(world.task(&id)["ending"]["answer"], ".");
+    assert!(
+        world.seatbox(&["log"]).ok().contains("with NO TOOLS")
+            && world.seatbox(&["why"]).ok().contains("NO TOOLS")
+    );
+}
+
+#[test]
+fn a_roles_network_and_paths_cap_what_is_asked_for() {
+    let (world, site) = (World::repository(), Mock::hello());
+    let [inside, outside] = ["../data/in", "../elsewhere/out"]
+        .map(|path| world.write(path, "text").display().to_string());
+    world.host("mkdir src; touch src/x; git add -A; git commit -qm src; ln -s ../elsewhere link");
+    let script = format!(
+        "set +e; cat {inside} {outside} a link/out; echo >> {inside} && echo wrote; curl -sf {}; echo y > src/x; git commit -qam x >&2; true",
+        site.address()
+    );
+    let run = |flags: &[&str]| {
+        world
+            .executing(
+                &[&["--allow-host", &site.address(), "--read", &outside, "--read", &inside], flags]
+                    .concat(),
+                &script,
+            )
+            .ran()
+    };
+    role(
+        &world,
+        json!({ "network": "none", "paths": [world.root.join("data"), "src/**", "link"] }),
+    );
+    assert_eq!(run(&["--role", "r"]).fails(0, "the role r narrows --read").ok(), "text");
+    assert_eq!(world.host("git show --name-only --format="), "src/x");
+    assert_eq!(run(&["--role", "r", "--write", &inside, "--write", &outside]).ok(), "textwrote");
+    assert!(run(&[]).ok().contains("textone\ntexthello"));
+}
+
+#[test]
+fn a_role_that_is_wrong_is_named_and_runs_nothing() {
+    let world = World::new();
+    let run = || world.seatbox(&["run", "--role", "r", "--", "true"]);
+    run().fails(125, "there is no such role");
+    for (fields, problem) in [
+        (json!({ "tool": [] }), "Did you mean `tools`?"),
+        (json!({ "tools": ["shel"] }), "Did you mean `shell`?"),
+        (json!({ "network": "all" }), "api-only"),
+        (json!({ "paths": ["../x"] }), "has a pattern or `..`"),
+    ] {
+        role(&world, fields);
+        run().fails(125, problem);
+    }
+    world.write("../home/.config/seatbox/roles/r.json", r#"{"roleVersion": 2, "name": "r"}"#);
+    run().fails(125, "roleVersion is 2");
+}
