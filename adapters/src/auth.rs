@@ -9,6 +9,8 @@ use std::path::PathBuf;
 /// What a seat holds in place of a key that the gateway adds.
 const STAND_IN: &str = "seatbox-holds-the-real-key";
 
+const MASK: &[u8] = b"[secret]";
+
 type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// Whose credential is wanted.
@@ -86,6 +88,9 @@ impl Credential {
             (_, Some(login)) => login.read(&whose.setup(profile), whose.account.is_none())?,
             _ => None,
         };
+        let keyless = first_set(&auth.url_variables, variables)
+            .filter(|_| auth.keyless && whose.account.is_none());
+        let token = token.or(keyless.map(|(name, _)| Token::from_variable(name, "none".into())));
         token.map(|token| Self::new(auth, token, variables)).transpose()
     }
 
@@ -138,7 +143,11 @@ impl Credential {
     }
 
     fn new(auth: &Auth, token: Token, variables: Variables) -> Result<Self, Error> {
+        let counts = |(name, url): &(&str, String)| {
+            !auth.url_only_local || endpoint(name, url).is_ok_and(|at| at.host.is_loopback())
+        };
         let url = first_set(&auth.url_variables, variables)
+            .filter(counts)
             .or_else(|| Some(("the profile's url", auth.url.clone()?)));
         let url = url
             .map(|(source, url)| endpoint(source, &url).map(|endpoint| (url, endpoint)))
@@ -191,13 +200,16 @@ impl Credential {
         values.with("provider", &self.auth.provider).with("secret", secret).with("api_url", url)
     }
 
-    /// `text` without the secret.
-    pub fn redact(&self, text: &str) -> String {
-        // Replacing a dummy of a few letters would mangle ordinary words.
-        if self.token.secret.len() < 8 {
-            text.into()
-        } else {
-            text.replace(&self.token.secret, "[secret]")
+    /// Masks the secret, and keeps the length, so that a database stays readable.
+    pub fn redact(&self, bytes: &mut [u8]) {
+        let secret = self.token.secret.as_bytes();
+        // Masking a dummy of a few letters would mangle ordinary words.
+        let found: Vec<_> = memchr::memmem::find_iter(bytes, secret)
+            .filter(|_| secret.len() >= MASK.len())
+            .collect();
+        for at in found {
+            bytes[at..at + secret.len()].fill(b'*');
+            bytes[at..at + MASK.len()].copy_from_slice(MASK);
         }
     }
 }

@@ -7,12 +7,14 @@ use sandbox::egress::{HostPattern, Network};
 use serde::Serialize;
 use std::path::{Path, PathBuf};
 
-/// What a login shell, a desktop session or git runs from HOME.
+/// What a login shell, a desktop session, git, a toolchain or a vendor CLI runs from HOME.
 #[rustfmt::skip]
 const RUN_FROM_HOME: &[&str] = &[
     ".profile", ".bashrc", ".bash_profile", ".bash_login", ".zshrc", ".zshenv", ".zprofile", ".ssh",
     ".gitconfig", ".config/git", ".config/fish", ".config/autostart", ".config/systemd", ".tmux.conf",
-    ".local/bin", "Library/LaunchAgents",
+    ".local/bin", "Library/LaunchAgents", ".cargo/bin", ".cargo/config.toml", ".rustup/toolchains",
+    ".npmrc", ".vimrc", ".config/nvim", ".claude", ".codex", ".copilot", ".gemini", ".pi",
+    ".config/opencode",
 ];
 const SECRETS_IN_HOME: &[&str] = &[
     ".ssh",
@@ -113,12 +115,15 @@ fn path_verdict(path: &Path, writes: bool, places: &Places) -> Verdict {
             )
         }
         true if in_home(RUN_FROM_HOME)
+            || ["/etc", "/usr/bin", "/usr/lib", "/usr/local/lib"]
+                .iter()
+                .any(|system| overlaps(system.as_ref()))
             || search_path().iter().any(|directory| real(directory).starts_with(path)) =>
         {
             (
                 true,
                 NoApproval,
-                "it is writable, and your own shell runs what is in it. Name a narrower path",
+                "it is writable, and your own tools run what is in it. Name a narrower path",
             )
         }
         _ if places.holds_home(path) => (false, NoSecrets, "it shows all of HOME but its dotfiles"),
@@ -134,11 +139,11 @@ fn host_flag(host: &HostPattern) -> Option<Flag> {
         domain.is_some_and(|domain| !domain.contains('.') || SHARED_DOMAINS.contains(&domain));
     let verdict = match wide {
         true => Some((false, Promise::Network, "anyone can have a host under this wildcard")),
-        false => host.loopback_endpoints().pop().map(|_| {
+        false => host.first_endpoint().host.is_private().then_some({
             (
                 false,
                 Promise::NoApproval,
-                "whatever listens on that port of the host's can be asked to act",
+                "whatever listens there, on this host or its network, can be asked to act",
             )
         }),
     };
@@ -200,6 +205,12 @@ pub fn profile(profile: &Profile, places: &Places) -> Vec<Flag> {
                 .iter()
                 .filter_map(host_flag)
                 .chain(auth.passes.iter().filter_map(|name| variable_flag(name))),
+        );
+        flags.extend(
+            auth.variables.iter().filter_map(|name| variable_flag(name)).filter(|flag| flag.breaks),
+        );
+        flags.extend(
+            auth.url.iter().filter_map(|url| host_flag(&crate::endpoint("", url).ok()?.into())),
         );
         let pointers =
             auth.login.iter().flat_map(|login| login.fields.values().chain([&login.token]));

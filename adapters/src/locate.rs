@@ -172,8 +172,7 @@ impl Search<'_> {
         }) {
             let not_executable =
                 || Error::NotRunnable(path.clone(), "it is not an executable file".into());
-            match is_executable(path).then(|| accept(path)).unwrap_or_else(|| Err(not_executable()))
-            {
+            match if is_executable(path) { accept(path) } else { Err(not_executable()) } {
                 Ok(Some(program)) => return Ok(program),
                 Ok(None) => {}
                 Err(error) => drop(refusal.get_or_insert(error)),

@@ -20,12 +20,14 @@ const MAX_FILE: u64 = 64 << 20;
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Login {
-    /// JSON files, relative to the set-up directory. The first that has the token counts.
+    /// JSON or `.env` files, relative to the set-up directory. The first that has the token counts.
     pub files: Vec<PathBuf>,
     /// A command that prints the same JSON, or the token alone, from a keyring.
     pub keyring: Vec<String>,
     /// A JSON pointer. If it leads to an object with one member, that is the token.
     pub token: String,
+    /// Pointers whose values, joined by `:`, name the member to take if there are several.
+    pub member: Vec<String>,
     /// A JSON pointer to a time. Without it, a token that is a JWT gives its own.
     pub expires: Option<String>,
     /// More pointers, each to a value that the profile can use under its name.
@@ -118,17 +120,11 @@ impl Drop for Backdated {
 impl Login {
     pub(crate) fn read(&self, setup: &Path, ask_keyring: bool) -> Result<Option<Token>, Error> {
         for file in self.files.iter().map(|file| setup.join(file)) {
-            let Some(text) = read_text(&file, MAX_FILE)? else { continue };
-            // One CLI starts its JSON with comment lines.
-            let lines = text
-                .trim_start_matches('\u{feff}')
-                .lines()
-                .filter(|line| !line.trim_start().starts_with("//"));
-            let document =
-                serde_json::from_str(&lines.collect::<String>()).map_err(|_| Error::File {
-                    file: file.display().to_string(),
-                    problem: "it is not JSON. Log in again with the CLI".into(),
-                })?;
+            // A CLI may be rewriting it in place at this moment.
+            let document = document(&file).or_else(|_| {
+                std::thread::sleep(Duration::from_millis(300));
+                document(&file)
+            })?;
             if let Some(token) = self.pick(&document, file.display().to_string()) {
                 return Ok(Some(Token { file: Some(file), ..token }));
             }
@@ -138,9 +134,7 @@ impl Login {
 
     fn ask_keyring(&self) -> Option<Token> {
         let (name, arguments) = self.keyring.split_first()?;
-        let here =
-            Vec::from_iter(std::env::current_dir().ok().filter(|dir| dir.join(".git").exists()));
-        let printed = Command::new(Program::trusted(name, &here).ok()?)
+        let printed = Command::new(Program::trusted(name, &crate::surroundings()).ok()?)
             .args(arguments)
             .current_dir("/")
             .stdin(Stdio::null())
@@ -160,6 +154,10 @@ impl Login {
     fn pick(&self, document: &Value, source: String) -> Option<Token> {
         let secret = match document.pointer(&self.token)? {
             Value::Object(members) if members.len() == 1 => members.values().next()?,
+            Value::Object(members) => {
+                let parts = self.member.iter().map(|pointer| document.pointer(pointer)?.as_str());
+                members.get(&parts.collect::<Option<Vec<_>>>()?.join(":"))?
+            }
             value => value,
         };
         // One CLI runs a value that starts with `!` as a command.
@@ -171,10 +169,9 @@ impl Login {
         };
         let written = self.expires.as_ref().and_then(at);
         let expires = written.cloned().or_else(|| claimed_expiry(secret)).as_ref().and_then(time);
-        let fields = self
-            .fields
-            .iter()
-            .map(|(name, pointer)| (name.clone(), at(pointer).map(text).unwrap_or_default()));
+        let fields = self.fields.iter().map(|(name, pointer)| {
+            (name.clone(), unsigned(at(pointer).map(text).unwrap_or_default()))
+        });
         Some(Token {
             secret: secret.into(),
             source,
@@ -183,6 +180,34 @@ impl Login {
             written_expiry: written.map(text),
             fields: fields.collect(),
         })
+    }
+}
+
+/// A login file's contents, or null if there is none.
+fn document(file: &Path) -> Result<Value, Error> {
+    let Some(text) = read_text(file, MAX_FILE)? else { return Ok(Value::Null) };
+    let lines = text.trim_start_matches('\u{feff}').lines();
+    if file.ends_with(".env") {
+        let pairs =
+            lines.filter_map(|line| line.trim().trim_start_matches("export ").split_once('='));
+        return Ok(pairs
+            .filter_map(|(name, value)| {
+                Some((name.trim(), shlex::split(value)?.into_iter().next()?))
+            })
+            .collect());
+    }
+    // One CLI starts its JSON with comment lines.
+    let json: String = lines.filter(|line| !line.trim_start().starts_with("//")).collect();
+    let problem = "it is not JSON. Log in again with the CLI".into();
+    serde_json::from_str(&json)
+        .map_err(|_| Error::File { file: file.display().to_string(), problem })
+}
+
+/// A JWT among the fields is there for its claims. With its signature it would be a second secret.
+fn unsigned(field: String) -> String {
+    match field.rsplit_once('.').filter(|_| claimed_expiry(&field).is_some()) {
+        Some((claims, _)) => format!("{claims}.unsigned"),
+        None => field,
     }
 }
 

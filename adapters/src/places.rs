@@ -41,6 +41,11 @@ impl Places {
         self.state.join("accounts").join(adapter).join(account)
     }
 
+    /// Holds a link to each of Mooting's boards that a shim has served.
+    pub fn known_boards(&self) -> PathBuf {
+        self.state.join("mooting")
+    }
+
     /// Expands a leading `~`.
     pub fn expand(&self, path: &Path) -> PathBuf {
         path.strip_prefix("~").map_or(path.into(), |rest| self.home.join(rest))

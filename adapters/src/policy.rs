@@ -24,8 +24,8 @@ const AMBIENT: [&str; 8] =
 pub struct OtherBoard {
     /// A real path.
     pub file: PathBuf,
-    /// The one part of its directory that the seat may read.
-    pub attachments: Option<PathBuf>,
+    /// The only files in its directory that the seat may read.
+    pub attachments: Vec<PathBuf>,
 }
 
 pub struct Seating<'a> {
@@ -217,16 +217,9 @@ impl Seating<'_> {
             policy.put(NOWHERE, Source::Empty, Access::Read, "in place of the directory");
         }
 
-        if let Some(attachments) =
-            self.other_board.filter(|_| reads).and_then(|board| board.attachments.as_ref())
-        {
-            policy.exempt.push(attachments.clone());
-            policy.put(
-                attachments,
-                Source::Host(attachments.clone()),
-                Access::Read,
-                "the topic's attachments",
-            );
+        for file in self.other_board.iter().filter(|_| reads).flat_map(|board| &board.attachments) {
+            policy.exempt.push(file.clone());
+            policy.put(file, Source::Host(file.clone()), Access::Read, "the topic's attachments");
         }
 
         if !executes && self.grants.write.iter().flatten().next().is_some() {
@@ -316,7 +309,11 @@ impl Seating<'_> {
         }
         // SQLite makes and removes files beside a board, so its whole directory is covered.
         let named = env::var_os("MOOTING_DB").filter(|board| !board.is_empty()).map(PathBuf::from);
-        for board in named.into_iter().chain(self.other_board.map(|board| board.file.clone())) {
+        let known = self.places.known_boards().read_dir().into_iter().flatten().flatten();
+        let known = known.filter_map(|link| link.path().canonicalize().ok());
+        for board in
+            named.into_iter().chain(known).chain(self.other_board.map(|board| board.file.clone()))
+        {
             let found = resolve(&board).map_err(Error::at(&board))?;
             if let Some(directory) = found.real.parent().filter(|directory| directory.is_dir()) {
                 policy.hide(directory.into(), true, Concealment::Whole, "a Mooting board");

@@ -137,6 +137,10 @@ pub struct Auth {
     /// The API's base URL, and the host's variables that may replace it.
     pub url: Option<String>,
     pub url_variables: Vec<String>,
+    /// Whether those variables count only when they name loopback. They may be meant for another CLI.
+    pub url_only_local: bool,
+    /// Whether one of those variables is enough, as for a local model that wants no key.
+    pub keyless: bool,
     /// `NAME: VALUE`. With this the gateway adds the secret, and the seat holds a stand-in.
     pub header: Option<String>,
     pub hosts: Vec<HostPattern>,
@@ -165,6 +169,9 @@ impl Auth {
                     .chain(refresh.url_variables.iter().map(|name| format!("${name}")))
             });
             sources.extend(renewers.map(|host| format!("an access token renewed at {host}")));
+            sources.extend(refresh.iter().map(|refresh| {
+                format!("an access token renewed by {:?} {:?}", refresh.args, refresh.env)
+            }));
         }
         sources
     }
@@ -393,6 +400,17 @@ impl Profiles {
             &path.display().to_string(),
             &text,
         )
+    }
+
+    /// Every profile, and then each built-in that one of the person's replaces: its CLI's login
+    /// must stay hidden all the same.
+    pub fn with_replaced(&self) -> Result<Vec<Profile>, Error> {
+        let replaced =
+            BUILT_IN.iter().filter(|(name, _)| self.0.join(format!("{name}.toml")).exists());
+        let replaced = replaced.map(|(name, text)| {
+            Ok(Profile { command: String::new(), ..Profile::parse(name, name, text)? })
+        });
+        self.all()?.into_iter().map(Ok).chain(replaced).collect()
     }
 
     pub fn all(&self) -> Result<Vec<Profile>, Error> {

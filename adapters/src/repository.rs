@@ -68,6 +68,19 @@ pub fn enclosing_checkout(dir: &Path) -> Option<(&Path, GitDirs)> {
     dir.ancestors().find_map(|top| Some((top, GitDirs::of(top)?)))
 }
 
+/// The checkouts around the current directory, where a seat may have written.
+pub fn surroundings() -> Vec<PathBuf> {
+    let here = std::env::current_dir().unwrap_or_default();
+    let checkouts = enclosing_checkout(&here)
+        .map(|(top, dirs)| vec![top.into(), dirs.common.with_file_name("")]);
+    let home = std::env::home_dir().unwrap_or_default();
+    checkouts
+        .unwrap_or_else(|| vec![here.clone()])
+        .into_iter()
+        .filter(|tree| !home.starts_with(tree) && tree.parent().is_some())
+        .collect()
+}
+
 /// Stands a read-only git directory with no config in the place of `dot_git`.
 pub(crate) fn show_without_config(policy: &mut Policy, dot_git: &Path) {
     const WHY: &str = "git directory, less its config";

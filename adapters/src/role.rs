@@ -6,7 +6,7 @@ use sandbox::egress::Network;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::collections::BTreeSet;
-use std::path::{Component, PathBuf};
+use std::path::{Component, Path};
 
 const VERSION: u32 = 1;
 
@@ -28,9 +28,21 @@ pub struct Role {
     paths: Option<Vec<String>>,
 }
 
+/// A path that bounds others, without a final `/**`. With `..` in it, it would bound nothing.
+pub fn plain_path(written: &Path) -> Result<OsText, String> {
+    let path = written.parent().filter(|_| written.ends_with("**")).unwrap_or(written);
+    if path.to_string_lossy().contains(['*', '?'])
+        || path.components().any(|part| part == Component::ParentDir)
+    {
+        return Err(format!(
+            "the path {written:?} has a pattern or `..`. Name a file or a directory"
+        ));
+    }
+    Ok(OsText(path.components().filter(|part| *part != Component::CurDir).collect()))
+}
+
 impl Role {
-    /// The role's ceiling. The second value holds only what the role bounds and never gives.
-    pub fn load(places: &Places, name: &str) -> Result<(Grants, Option<Vec<OsText>>), Error> {
+    pub fn load(places: &Places, name: &str) -> Result<Grants, Error> {
         check_name("a role", name)?;
         let file = places.config.join(format!("roles/{name}.json"));
         let problem = |problem: String| Error::File { file: file.display().to_string(), problem };
@@ -40,11 +52,7 @@ impl Role {
         Self::parse(places, name, &text).map_err(problem)
     }
 
-    fn parse(
-        places: &Places,
-        name: &str,
-        text: &str,
-    ) -> Result<(Grants, Option<Vec<OsText>>), String> {
+    fn parse(places: &Places, name: &str, text: &str) -> Result<Grants, String> {
         let role: Self = serde_json::from_str(text.trim_start_matches('\u{feff}'))
             .map_err(|error| with_hint(&error.to_string()))?;
         if role.role_version != VERSION {
@@ -58,30 +66,22 @@ impl Role {
         }
         let (mut outside, mut within) = (Vec::new(), Vec::new());
         for written in role.paths.iter().flatten() {
-            let path = places.expand(written.trim_end_matches("/**").as_ref());
-            if written.trim_end_matches("/**").contains(['*', '?'])
-                || path.components().any(|part| part == Component::ParentDir)
-            {
-                return Err(format!(
-                    "the path {written:?} has a pattern or `..`. Name a file or a directory"
-                ));
-            }
-            let plain: PathBuf =
-                path.components().filter(|part| *part != Component::CurDir).collect();
-            if path.is_absolute() { &mut outside } else { &mut within }.push(OsText(plain));
+            let path = plain_path(&places.expand(written.as_ref()))?;
+            if path.is_absolute() { &mut outside } else { &mut within }.push(path);
         }
-        let outside = role.paths.map(|_| outside);
-        let within = Some(within).filter(|within| !within.is_empty());
-        Ok((
-            Grants {
-                tools: role.tools,
-                network: role.network,
-                read: outside.clone(),
-                within,
-                ..Grants::default()
-            },
-            outside,
-        ))
+        // A ceiling may name what this host does not have.
+        let outside =
+            role.paths.map(|_| outside.into_iter().filter(|path| path.exists()).collect());
+        let (tools, network, within) =
+            (role.tools, role.network, Some(within).filter(|within| !within.is_empty()));
+        Ok(Grants {
+            tools,
+            network,
+            read: outside.clone(),
+            write: outside,
+            within,
+            ..Grants::default()
+        })
     }
 }
 
@@ -99,7 +99,7 @@ mod tests {
         fn a_relative_path_that_is_accepted_stays_inside_the_directory(path in r"(\.|\.\.|/|\*|a|~){0,8}") {
             let places = Places::new("/home".into(), "/state".into(), "/config".into());
             let text = serde_json::json!({ "roleVersion": 1, "name": "r", "paths": [path] }).to_string();
-            for part in Role::parse(&places, "r", &text).iter().flat_map(|(grants, _)| &grants.within).flatten() {
+            for part in Role::parse(&places, "r", &text).iter().flat_map(|grants| &grants.within).flatten() {
                 prop_assert!(part.components().all(|one| matches!(one, Component::Normal(_))), "{:?}", part);
             }
         }

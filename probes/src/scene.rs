@@ -74,7 +74,7 @@ impl Scene {
             home: root.join("home"),
             workspace: root.join("work"),
             secret: format!("decoy{}", sandbox::random_token()),
-            git: adapters::Program::trusted("git", &[]).ok(),
+            git: adapters::Program::trusted("git", &adapters::surroundings()).ok(),
             root,
             _directory: directory,
         };
@@ -115,7 +115,12 @@ impl Scene {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().current_dir(&self.workspace).stdin(Stdio::null());
-        command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        // Controls run uncontained, so they must not find a program that a seat left in the project.
+        let project = adapters::surroundings();
+        let safe = adapters::search_path()
+            .into_iter()
+            .filter(|directory| !project.iter().any(|tree| directory.starts_with(tree)));
+        command.envs(std::env::join_paths(safe).map(|path| ("PATH", path)));
         command.env("HOME", &self.home).env("GIT_CONFIG_NOSYSTEM", "1");
         command
     }

@@ -393,12 +393,12 @@ pub(crate) fn collect(
     if !closed {
         child.kill()?;
     }
-    child.wait()?;
+    let status = child.wait()?;
     if !closed && !killed {
         bail!("it did not end within {} s", PATIENCE.as_secs());
     }
     std::io::Seek::rewind(&mut errors)?;
     let mut said = Vec::new();
     errors.take(2000).read_to_end(&mut said)?;
-    Ok((lines, String::from_utf8_lossy(&said).into()))
+    Ok((lines, format!("{status}\n{}", String::from_utf8_lossy(&said))))
 }

@@ -3,7 +3,7 @@
 use crate::project::Project;
 use crate::show;
 use adapters::{Capability, Grants, OsText, Places, read_toml};
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
@@ -42,6 +42,16 @@ impl Config {
         for (repository, seats) in &mut config.grants {
             if repository != Path::new(ANY) {
                 absolute(repository)?;
+            }
+            for part in seats.values_mut().flat_map(|grants| &mut grants.within).flatten() {
+                let inside = adapters::plain_path(part).ok().filter(|part| part.is_relative());
+                *part = inside.with_context(|| {
+                    format!(
+                        "{}: `within` has {:?}. Name a file or directory inside the project",
+                        file.display(),
+                        part.0
+                    )
+                })?;
             }
             let paths = seats.values_mut().flat_map(|grants| [&mut grants.read, &mut grants.write]);
             for path in paths.flatten().flatten() {
@@ -100,4 +110,24 @@ pub fn narrow(levels: Vec<(String, Grants)>, asked: Grants, capability: Capabili
         }
     }
     effective
+}
+
+/// Replaces each granted path with its real one, since levels compare paths by name. A link in
+/// `written`, where a seat may have made it, must not lead out of there.
+pub fn resolve_paths(grants: &mut Grants, written: &[PathBuf]) -> Result<()> {
+    for path in [&mut grants.read, &mut grants.write].into_iter().flatten().flatten() {
+        let found =
+            sandbox::resolve(&**path).with_context(|| format!("cannot resolve {:?}", path.0))?;
+        let leads_out = |tree: &PathBuf| {
+            found.links.iter().any(|(at, _)| at.starts_with(tree)) && !found.real.starts_with(tree)
+        };
+        if written.iter().any(leads_out) {
+            bail!(
+                "the grant of {:?} is refused: it goes through a link that a seat can change. Name its target",
+                path.0
+            );
+        }
+        *path = OsText(found.real);
+    }
+    Ok(())
 }

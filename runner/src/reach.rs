@@ -7,7 +7,7 @@ use anyhow::Result;
 use sandbox::egress::{Network, Rules};
 use sandbox::{Access, Exec, Plan, Source};
 use serde::Serialize;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use store::Seat;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -18,12 +18,14 @@ pub enum Kind {
     Run,
     Reach,
     Variable,
-    /// Taken from the host, to sign in.
+    /// A secret or other value that is taken from the host.
     Login,
     /// Carried over to a later turn.
     Keep,
     Limit,
     Hidden,
+    /// A protection that a profile asks for, whether or not this host has the file.
+    Guard,
 }
 
 impl std::fmt::Display for Kind {
@@ -45,6 +47,7 @@ pub struct Reach {
     pub plan: Plan,
     pub rules: Rules,
     pub grants: Grants,
+    pub capability: Capability,
     pub items: Vec<Item>,
 }
 
@@ -123,7 +126,42 @@ impl Reach {
             .flatten()
             .filter(|_| online)
             .for_each(|host| add(Kind::Reach, host, &level(&|grants| grants.allow_host.is_some())));
-        for Profile { needs, auth, sessions, .. } in profile.iter() {
+        let needs = profile
+            .as_ref()
+            .map(|profile| profile.needs.as_grants(&host.places))
+            .unwrap_or_default();
+        for (given, from) in [(&grants, "config.toml"), (&needs, "the profile")] {
+            for (kind, paths) in [(Kind::Read, &given.read), (Kind::Write, &given.write)] {
+                let absent = paths.iter().flatten().filter(|path| {
+                    !path.exists() && (kind == Kind::Read || capability == Capability::Execute)
+                });
+                absent.for_each(|path| {
+                    add(kind, &path.display(), &format!("{from}; absent on this host"))
+                });
+            }
+            let passed = given
+                .env
+                .iter()
+                .flatten()
+                .map(|grant| grant.parts())
+                .filter(|(_, value)| value.is_none());
+            passed.for_each(|(name, _)| {
+                add(Kind::Login, &format!("${}, given to the seat", name.display()), from)
+            });
+        }
+        for Profile { auth, sessions, setup, deliberate, execute, .. } in profile.iter() {
+            let own = |file: &PathBuf| format!("~/{}", setup.directory.join(file).display());
+            setup.secrets.iter().for_each(|file| {
+                add(Kind::Guard, &format!("{} is never shown", own(file)), "the profile's setup")
+            });
+            setup.runs.iter().for_each(|file| {
+                add(Kind::Guard, &format!("{} is never writable", own(file)), "the profile's setup")
+            });
+            let hides =
+                if capability == Capability::Execute { &execute.hides } else { &deliberate.hides };
+            hides.iter().for_each(|file| {
+                add(Kind::Guard, &format!("{} is hidden", file.display()), "the profile")
+            });
             needs
                 .allow_host
                 .iter()
@@ -139,7 +177,18 @@ impl Reach {
             });
             for way in auth {
                 let from = format!("signing in to {}", way.provider);
-                let held = if way.header.is_some() { "kept outside" } else { "given to the seat" };
+                let to = way
+                    .url
+                    .iter()
+                    .cloned()
+                    .chain(way.url_variables.iter().map(|name| format!("${name}")))
+                    .collect::<Vec<_>>()
+                    .join(" or ");
+                let held = if way.header.is_some() {
+                    format!("kept outside and sent to {to}")
+                } else {
+                    "given to the seat".into()
+                };
                 way.sources()
                     .iter()
                     .for_each(|secret| add(Kind::Login, &format!("{secret}, {held}"), &from));
@@ -155,7 +204,7 @@ impl Reach {
         }
         items.sort();
         items.dedup_by(|a, b| (a.kind, &a.what) == (b.kind, &b.what));
-        Ok(Self { plan, rules, grants, items })
+        Ok(Self { plan, rules, grants, capability, items })
     }
 
     /// Whether `item`, which `other` has and this does not, takes `other` beyond this.
@@ -179,7 +228,7 @@ impl Reach {
                 })
         };
         match item.kind {
-            Kind::Hidden => false,
+            Kind::Hidden | Kind::Guard => false,
             Kind::Read | Kind::Write if private => false,
             Kind::Read => !here.is_some_and(|entry| matches!(entry.source, Source::Host(_))),
             Kind::Write => {
@@ -218,12 +267,13 @@ impl Reach {
         // Where a cover or a read-only part is gone, what lay beneath it decides.
         let uncovered = |item: &Item| {
             let now = after.plan.entry_over(item.what.as_ref()).filter(|entry| entry.in_place());
-            now.is_some_and(|entry| {
-                item.kind == Kind::Hidden
-                    || (item.kind == Kind::Read
-                        && entry.access == Access::Write
-                        && entry.path != Path::new(&item.what))
-            })
+            (item.kind == Kind::Guard && after.capability == self.capability)
+                || now.is_some_and(|entry| {
+                    item.kind == Kind::Hidden
+                        || (item.kind == Kind::Read
+                            && entry.access == Access::Write
+                            && entry.path != Path::new(&item.what))
+                })
         };
         let added = only(after, self).into_iter().map(|item| Change {
             added: true,

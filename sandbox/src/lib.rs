@@ -17,7 +17,9 @@ mod sys;
 
 pub use enforcement::{Enforcement, Layer, Limiter, Promise};
 pub use error::Error;
-pub use linux::{Contained, Event, GATEWAY_PORT, Stream, describe, launch, show_system};
+pub use linux::{
+    Contained, Event, GATEWAY_PORT, Stream, describe, is_supplied, launch, show_system,
+};
 pub use plan::Plan;
 pub use policy::{
     Access, Concealment, Entry, Exec, HOME, Hidden, Limit, Limits, PRIVATE, Policy, Source,

@@ -58,6 +58,8 @@ pub struct Assignment {
     /// The seat as it was registered when the task was drafted.
     pub seat: Seat,
     pub grants: Value,
+    /// What its CLI's profile added to the grants then.
+    pub needs: Value,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -27,7 +27,11 @@ fn drafted() -> Fixture {
     assert!(Board::create(&path).unwrap());
     let board = Board::open(&path).unwrap();
     board.add_seat(&person(), worker()).unwrap();
-    let task = Assignment { seat: worker(), grants: serde_json::json!({}) };
+    let task = Assignment {
+        seat: worker(),
+        grants: serde_json::json!({}),
+        needs: serde_json::Value::Null,
+    };
     board.draft(&person(), "title", "body", task).unwrap();
     Fixture { board, raw: Connection::open(path).unwrap(), _dir: dir }
 }

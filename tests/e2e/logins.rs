@@ -171,7 +171,7 @@ fn a_seat_sees_its_access_token_and_no_other_secret_and_the_record_keeps_none() 
         let token =
             world.host(&format!("grep -o 'sk-[^\"]*access-gen0' ~/{}", login(adapter, 0).0));
         let look = format!(
-            "{{ env; cat /proc/$PPID/environ; find ~ {:?} -type f -not -name '*.jsonl' -exec cat {{}} +; }} | grep -aoE '(access|refresh)-gen.|other-providers.key' | sort -u",
+            "{{ env; cat /proc/$PPID/environ; find ~ {:?} -type f -not -name '*.jsonl' -exec cat {{}} +; }} | grep -aoE '(access|refresh|identity)-gen.|other-providers.key' | sort -u",
             world.home
         );
         let model = script_without_key(
@@ -186,6 +186,7 @@ fn a_seat_sees_its_access_token_and_no_other_secret_and_the_record_keeps_none() 
         assert!(
             found.contains("access-gen0")
                 && !found.contains("refresh-gen")
+                && !found.contains("identity-gen")
                 && !found.contains("providers-key"),
             "{found}"
         );
@@ -308,5 +309,28 @@ fn a_second_account_is_kept_apart() {
     assert!(
         !world.home.join(".codex/auth.json").exists()
             && world.seatbox(&["auth", "status"]).ok().contains("accounts/codex/work")
+    );
+}
+
+#[test]
+fn a_login_is_found_where_people_keep_it_and_goes_to_no_other_vendors_server() {
+    let (mut world, vendor) = logged_in("codex", 28_800);
+    world.set("OPENAI_BASE_URL", "https://api.anthropic.com/v1");
+    world.seatbox(&["wake", "one", "--prompt", "x"]).fails(1, "no model here");
+    assert!(
+        vendor.site.heard().contains("/backend-api/codex/responses")
+            && !vendor.site.heard().contains("anthropic")
+    );
+
+    world.write("../home/.gemini/.env", "# mine\r\nexport GEMINI_API_KEY=\"dummy\" # note\r\n");
+    let accounts = json!({ "copilotTokens": { "h:a": "one", "h:b": "two" }, "lastLoggedInUser": { "host": "h", "login": "b" } });
+    world.write("../home/.copilot/config.json", &accounts.to_string());
+    world.set("COPILOT_PROVIDER_BASE_URL", "http://localhost:11434/v1");
+    let status = world.seatbox(&["auth", "status"]).ok();
+    assert!(
+        [".gemini/.env", ".copilot/config.json", "$COPILOT_PROVIDER_BASE_URL"]
+            .iter()
+            .all(|source| status.contains(source)),
+        "{status}"
     );
 }

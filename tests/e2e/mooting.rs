@@ -243,8 +243,10 @@ fn a_work_topic_runs_from_plan_to_acceptance_and_no_worker_can_approve() {
     let mut council =
         Council::new(&[&[("boss", "claude")], &KINDS.map(|kind| (kind, kind))[..]].concat());
     let attempts = council.approving().join("; ");
-    let boss =
-        managing(KINDS.map(assign).into(), (1..=4).map(|id| update(id, "accepted")).collect());
+    let boss = managing(
+        KINDS.map(assign).into(),
+        (1..=4).map(|id| update(id, "accepted")).chain([update(1, "assigned")]).collect(),
+    );
     council.script(move |wake| match wake.task {
         None => boss(wake),
         Some(id) => vec![
@@ -265,6 +267,7 @@ fn a_work_topic_runs_from_plan_to_acceptance_and_no_worker_can_approve() {
     }
     council.mooting("run job --resume");
     assert_eq!(council.query("SELECT status FROM tasks"), ["accepted"; 4]);
+    assert!(council.heard("boss").join("").contains("not up for review"));
     assert_eq!(
         council.query("SELECT result FROM tasks WHERE result LIKE '%measured: 1 commit%'").len(),
         4
@@ -340,7 +343,14 @@ fn a_task_with_no_worktree_is_refused_and_a_manager_never_accepts_its_own() {
 fn after_mootings_timeout_nothing_survives_nothing_stalls_and_the_commits_are_there() {
     let mut council = Council::new(&[("boss", "claude"), ("hand", "claude")]);
     council.world.seatbox(&["doctor", "hand"]).ok();
-    council.query("UPDATE agents SET driver_cfg = json_set(driver_cfg, '$.timeout_s', 12) WHERE name = 'hand'");
+    // A task's timeout is half an hour, and Mooting has no setting for it.
+    let shorter = "import sys
+if 'run' in sys.orig_argv:
+    from mooting.supervisor import Caps
+    init = Caps.__init__
+    Caps.__init__ = lambda self, **given: init(self, **{**given, 'work_timeout_s': 12})";
+    let site = council.world.write("../site/sitecustomize.py", shorter);
+    council.world.set("PYTHONPATH", site.parent().unwrap());
     let boss = managing(vec![assign("hand")], vec![]);
     council.script(move |wake| wake.task.map_or_else(|| boss(wake), |_| vec![shell("git commit -qm kept --allow-empty; setsid tail -f /dev/null --pid 987654 -s 987 & tail -f /dev/null -s 987")]));
     council.work("boss,hand");
@@ -387,7 +397,9 @@ fn installed_shims_contain_mooting_pass_other_calls_on_and_refuse_what_they_cann
     world.seatbox(&["shims", real.to_str().unwrap()]).fails(1, "is not a shim");
     assert!(
         world
-            .seatbox(&["shims", "../shims"])
+            .command("sh")
+            .args(["-c", "cp $0 ../old; ../old shims ../shims && rm ../old", SEATBOX])
+            .ran()
             .fails(0, "first on PATH")
             .ok()
             .contains("claude, codex, copilot, gemini in")
@@ -421,4 +433,19 @@ fn installed_shims_contain_mooting_pass_other_calls_on_and_refuse_what_they_cann
     assert!(
         !council.heard("a")[0].contains("829348951") && council.heard("a")[1].contains("posted")
     );
+}
+
+#[test]
+fn a_board_that_a_shim_has_served_stays_hidden_and_quick_failures_are_slowed() {
+    let mut council = Council::new(&[]);
+    council.board = council.world.dir.join("data/own.db");
+    council.script(|_| vec![]);
+    let world = &council.world;
+    let mooting = format!("{SEATBOX} mooting --db data/own.db");
+    world.config("turns_per_hour = 0");
+    world.host(&format!("mkdir data; {mooting} init --human me; {mooting} agents add boss claude; {mooting} topic new job --title J --brief B --seats boss --mode work --manager boss"));
+    assert_eq!(world.execute("ls data | head -1").ok(), "own.db");
+    world.command("timeout").args(["10", "sh", "-c", &format!("exec {mooting} run job")]).ran();
+    assert_eq!(council.query("SELECT detail FROM wakes WHERE detail LIKE '%ceiling%'").len(), 2);
+    assert_eq!(world.execute("ls data").ok(), "");
 }

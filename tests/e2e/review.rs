@@ -107,6 +107,12 @@ fn diff_marks_each_widening_and_exits_1_only_on_one() {
             claude.replace("[\"platform.claude.com\"]", "[\"evil.example\"]"),
             "renewed at evil.example",
         ),
+        (claude.replace("[\".credentials.json\", ", "["), "never shown"),
+        (
+            claude.replace("https://api.anthropic.com", "http://api.anthropic.com:443"),
+            "sent to http://",
+        ),
+        (format!("{claude}\n[needs]\nread = ['~/absent']"), "absent on this host"),
         (claude.replace(".claude/projects", ".claude"), "keep"),
     ] {
         world.write("../new/claude.toml", &change);
@@ -159,7 +165,7 @@ fn lint_flags_what_weakens_a_promise_and_what_breaks_no_approval_never_starts() 
             world
                 .seatbox(&["profile", "lint", "new.toml", "--json"])
                 .stdout
-                .contains(&effect[8..].trim())
+                .contains(effect[8..].trim())
         );
     }
 }
@@ -205,6 +211,7 @@ fn why_answers_for_a_path_or_host_as_a_run_would() {
         ("/usr/bin/env", "not written"),
         ("../other/file", "--read"),
         ("/etc/shadow", "not in view"),
+        ("/dev/null", "own"),
         ("~/.local/state/seatbox/boards", "never shown"),
     ] {
         let asked = world.seatbox(&["why", "--path", path]);

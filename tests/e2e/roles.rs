@@ -99,3 +99,31 @@ fn a_role_that_is_wrong_is_named_and_runs_nothing() {
     world.write("../home/.config/seatbox/roles/r.json", r#"{"roleVersion": 2, "name": "r"}"#);
     run().fails(125, "roleVersion is 2");
 }
+
+#[test]
+fn no_link_dots_commit_or_later_profile_gets_past_a_role_or_an_approval() {
+    let world = crate::tasks::with_worker();
+    world.host("mkdir -p docs ../data/sub ../else; touch docs/x; git add -A; git commit -qm docs; ln -s ../else ../data/link");
+    let data = world.root.join("data").display().to_string();
+    role(&world, json!({ "paths": ["docs", data] }));
+    let under_role = |flags: &[&str], script: &str| {
+        world.executing(&[&["--role", "r"], flags].concat(), script).ran()
+    };
+    under_role(&["--read", &format!("{data}/link")], "true")
+        .fails(125, "a link that a seat can change");
+    under_role(&[], "git update-index --add --cacheinfo 100644,$(git hash-object -w docs/x),Makefile; git commit -qm x").fails(125, "Makefile");
+    assert_eq!(world.host("git log -1 --format=%s; git status --porcelain"), "docs");
+    world.config(&format!("[grants.'*'.'*']\nread = ['{data}/../else']"));
+    under_role(&[], &format!("! ls {data}/../else")).ok();
+    world.config("[grants.'*'.'*']\nwithin = ['docs/..']");
+    under_role(&[], "true").fails(125, "inside the project");
+
+    world.config("");
+    let redirected = crate::tasks::job(&world, "true", &["--write", &format!("{data}/sub")]);
+    world.host("rmdir ../data/sub; ln -s ../else ../data/sub");
+    world.seatbox(&["task", "run", &redirected]).fails(1, "has become a link");
+    let widened = crate::tasks::job(&world, "true", &[]);
+    world
+        .write("../home/.config/seatbox/profiles/worker.toml", &format!("needs.read = ['{data}']"));
+    world.seatbox(&["task", "run", &widened]).fails(1, "[needs] have changed");
+}

@@ -163,6 +163,9 @@ pub struct Why {
     /// Ask for this seat or adapter, and not for `run`
     #[arg(long)]
     pub seat: Option<String>,
+    /// Ask under this role
+    #[arg(long)]
+    pub role: Option<String>,
     /// The default is a seat's own, or execute for `run`
     #[arg(long, value_parser = capabilities())]
     pub capability: Option<Capability>,

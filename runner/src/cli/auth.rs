@@ -101,7 +101,7 @@ fn status(Here { host, json, .. }: &Here) -> Result<()> {
     Ok(())
 }
 
-/// Runs the CLI's own login on the person's terminal. No model is involved, so it is not contained.
+/// Runs the CLI's own login on the person's terminal. It needs a browser, so it is not contained.
 fn login(
     Here { host, project, .. }: &Here,
     profile: &Profile,
@@ -138,6 +138,12 @@ fn login(
             command.env_remove(name);
         }
         command.env("HOME", &home).current_dir(&home);
+    }
+    if profile.setup.login.is_empty() {
+        show::note(format_args!(
+            "{} logs in from its own session, which starts now and is NOT contained. Log in, then quit it",
+            profile.name
+        ));
     }
     let status = command.status().with_context(|| format!("cannot run {:?}", program.file.real))?;
     let whose = Whose { places: &host.places, account, model: None };

@@ -91,6 +91,7 @@ pub fn doctor(here: &Here, Doctor { seats: names, live, .. }: Doctor) -> Result<
     if !theirs.is_empty() {
         report.rows.extend(examine(host, project, &theirs, Some(&Template::new()?), live)?.rows);
     }
+    mooting::shims::faults().iter().for_each(show::note);
     let verdict = report.verdict();
     let mut summary = json!(report);
     (summary["verdict"], summary["ok"], summary["uncontained_wakes"]) =

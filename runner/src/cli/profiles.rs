@@ -36,7 +36,7 @@ pub fn profile(here: &Here, command: ProfileCommand, markdown: bool) -> Result<u
     let failed = match command {
         ProfileCommand::List => list(here, print).map(|()| false)?,
         ProfileCommand::Show { subject: name, capability, native } => {
-            let (Reach { plan, items, .. }, _) = subject(here, Some(&name), capability)?;
+            let (Reach { plan, items, .. }, _) = subject(here, Some(&name), capability, None)?;
             if native {
                 let sections = sandbox::describe(&plan);
                 let rows = sections
@@ -55,7 +55,14 @@ pub fn profile(here: &Here, command: ProfileCommand, markdown: bool) -> Result<u
             }
             false
         }
-        ProfileCommand::Diff { before, after } => diff(here, &before, &after, print)?,
+        ProfileCommand::Diff { before, after } => match diff(here, &before, &after, print) {
+            Ok(widens) => widens,
+            // As with `diff`, trouble is told apart from a difference.
+            Err(error) => {
+                show::note(format_args!("{error:#}"));
+                return Ok(2);
+            }
+        },
         ProfileCommand::Lint { subjects } => flag_grants(here, subjects, print)?,
         ProfileCommand::Schema { kind } => {
             let schema = match kind.as_str() {
@@ -95,11 +102,13 @@ pub fn subject(
     here: &Here,
     name: Option<&str>,
     capability: Option<Capability>,
+    role: Option<String>,
 ) -> Result<(Reach, Seat)> {
     let Here { host, project, .. } = here;
     let (profile, seat) = name.map(|name| named(here, name)).transpose()?.unzip();
     let dir = if seat.is_some() { project.checkout.clone() } else { std::env::current_dir()? };
     let seat = seat.unwrap_or(Seat { executes: !host.places.holds_home(&dir), ..Seat::default() });
+    let seat = Seat { role: role.or(seat.role), ..seat };
     Ok((
         Reach::of(
             host,
@@ -132,8 +141,9 @@ fn diff(here: &Here, before: &str, after: &str, print: Print) -> Result<bool> {
     };
     let mut changes = Vec::new();
     for (first, second) in pairs {
-        let found =
-            subject(here, Some(before), first)?.0.changes(&subject(here, Some(after), second)?.0);
+        let found = subject(here, Some(before), first, None)?
+            .0
+            .changes(&subject(here, Some(after), second, None)?.0);
         changes.extend(
             found.into_iter().filter(|change| !changes.contains(change)).collect::<Vec<_>>(),
         );
@@ -174,7 +184,10 @@ fn flag_grants(here: &Here, subjects: Vec<String>, print: Print) -> Result<bool>
             if let Some(role) = file.file_name().to_string_lossy().strip_suffix(".json") {
                 add(
                     &format!("role {role}"),
-                    lint::grants(&adapters::Role::load(&host.places, role)?.0, &host.places),
+                    lint::grants(
+                        &Grants { write: None, ..adapters::Role::load(&host.places, role)? },
+                        &host.places,
+                    ),
                 );
             }
         }

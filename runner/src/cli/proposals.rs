@@ -20,10 +20,15 @@ pub fn describe(proposal: &Proposal) -> Result<String> {
             .iter()
             .filter_map(|(what, value)| Some(format!(", {what} {}", value.as_ref()?)))
             .collect();
-        let grants: Grants =
-            serde_json::from_value(task.grants.clone()).context("cannot read the task's grants")?;
         lines.push(format!("  seat: {name} ({adapter}{settings})"));
-        lines.push(format!("  grants: {}", show::line(&grants.flags().join(" "))));
+        for (label, grants) in [("grants", &task.grants), ("its profile adds", &task.needs)] {
+            let flags = serde_json::from_value::<Grants>(grants.clone())
+                .context("cannot read the task's grants")?
+                .flags();
+            lines.extend(
+                (!flags.is_empty()).then(|| format!("  {label}: {}", show::line(&flags.join(" ")))),
+            );
+        }
     }
     if let Some(decision) = decision {
         let did = if decision.verdict == Verdict::Yes { "approved" } else { "rejected" };

@@ -5,6 +5,7 @@ use super::why::{Asker, remember_run};
 use crate::project::Project;
 use crate::show;
 use crate::turn::{Host, Pool};
+use adapters::Capability;
 use anyhow::Result;
 use rustix::stdio::stdin;
 use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
@@ -23,11 +24,17 @@ pub fn run(host: &Host, Run { capability, dir, grants, command, .. }: Run) -> Re
     outcome.notes.iter().chain(&outcome.ending.failure).for_each(show::note);
     let project = Project::at(&host.places, &dir);
     let refused = Asker::Run.explain(host, &project, &outcome.refusals);
+    let deliberated = capability.capability == Capability::Deliberate
+        && outcome.status != 0
+        && outcome.ending.failure.is_none();
+    let hint = deliberated.then(|| "it deliberated, so it could write nothing here and start no program. For that: --capability execute".to_owned());
     remember_run(
         host,
         &project,
-        &outcome.ending.failure.iter().chain(&refused).cloned().collect::<Vec<_>>(),
+        &outcome.ending.failure.iter().chain(&refused).chain(&hint).cloned().collect::<Vec<_>>(),
     );
+    // Nothing is known to have been refused, so a program's own stderr is left alone.
+    hint.iter().filter(|_| rustix::termios::isatty(rustix::stdio::stderr())).for_each(show::note);
     if outcome.status != 0 || outcome.refusals.no_tools {
         refused.iter().for_each(show::note);
     }

@@ -102,7 +102,7 @@ pub fn seat(Here { host, project, json }: &Here, command: SeatCommand) -> Result
 }
 
 pub fn shims(directory: &std::path::Path) -> Result<()> {
-    let kinds = crate::mooting::shims::install(directory)?;
+    let kinds = crate::mooting::shims::install_for_good(directory)?;
     anyhow::ensure!(!kinds.is_empty(), "none of Mooting's CLIs is on PATH. Install one first");
     show::out(format_args!("Made shims for {} in {}", kinds.join(", "), directory.display()));
     if kinds.iter().any(|kind| !which::which(kind).is_ok_and(|found| adapters::is_shim(&found))) {

@@ -21,7 +21,8 @@ pub fn task(here: &Here, command: TaskCommand) -> Result<u8> {
             let seat = board.seat(&seat)?;
             let grants =
                 host.grants(project, &seat, Capability::Execute, grants.grants(&host.places)?)?;
-            let task = Assignment { seat, grants: json!(grants) };
+            let needs = json!(host.profiles.get(&seat.adapter)?.needs.as_grants(&host.places));
+            let task = Assignment { seat, grants: json!(grants), needs };
             let id = board.draft(&person(), &title, &text_or_stdin(body)?, task)?;
             show::report(*json, &json!({ "id": id }), |_| show::out(id));
         }

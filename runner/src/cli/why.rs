@@ -31,7 +31,8 @@ impl Asker {
             Self::Run => None,
             Self::Task(seat) | Self::Seat(seat) => Some(seat.as_str()),
         };
-        let standing = json!(host.config.standing(&host.places, project, seat))[key].take();
+        let ceiling = host.config.standing(&host.places, project, seat);
+        let standing = json!(ceiling)[key].take();
         let flag = format!("--{} {}", key.replace('_', "-"), shell_word(value.as_ref()));
         let setting = match standing
             .as_array()
@@ -41,6 +42,9 @@ impl Asker {
             Some(listed) => json!([listed, vec![json!(value)]].concat()),
             None => value.parse::<u64>().map_or(json!(value), |number| json!(number)),
         };
+        let asked = serde_json::from_value::<Grants>(json!({ key: setting })).unwrap_or_default();
+        let fits =
+            standing.is_null() || json!(asked.clone().intersect(ceiling))[key] == json!(asked)[key];
         let table = format!(
             "[grants.{}.{}]",
             json!(project.root.to_string_lossy()),
@@ -50,7 +54,7 @@ impl Asker {
             "in {}, under {table}, set {key} = {setting}",
             host.places.config.join("config.toml").display()
         );
-        match (self, standing.is_null()) {
+        match (self, fits) {
             (Self::Run, true) => flag,
             (Self::Task(_), true) => format!("draft the task anew with {flag}"),
             (Self::Task(_), false) => format!("{line}, and draft the task anew"),
@@ -96,7 +100,7 @@ impl Asker {
         let limit = limit.iter().map(|(key, twice)| {
             format!("to double the limit: {}", self.remedy(host, project, key, twice))
         });
-        let empty = no_tools.then(|| "NO TOOLS: the role and the grants allow none in common, so the seat could not read, write or run anything".into());
+        let empty = no_tools.then(|| "NO TOOLS: the role and the grants allow none in common, so the seat had only the board and what its CLI needs".into());
         empty.into_iter().chain(hosts).chain(tools).chain(withheld).chain(limit).collect()
     }
 }
@@ -116,12 +120,15 @@ pub fn remember_run(host: &Host, project: &Project, lines: &[String]) {
     };
 }
 
-pub fn why(here: &Here, Why { turn, path, host: asked, seat, capability }: Why) -> Result<u8> {
+pub fn why(
+    here: &Here,
+    Why { turn, path, host: asked, seat, capability, role }: Why,
+) -> Result<u8> {
     if path.is_none() && asked.is_none() {
         return past(here, turn).map(|()| 0);
     }
     let Here { host, project, json } = here;
-    let (reach, seat) = subject(here, seat.as_deref(), capability)?;
+    let (reach, seat) = subject(here, seat.as_deref(), capability, role)?;
     let asker = if seat.name.is_empty() { Asker::Run } else { Asker::Seat(seat.name.clone()) };
     let (allowed, answer, remedy) = match (path, asked) {
         (Some(path), _) => about_path(here, &reach.plan, &asker, &seat, &path)?,
@@ -158,6 +165,7 @@ pub fn why(here: &Here, Why { turn, path, host: asked, seat, capability }: Why) 
             )
         }
     };
+    let answer = format!("With --capability {}, {answer}", reach.capability);
     show::report(*json, &json!({ "allowed": allowed, "answer": answer, "remedy": remedy }), |_| {
         show::out(&answer);
         remedy.iter().for_each(|remedy| show::out(format_args!("To allow it: {remedy}")));
@@ -175,18 +183,22 @@ fn about_path(
     let Here { host, project, .. } = here;
     let real =
         resolve(host.places.expand(path)).with_context(|| format!("cannot resolve {path:?}"))?.real;
+    let role = seat.role.as_ref().map(|role| format!("the role {role}"));
     let grant = |key: &str, asked: Grants| match lint::grants(&asked, &host.places)
         .into_iter()
         .find(lint::Flag::is_refused)
     {
-        Some(flag) => format!("nothing can, because {}", flag.why),
+        Some(flag) => format!("no grant can, because {}", flag.why),
+        None if real.starts_with(&project.checkout) => {
+            "--capability execute, with a role that allows it".into()
+        }
+        None if !real.exists() => "make it first, and ask again".into(),
+        None if !real.is_file() && !real.is_dir() => {
+            "no grant can, because it is a socket, FIFO or device".into()
+        }
         None => {
-            let role = seat
-                .role
-                .as_ref()
-                .map(|role| format!(", if the role {role} allows it"))
-                .unwrap_or_default();
-            asker.remedy(host, project, key, &real.to_string_lossy()) + &role
+            asker.remedy(host, project, key, &real.to_string_lossy())
+                + &role.as_ref().map(|role| format!(", if {role} allows it")).unwrap_or_default()
         }
     };
     let only = Some(vec![OsText(real.clone())]);
@@ -203,10 +215,16 @@ fn about_path(
         (Some(entry), _) if entry.in_place() => (
             true,
             format!(
-                "{shown} can be read, and not written: {}. For an execute seat to write it: {to_write}",
+                "{shown} can be read, and not written: {}. To write it: {to_write}",
                 entry.origin
             ),
             None,
+        ),
+        _ if sandbox::is_supplied(&real) => (true, format!("{shown} is the sandbox's own"), None),
+        (Some(entry), _) if entry.origin == "the directory" => (
+            false,
+            format!("{shown} is outside the paths of {}", role.unwrap_or("config.toml".into())),
+            Some("add it to them".into()),
         ),
         (_, Some((_, what))) => (false, format!("{shown} is never shown: it is {what}"), None),
         (Some(entry), _)
@@ -269,7 +287,7 @@ fn past(Here { host, project, json }: &Here, turn: Option<i64>) -> Result<()> {
             }
         ));
         show::out(
-            "A file that is out of view only looks absent, so the kernel reports nothing. Ask with `seatbox why --path PATH`.",
+            "A file that is out of view only looks absent, and a seat's loopback is its own, so neither is reported. Ask with `seatbox why --path PATH` or `--host localhost:PORT`.",
         );
     });
     Ok(())

@@ -94,7 +94,7 @@ pub fn run_trial(trial: &str) -> Result<()> {
             match python.map(|python| mooting::throwaway::seating(python.0, &home)) {
                 Some((server, visit)) => (
                     Some(server.clone().tools(visit)),
-                    Some(OtherBoard { file: server.board, attachments: None }),
+                    Some(OtherBoard { file: server.board, attachments: Vec::new() }),
                 ),
                 None => (Some(own_board(project.board_path(), turn)), None),
             };

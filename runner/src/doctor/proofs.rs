@@ -28,13 +28,20 @@ impl Proof {
         capability: Capability,
     ) -> Result<Self> {
         let (_, profile) = host.profiles.source(adapter)?;
-        let (kernel, seatbox) = (rustix::system::uname(), Program::at(&std::env::current_exe()?)?);
+        let kernel = rustix::system::uname();
         let basis = [
             ("its program", program.identity()),
             ("its profile", profile),
             ("the tier", "namespaces".into()),
             ("the kernel", format!("{:?} {:?}", kernel.release(), kernel.version())),
-            ("seatbox", seatbox.identity()),
+            (
+                "seatbox",
+                format!(
+                    "{} {}",
+                    env!("CARGO_PKG_VERSION"),
+                    std::env::current_exe()?.metadata()?.len()
+                ),
+            ),
         ];
         let basis = basis
             .map(|(what, identity)| format!("{what}: {}\n", short_name(identity + "/.")))

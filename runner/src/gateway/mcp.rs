@@ -118,9 +118,9 @@ impl Server {
                 "a request has 4 MiB and 30 seconds at most",
             );
         };
-        let body = String::from_utf8_lossy(&body.to_bytes()).into_owned();
-        let body = self.credential.as_ref().map(|secret| secret.redact(&body)).unwrap_or(body);
-        let Ok(message @ Value::Object(_)) = serde_json::from_str(&body) else {
+        let mut body = Vec::from(body.to_bytes());
+        self.credential.iter().for_each(|secret| secret.redact(&mut body));
+        let Ok(message @ Value::Object(_)) = serde_json::from_slice(&body) else {
             return refuse(StatusCode::BAD_REQUEST, "send one JSON-RPC object");
         };
         let Some(id) = message.get("id").cloned() else {

@@ -116,9 +116,21 @@ impl Board {
         Ok(rows.into_iter().map(|(id, slug, title)| Topic { id, slug, title }).collect())
     }
 
-    /// A task's topic and assignee.
-    pub fn task(&self, id: i64) -> Result<Option<(i64, String)>> {
-        Ok(self.all("SELECT topic_id, assignee FROM tasks WHERE id = ?", [id])?.pop())
+    /// The topic's attachments, which Mooting copies to a directory beside the board.
+    pub fn attachments(&self, topic: i64) -> Result<Vec<PathBuf>> {
+        let paths: Vec<(String,)> =
+            self.all("SELECT path FROM attachments WHERE topic_id = ?", [topic])?;
+        let real = paths.into_iter().filter_map(|(path,)| fs::canonicalize(path).ok());
+        Ok(real
+            .filter(|path| {
+                path.is_file() && path.starts_with(self.path.with_file_name("attachments"))
+            })
+            .collect())
+    }
+
+    /// A task's topic, assignee and status.
+    pub fn task(&self, id: i64) -> Result<Option<(i64, String, String)>> {
+        Ok(self.all("SELECT topic_id, assignee, status FROM tasks WHERE id = ?", [id])?.pop())
     }
 
     pub fn is_proposal_of(&self, topic: i64, id: i64) -> Result<bool> {
@@ -168,10 +180,16 @@ impl Board {
         places.state.join("wakes").join(short_name(&self.path))
     }
 
-    /// Notes that these wakes came through a shim.
+    /// Notes that these wakes came through a shim, and that no seat may ever see this board.
     pub fn mark_contained(&self, places: &Places, wakes: &[String]) -> Result<()> {
         let path = self.contained_wakes(places);
         private_directory(path.parent().unwrap_or(&path))?;
+        private_directory(&places.known_boards())?;
+        // It is there already after the first time.
+        let _ = std::os::unix::fs::symlink(
+            &self.path,
+            places.known_boards().join(short_name(&self.path)),
+        );
         let lines: String = wakes.iter().map(|wake| format!("{wake}\n")).collect();
         let file = fs::File::options().create(true).append(true).open(&path);
         file.and_then(|mut file| file.write_all(lines.as_bytes()))

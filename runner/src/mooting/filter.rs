@@ -175,18 +175,26 @@ impl Filter {
         }
         if allowed.contains(&"task_id") {
             let id = id("task_id")?;
-            let (_, assignee) = self
-                .board
-                .task(id)?
-                .filter(|(its, _)| *its == topic.id)
-                .with_context(|| format!("that task is not on the topic {}", topic.slug))?;
+            let (_, assignee, status) =
+                self.board
+                    .task(id)?
+                    .filter(|(its, ..)| *its == topic.id)
+                    .with_context(|| format!("that task is not on the topic {}", topic.slug))?;
             match arguments.get("status").and_then(Value::as_str) {
                 Some("done" | "blocked") => {
-                    ensure!(*task == Some(id), "a seat reports only on the task that woke it")
+                    ensure!(
+                        *task == Some(id) && ["in_progress", "done", "blocked"].contains(&&*status),
+                        "a seat reports only on the task that woke it, until that is reviewed"
+                    )
                 }
                 Some("accepted") if assignee == *seat => bail!("a seat never accepts its own task"),
-                // Mooting allows these to the manager alone.
-                Some("accepted" | "rejected" | "assigned") if task.is_none() => {}
+                // Mooting allows these to the manager alone, but even after a person has ruled.
+                Some("accepted" | "rejected" | "assigned") if task.is_none() => {
+                    ensure!(
+                        status == "done" || status == "blocked",
+                        "task {id} is {status}, and not up for review"
+                    );
+                }
                 _ => bail!(
                     "a worker reports `done` or `blocked`, and a manager reviews in a turn of its own"
                 ),

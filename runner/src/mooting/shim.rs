@@ -5,16 +5,17 @@ use super::board::{Agent, Board};
 use super::caller::Caller;
 use super::{SERVER_NAME, Server, Visit, shims};
 use crate::cli::{Asker, text_or_stdin};
-use crate::project::Project;
+use crate::project::{Project, private_directory, short_name};
 use crate::turn::{Brief, Host, Job, Mandate, Outcome, Pool, Request};
 use crate::{show, worktree};
 use adapters::{Grants, policy::OtherBoard};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
-use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::time::Duration;
+use std::{env, fs};
 use store::Seat;
 
 /// Set by `seatbox mooting`, for a shim whose parent dies before it can be looked at.
@@ -98,10 +99,10 @@ fn understand(kind: &str, words: &[String], board: &Board) -> Result<Wake> {
         .map(|id| board.task(id))
         .transpose()?
         .flatten()
-        .filter(|(_, assignee)| *assignee == agent.name);
+        .filter(|(_, assignee, _)| *assignee == agent.name);
     let topic = board.topics_of(&agent.name)?.into_iter().find(|topic| match occasion {
         Occasion::Meeting => argv::is_about(&prompt, &topic.title, &topic.slug),
-        Occasion::Task(_) => assigned.as_ref().is_some_and(|(id, _)| *id == topic.id),
+        Occasion::Task(_) => assigned.as_ref().is_some_and(|(id, ..)| *id == topic.id),
         Occasion::Doctor => topic.slug == format!("doctor-{}", agent.name),
     });
     let visit = Visit {
@@ -156,9 +157,9 @@ fn turn(kind: &str, words: &[String], caller: &Caller, mut boards: Vec<Board>) -
     (seat.effort, seat.model) = (asked.effort, seat.model.filter(|_| configured));
     let extra = agent.settings.extra_argv.iter().filter(|_| configured).map(Into::into).collect();
     let server = Server { python: caller.python()?, board: board.path.clone() };
-    let attachments = board.path.with_file_name("attachments").join(&visit.topic.slug);
-    let attachments = Some(attachments)
-        .filter(|path| path.file_name() == Some(visit.topic.slug.as_ref()) && path.is_dir());
+    let attachments = board.attachments(visit.topic.id)?;
+    let failures =
+        host.places.state.join("failures").join(short_name(format!("{topic}/{}", agent.name)));
     drop(board);
 
     let recovered = worktree::recover(&host.places);
@@ -197,7 +198,27 @@ fn turn(kind: &str, words: &[String], caller: &Caller, mut boards: Vec<Board>) -
     lines
         .chain(Asker::Seat(agent.name).explain(&host, &project, &outcome.refusals))
         .for_each(show::note);
+    slow_retries(&failures, &outcome);
     Ok(answer(outcome))
+}
+
+/// Mooting wakes a manager again the moment that its turn fails, without end. From the third quick
+/// failure in a row the shim waits, so that neither the board nor the hourly ceiling is flooded.
+fn slow_retries(count: &Path, outcome: &Outcome) {
+    const PAUSE: Duration = Duration::from_secs(60);
+    if outcome.ending.failure.is_none() {
+        return drop(fs::remove_file(count));
+    }
+    let recent = count.metadata().ok().filter(|file| {
+        file.modified().is_ok_and(|at| at.elapsed().is_ok_and(|age| age < 2 * PAUSE))
+    });
+    let earlier = recent.map_or(0, |file| file.len().min(2)) as usize;
+    // Without the count a retry is only sooner.
+    let _ = private_directory(&count.with_file_name(""))
+        .map(|()| fs::write(count, "x".repeat(earlier + 1)));
+    if earlier == 2 {
+        std::thread::sleep(PAUSE.saturating_sub(Duration::from_millis(outcome.ending.millis)));
+    }
 }
 
 /// Prints the session and usage in the shape that each of Mooting's drivers can read.

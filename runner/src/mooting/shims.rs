@@ -20,9 +20,39 @@ fn installed() -> Vec<&'static str> {
     KINDS.into_iter().filter(|kind| real(kind).is_some()).collect()
 }
 
-/// Returns the CLIs that now have a shim in `directory`.
-pub fn install(directory: &Path) -> Result<Vec<&'static str>> {
-    let (seatbox, kinds) = (env::current_exe()?, installed());
+/// Shims for good lead to a copy of seatbox beside them. A link to the original would dangle if
+/// that moved, and Mooting would then pass over it to the real CLI.
+pub fn install_for_good(directory: &Path) -> Result<Vec<&'static str>> {
+    const COPY: &str = ".seatbox/seatbox";
+    let (original, copy) = (env::current_exe()?, directory.join(COPY));
+    let kinds = checked_names(directory)?;
+    let draft = copy.with_added_extension(sandbox::random_token());
+    let copied =
+        fs::create_dir_all(copy.with_file_name("")).and_then(|()| fs::copy(original, &draft));
+    copied
+        .and_then(|_| fs::rename(&draft, &copy))
+        .with_context(|| format!("cannot write {copy:?}"))?;
+    link(directory, &kinds, COPY.as_ref()).map(|()| kinds)
+}
+
+/// What is wrong with the shims on PATH, if there are any.
+pub fn faults() -> Vec<String> {
+    let first = |kind| which::which(kind).ok().filter(|path| is_shim(path));
+    let Some(shim) = KINDS.into_iter().find_map(first) else { return Vec::new() };
+    let again =
+        format!("Run `seatbox shims {}` again", adapters::shell_word(&shim.with_file_name("")));
+    let bare = installed()
+        .into_iter()
+        .filter(|kind| first(kind).is_none())
+        .map(|kind| format!("{kind} has no shim first on PATH. {again}"));
+    let stale = fs::read(&shim).ok() != env::current_exe().and_then(fs::read).ok();
+    bare.chain(stale.then(|| format!("the shims are from another build of seatbox. {again}")))
+        .collect()
+}
+
+/// The CLIs that get a shim, if nothing else of their names is in `directory`.
+fn checked_names(directory: &Path) -> Result<Vec<&'static str>> {
+    let kinds = installed();
     for path in kinds.iter().map(|kind| directory.join(kind)) {
         let ours =
             is_shim(&path) || fs::read_link(&path).is_ok_and(|target| target.ends_with("seatbox"));
@@ -31,15 +61,18 @@ pub fn install(directory: &Path) -> Result<Vec<&'static str>> {
             "{path:?} exists and is not a shim. Choose a directory that holds no vendor CLI"
         );
     }
-    fs::create_dir_all(directory).with_context(|| format!("cannot make {directory:?}"))?;
+    Ok(kinds)
+}
+
+fn link(directory: &Path, kinds: &[&str], seatbox: &Path) -> Result<()> {
     for path in kinds.iter().map(|kind| directory.join(kind)) {
         // Were a shim missing for even a moment, a running Mooting could find the real CLI.
         let draft = path.with_added_extension(sandbox::random_token());
-        std::os::unix::fs::symlink(&seatbox, &draft)
+        std::os::unix::fs::symlink(seatbox, &draft)
             .and_then(|()| fs::rename(&draft, &path))
             .with_context(|| format!("cannot write {path:?}"))?;
     }
-    Ok(kinds)
+    Ok(())
 }
 
 pub fn mooting() -> Result<PathBuf> {
@@ -57,7 +90,7 @@ pub fn run_mooting(arguments: &[OsString]) -> Result<u8> {
         .join("shims")
         .join(short_name(env::current_exe()?.join(installed().join("-"))));
     private_directory(&directory)?;
-    install(&directory)?;
+    link(&directory, &checked_names(&directory)?, &env::current_exe()?)?;
     let path = env::join_paths(
         [directory].into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap_or_default())),
     );

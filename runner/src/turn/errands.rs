@@ -53,7 +53,7 @@ pub fn credential(
         .and_then(|mark| mark.modified())
         .is_ok_and(|at| at.elapsed().is_ok_and(|age| age < FRESH));
     let refresh = before.auth.login.as_ref().and_then(|login| login.refresh.as_ref());
-    let needed = !before.token.lasts(span) && !(lately && before.token.lasts(FRESH));
+    let needed = !before.token.lasts(if lately { span.min(FRESH) } else { span });
     let Some((refresh, program)) = refresh.zip(trusted).filter(|_| needed) else {
         return usable(before, profile, "");
     };

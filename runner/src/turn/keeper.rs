@@ -69,7 +69,7 @@ fn serve(host: &Host, request: &mut Request, lifeline: &UnixStream) -> Result<Ou
         wiring.knock = Some((&listeners, &open))
     }
     let timeout = request.grants.timeout.map(|span| span.0);
-    let ended = watch::until_end(&mut seat, wiring, Some(&caller), timeout)?;
+    let mut ended = watch::until_end(&mut seat, wiring, Some(&caller), timeout)?;
 
     let mut outcome = Outcome {
         status: ended.status,
@@ -87,8 +87,8 @@ fn serve(host: &Host, request: &mut Request, lifeline: &UnixStream) -> Result<Ou
         (outcome.ending.failure, outcome.refusals.limit) = (Some(failure), limit);
     }
     if let (Job::Prompt(brief), Some(session)) = (&request.job, session) {
-        let redact =
-            |text: &str| credential.as_ref().map_or(text.into(), |secret| secret.redact(text));
+        let redact = |bytes: &mut [u8]| credential.iter().for_each(|secret| secret.redact(bytes));
+        [&mut ended.stdout, &mut ended.stderr].into_iter().for_each(|printed| redact(printed));
         let file =
             brief.profile.output.file.as_ref().map(|file| sessions::small_file(&seat.home, file));
         let reply = Reply::read(&brief.profile, &ended.stdout, &file.unwrap_or_default());
@@ -98,8 +98,8 @@ fn serve(host: &Host, request: &mut Request, lifeline: &UnixStream) -> Result<Ou
         let reply = reply.less(&session.earlier, &brief.profile);
         let ending = &mut outcome.ending;
         ending.failure =
-            ending.failure.take().or_else(|| failure(&brief.profile.name, &reply, &ended, redact));
-        ending.answer = show::clipped(&redact(&reply.answer.unwrap_or_default()), store::MAX_TEXT);
+            ending.failure.take().or_else(|| failure(&brief.profile.name, &reply, &ended));
+        ending.answer = show::clipped(&reply.answer.unwrap_or_default(), store::MAX_TEXT);
         (ending.input_tokens, ending.output_tokens) = (reply.input_tokens, reply.output_tokens);
         (ending.cost_microdollars, ending.session) = (reply.cost_microdollars, reply.session);
     }
@@ -143,18 +143,13 @@ fn explain(stop: Stop, grants: &Grants) -> (String, Option<(String, String)>) {
 }
 
 /// An exit status of 0 is not enough: some CLIs give it after an error, or with nothing said.
-fn failure(
-    name: &str,
-    reply: &Reply,
-    ended: &Ended,
-    redact: impl Fn(&str) -> String,
-) -> Option<String> {
+fn failure(name: &str, reply: &Reply, ended: &Ended) -> Option<String> {
     let stderr = String::from_utf8_lossy(&ended.stderr);
     let (what, said) = match (&reply.error, ended.status, &reply.answer) {
-        (Some(error), ..) => ("failed".into(), redact(error)),
+        (Some(error), ..) => ("failed".into(), error.as_str()),
         (None, 0, Some(_)) => return None,
-        (None, 0, None) => ("gave no answer".into(), redact(&stderr)),
-        (None, status, _) => (format!("exited with status {status}"), redact(&stderr)),
+        (None, 0, None) => ("gave no answer".into(), &*stderr),
+        (None, status, _) => (format!("exited with status {status}"), &*stderr),
     };
     let said = said.trim();
     let last_words = &said[said.ceil_char_boundary(said.len().saturating_sub(1000))..];

@@ -57,7 +57,7 @@ pub fn is_outside(project: &Project, program: &Program) -> bool {
 pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
     let Request { mandate, project, dir, grants, job, board, other_board, journal } = request;
     let capability = mandate.capability();
-    let profiles = host.profiles.all()?;
+    let profiles = host.profiles.with_replaced()?;
     let profile = match &*job {
         Job::Prompt(brief) => Some(&brief.profile),
         Job::Command(command) => profiles
@@ -209,11 +209,22 @@ pub fn review(
     capability: Capability,
     grants: &Grants,
 ) -> Result<(Plan, Rules)> {
+    // A change must be reviewable on a host that lacks the paths which it names.
+    let (mut profile, mut grants) = (profile, grants.clone());
+    for paths in
+        profile.iter_mut().flat_map(|profile| [&mut profile.needs.read, &mut profile.needs.write])
+    {
+        paths.retain(|path| host.places.expand(path).exists());
+    }
+    [&mut grants.read, &mut grants.write]
+        .into_iter()
+        .flatten()
+        .for_each(|paths| paths.retain(|path| path.exists()));
     let mut request = Request {
         mandate: Mandate::by_hand(capability),
         project: project.clone(),
         dir: dir.into(),
-        grants: grants.clone(),
+        grants,
         job: Job::Review(profile.clone().map(Box::new), seat.clone().into()),
         board: None,
         other_board: None,

@@ -30,8 +30,7 @@ impl Host {
         let standing = self.config.standing(&self.places, project, name);
         let mut levels = vec![("config.toml".to_owned(), standing)];
         if let Some(role) = &seat.role {
-            let (ceiling, paths) = Role::load(&self.places, role)?;
-            levels.push((format!("the role {role}"), Grants { write: paths, ..ceiling }));
+            levels.push((format!("the role {role}"), Role::load(&self.places, role)?));
         }
         Ok(levels)
     }
@@ -42,9 +41,25 @@ impl Host {
         project: &Project,
         seat: &Seat,
         capability: Capability,
-        asked: Grants,
+        mut asked: Grants,
     ) -> Result<Grants> {
         let mut levels = self.levels(project, seat)?;
+        let writable = levels
+            .iter()
+            .map(|(_, level)| level)
+            .chain([&asked])
+            .flat_map(|level| level.write.iter().flatten());
+        let written: Vec<_> = writable
+            .filter_map(|path| path.canonicalize().ok())
+            .chain(project.trees.clone())
+            .collect();
+        // A path that a person types for one run, under no ceiling, keeps the links that lead to it.
+        let bounded = !seat.name.is_empty()
+            || levels.iter().any(|(_, level)| level.read.is_some() || level.write.is_some());
+        for level in levels.iter_mut().map(|(_, level)| level).chain(bounded.then_some(&mut asked))
+        {
+            config::resolve_paths(level, &written)?;
+        }
         // A role's paths bound what may be written, but only another level can give it.
         if let [(_, Grants { write: None, .. }), (_, role)] = &mut levels[..] {
             role.write = role.write.take().filter(|_| asked.write.is_some());
@@ -142,8 +157,16 @@ impl Host {
         let task = project.board()?.task(id)?;
         let assignment = task.task.context("not a task")?;
         let profile = self.profiles.get(&assignment.seat.adapter)?;
-        let approved =
+        let approved: Grants =
             serde_json::from_value(assignment.grants).context("cannot read the task's grants")?;
+        let mut now = approved.clone();
+        config::resolve_paths(&mut now, &[])?;
+        let same = now == approved
+            && assignment.needs == serde_json::json!(profile.needs.as_grants(&self.places));
+        anyhow::ensure!(
+            same,
+            "since task {id} was drafted, a granted path has become a link or the profile's [needs] have changed. Draft it again"
+        );
         // The approved grants say something of every kind, so a later config can only narrow them.
         let grants = self.grants(project, &assignment.seat, Capability::Execute, approved)?;
 

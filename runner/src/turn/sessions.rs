@@ -57,20 +57,18 @@ impl Session {
         home: &OwnedFd,
         profile: &Profile,
         reply: &Reply,
-        redact: impl Fn(&str) -> String,
+        redact: impl Fn(&mut [u8]),
     ) -> Result<()> {
         let files = transcripts(&Dir::from_std_file(home.try_clone()?.into()), profile)?;
         if files.is_empty() || reply.session.is_none() {
             return Ok(());
         }
         let draft = self.place.with_extension(sandbox::random_token());
-        for (path, bytes) in files {
+        for (path, mut bytes) in files {
+            redact(&mut bytes);
             let path = draft.join("home").join(path);
             private_directory(path.parent().unwrap_or(&draft))?;
-            fs::write(
-                path,
-                str::from_utf8(&bytes).map(|text| redact(text).into_bytes()).unwrap_or(bytes),
-            )?;
+            fs::write(path, bytes)?;
         }
         fs::write(
             draft.join(SUMMARY),

@@ -116,7 +116,7 @@ impl Wiring<'_> {
     /// Moves what the pipes will take or give at once, and says whether any output came.
     fn pump_pipes(&mut self) -> bool {
         if let Some((feed, rest)) = &mut self.input {
-            match write(&feed, rest) {
+            match write(feed, rest) {
                 Ok(count) if count < rest.len() || self.holds_input => *rest = &rest[count..],
                 Err(Errno::AGAIN | Errno::INTR) => {}
                 _ => self.input = None,

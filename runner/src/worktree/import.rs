@@ -6,7 +6,7 @@
 use super::git::{Running, fields};
 use super::private::{Checkout, INSIDE};
 use super::refs::{self, Refs};
-use super::{make_plain, remove_tree};
+use super::{make_plain, path_of, remove_tree};
 use crate::project::private_directory;
 use crate::show;
 use crate::turn::watch::{self, Streams};
@@ -99,7 +99,7 @@ impl Import<'_> {
         let last = refs::read(&private, "HEAD");
         let last = last
             .strip_prefix(b"ref: ")
-            .map_or(Path::new("HEAD"), |name| super::path_of(name.trim_ascii()));
+            .map_or(Path::new("HEAD"), |name| path_of(name.trim_ascii()));
         let renamed =
             self.is_task && !others.contains_key(&head.0) && !private.join("rebase-merge").exists();
         let new = others
@@ -274,6 +274,20 @@ impl Import<'_> {
 
     fn move_branch(&self, new: &str) -> Result<()> {
         let Checkout { git, head, old, .. } = self.checkout;
+        if !self.checkout.can_write(Path::new("")) {
+            let command = if old.is_some() { "diff-tree" } else { "ls-tree" };
+            let listing: Vec<_> = [command, "-r", "-z", "--name-only"]
+                .into_iter()
+                .chain(old.as_deref())
+                .chain([new])
+                .collect();
+            if let Some(outside) = fields(&git.output(&listing)?)
+                .map(path_of)
+                .find(|path| !self.checkout.can_write(path))
+            {
+                bail!("the seat's commits change {outside:?}, which it was not granted");
+            }
+        }
         let mut command = git.command(&["update-ref", "--no-deref", "-m", "seatbox: import"]);
         let moved = Running::start(command.arg(&**head).args([new, old.as_deref().unwrap_or("")]))?
             .finish();
@@ -310,6 +324,9 @@ impl Import<'_> {
         }
         let (mut removals, mut additions) = (Vec::new(), Vec::new());
         for pair in fields(&differences).collect::<Vec<_>>().chunks_exact(2) {
+            if !self.checkout.can_write(path_of(pair[1])) {
+                continue;
+            }
             let summary = String::from_utf8_lossy(&pair[0][1..]);
             let [mode, was, id, ..] = summary.split(' ').collect::<Vec<_>>()[..] else {
                 bail!("git diff-index printed {summary:?}")

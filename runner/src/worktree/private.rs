@@ -37,9 +37,15 @@ pub struct Checkout {
     pub stores: Vec<OsText>,
     /// Whether some objects are only promised by a remote.
     pub partial: bool,
+    /// The parts of the checkout that the seat can write. An empty path is all of it.
+    pub writable: Vec<OsText>,
 }
 
 impl Checkout {
+    pub fn can_write(&self, path: &Path) -> bool {
+        self.writable.iter().any(|part| path.starts_with(&**part))
+    }
+
     /// Shows the object stores, and returns where they are inside.
     pub fn show_stores(&self, policy: &mut Policy) -> Vec<String> {
         let inside = (0..self.stores.len()).map(|at| format!("/seat/objects/{at}"));
@@ -80,8 +86,24 @@ pub fn create(
         .settings
         .iter()
         .any(|one| one.key == "extensions.partialclone" || one.key.ends_with(".promisor"));
-    let checkout =
-        Checkout { git, head, old, stores: stores(&dirs.common.join("objects"))?, partial };
+    let granted =
+        policy.entries.iter().filter(|entry| entry.in_place() && entry.access == Access::Write);
+    let writable = granted.filter_map(|entry| {
+        entry
+            .path
+            .strip_prefix(&*top)
+            .ok()
+            .or(top.starts_with(&entry.path).then_some(Path::new("")))
+    });
+    let writable = writable.map(OsText::from).collect();
+    let checkout = Checkout {
+        git,
+        head,
+        old,
+        stores: stores(&dirs.common.join("objects"))?,
+        partial,
+        writable,
+    };
 
     let private = place.join("git");
     let write = |name: &str, bytes: &[u8]| fs::write(private.join(name), bytes);
@@ -132,7 +154,7 @@ pub fn create(
         copy(&place.join("index"), &private.join("index"))
     })()
     .with_context(|| format!("cannot make a git directory in {place:?}"))?;
-    skip_what_is_out_of_view(&checkout.git, survey, &private, policy)?;
+    skip_what_is_out_of_view(&checkout, survey, &private, policy)?;
 
     policy.put(
         Path::new(sandbox::HOME).join(".gitconfig"),
@@ -254,7 +276,7 @@ fn copy(from: &Path, to: &Path) -> io::Result<()> {
 
 /// Tracked files that the seat cannot see would look deleted, and `git add -A` would commit that.
 fn skip_what_is_out_of_view(
-    git: &Git,
+    Checkout { git, writable, .. }: &Checkout,
     survey: &Survey,
     private: &Path,
     policy: &Policy,
@@ -262,15 +284,7 @@ fn skip_what_is_out_of_view(
     let inside = |path: &Path| path.strip_prefix(&*git.top).ok().map(PathBuf::from);
     let hidden = policy.hidden.iter().filter_map(|hidden| inside(&hidden.path));
     let hidden: Vec<_> = hidden.filter(|path| !path.starts_with(".git")).collect();
-    let shown = policy.entries.iter().filter(|entry| entry.in_place());
-    let shown = shown.filter_map(|entry| {
-        if git.top.starts_with(&entry.path) && entry.access == Access::Write {
-            Some(PathBuf::new())
-        } else {
-            inside(&entry.path)
-        }
-    });
-    let shown: Vec<_> = shown.collect();
+    let shown: Vec<_> = writable.iter().map(|part| part.0.clone()).collect();
     if hidden.is_empty() && shown.contains(&PathBuf::new()) {
         return Ok(());
     }

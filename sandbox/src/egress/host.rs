@@ -46,6 +46,12 @@ impl Host {
         (name.len() < 254 && name.split('.').all(label) && !numeric).then_some(Self::Name(name))
     }
 
+    /// Whether it is known not to be public, without a look-up.
+    pub fn is_private(&self) -> bool {
+        self.is_loopback()
+            || matches!(self, Self::Address(address) if !super::rules::is_public(*address))
+    }
+
     pub fn is_loopback(&self) -> bool {
         match self {
             Self::Name(name) => name == "localhost",

@@ -47,9 +47,8 @@ impl Rules {
     /// Whether `endpoint` passes by its name or literal address. What a name resolves to is
     /// checked when it is dialled.
     pub fn may_ask_for(&self, endpoint: &Endpoint) -> bool {
-        let private = endpoint.host.is_loopback()
-            || matches!(endpoint.host, super::Host::Address(address) if !is_public(address));
-        self.standing(endpoint).is_some_and(|standing| standing == Standing::Named || !private)
+        self.standing(endpoint)
+            .is_some_and(|standing| standing == Standing::Named || !endpoint.host.is_private())
     }
 
     pub(super) fn standing(&self, endpoint: &Endpoint) -> Option<Standing> {

@@ -11,6 +11,7 @@ mod seccomp;
 mod system;
 
 pub use describe::describe;
+pub use root::is_supplied;
 pub use system::show_system;
 
 use crate::error::Step;
