@@ -316,11 +316,10 @@ fn a_second_account_is_kept_apart() {
 fn a_login_is_found_where_people_keep_it_and_goes_to_no_other_vendors_server() {
     let (mut world, vendor) = logged_in("codex", 28_800);
     world.set("OPENAI_BASE_URL", "https://api.anthropic.com/v1");
-    world.seatbox(&["wake", "one", "--prompt", "x"]).fails(1, "no model here");
-    assert!(
-        vendor.site.heard().contains("/backend-api/codex/responses")
-            && !vendor.site.heard().contains("anthropic")
-    );
+    world.seatbox(&["wake", "one", "--prompt", "x"]).fails(1, "codex failed");
+    let heard = vendor.site.heard();
+    assert!(heard.contains("/backend-api/") && heard.contains("access-gen0"), "{heard}");
+    assert!(!heard.contains("anthropic"), "{heard}");
 
     world.write("../home/.gemini/.env", "# mine\r\nexport GEMINI_API_KEY=\"dummy\" # note\r\n");
     let accounts = json!({ "copilotTokens": { "h:a": "one", "h:b": "two" }, "lastLoggedInUser": { "host": "h", "login": "b" } });
