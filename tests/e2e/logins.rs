@@ -333,3 +333,36 @@ fn a_login_is_found_where_people_keep_it_and_goes_to_no_other_vendors_server() {
         "{status}"
     );
 }
+
+#[test]
+fn a_cli_that_lies_in_the_project_is_never_asked_to_refresh_a_login() {
+    let (mut world, vendor) = logged_in("claude", -60);
+    world.host(&format!(
+        "mkdir -p node_modules/.bin; cp {}/node_modules/@anthropic-ai/claude-code-linux-*/claude node_modules/.bin",
+        tools().display()
+    ));
+    // A CLI outside the project would be preferred, so none is on PATH yet.
+    let (inside, outside) = (world.dir.join("node_modules/.bin"), world.root.join("bin"));
+    world.set("PATH", format!("{}:{}:/usr/bin:/bin", inside.display(), outside.display()));
+    let version = ["run", "--", "claude", "--version"];
+    world.seatbox(&version).fails(125, "has expired");
+    assert_eq!(vendor.refreshes.load(SeqCst), 0);
+
+    world.host("mv node_modules/.bin ../bin");
+    world.seatbox(&version).ok();
+    assert_eq!(vendor.refreshes.load(SeqCst), 1);
+}
+
+#[test]
+fn a_profile_that_would_hand_a_seat_the_refresh_token_starts_nothing() {
+    let (world, _vendor) = logged_in("codex", 28_800);
+    let (file, codex) = (
+        "../home/.config/seatbox/profiles/codex.toml",
+        include_str!("../../adapters/profiles/codex.toml"),
+    );
+    let version = ["run", "--", "codex", "--version"];
+    world.write(file, codex);
+    assert!(world.seatbox(&version).ok().contains("codex"));
+    world.write(file, &codex.replace("/tokens/account_id", "/tokens/refresh_token"));
+    world.seatbox(&version).fails(125, "no seat ever gets a refresh token");
+}
