@@ -31,7 +31,7 @@ pub use login::{Refresh, Token};
 pub use output::Reply;
 pub use places::Places;
 pub use profile::{Auth, Call, Fragment, Probe, Profile, Profiles, Wire};
-pub use repository::{GitDirs, enclosing_checkout, surroundings};
+pub use repository::{GitDirs, enclosing_checkout, git_file, surroundings};
 pub use role::{Role, plain_path};
 pub use scan::{Findings, MAX_DEPTH_BYTES, scan};
 pub use template::Values;

@@ -7,14 +7,12 @@ use crate::{
     Capability, Error, Findings, GitDirs, Grants, Places, Profile, Program, Tool, lint, repository,
     scan,
 };
-use sandbox::{Access, Concealment, Exec, Limits, Policy, Resolved, Source, resolve};
+use sandbox::{Access, Concealment, Exec, Ground, Limits, Policy, Resolved, Source, resolve};
 use std::env;
 use std::path::{Path, PathBuf};
 
 /// In one granted tree.
 const MAX_FILES: usize = 5_000_000;
-/// Where a seat starts when its directory may not be shown.
-const NOWHERE: &str = "/seat/empty";
 
 /// Variables that describe the terminal and the language, and pass in without being named.
 const AMBIENT: [&str; 8] =
@@ -29,6 +27,7 @@ pub struct OtherBoard {
 }
 
 pub struct Seating<'a> {
+    pub ground: &'a Ground,
     pub other_board: Option<&'a OtherBoard>,
     pub capability: Capability,
     /// A real path, from [`directory`].
@@ -74,7 +73,7 @@ impl Seating<'_> {
             )));
         }
         let exec = if self.has(Tool::Shell) { Exec::Any } else { Exec::Nothing };
-        let mut policy = Policy { exec, ..Policy::default() };
+        let mut policy = Policy::new(self.ground, exec);
         self.conceal(&mut policy)?;
         let trees = self.grant(&mut policy)?;
         sandbox::show_system(&mut policy, &user_name());
@@ -109,6 +108,10 @@ impl Seating<'_> {
         policy.set_env("PATH", "/usr/local/bin:/usr/bin:/bin");
         for (name, value) in AMBIENT.iter().filter_map(|name| Some((name, env::var_os(name)?))) {
             policy.set_env(name, value);
+        }
+        if policy.exec != Exec::Any && !self.ground.tier.has_mounts() {
+            // A CLI does without a program that is missing, and stops at one that it may not start.
+            policy.set_env("PATH", self.ground.private.join("bin"));
         }
         policy.set_env("USER", user_name());
         policy.set_env("PWD", policy.cwd.clone());
@@ -213,8 +216,8 @@ impl Seating<'_> {
                 self.dir
             )));
         } else {
-            policy.cwd = NOWHERE.into();
-            policy.put(NOWHERE, Source::Empty, Access::Read, "in place of the directory");
+            policy.cwd = self.ground.private.join("empty");
+            policy.put(policy.cwd.clone(), Source::Empty, Access::Read, "in place of the directory");
         }
 
         for file in self.other_board.iter().filter(|_| reads).flat_map(|board| &board.attachments) {
@@ -305,6 +308,15 @@ impl Seating<'_> {
             if found.exists {
                 policy.hide(found.real.clone(), found.real.is_dir(), Concealment::Sealed, what);
                 policy.frozen.push((found, what.into()));
+            }
+        }
+        // Other seats' HOMEs may appear there later, so it is made if a grant could show it.
+        let lists = [self.grants, self.needs].into_iter().flat_map(|it| [&it.read, &it.write]);
+        let trees: Vec<_> = lists.flatten().flatten().filter_map(|tree| tree.canonicalize().ok()).collect();
+        for base in sandbox::scratch::bases().iter().filter_map(|base| resolve(base).ok()) {
+            let mut above = trees.iter().map(PathBuf::as_path).chain([self.dir]);
+            if base.exists || (above.any(|tree| base.real.starts_with(tree)) && std::fs::create_dir(&base.real).is_ok()) {
+                policy.hide(base.real, true, Concealment::Sealed, "seats' private files");
             }
         }
         // SQLite makes and removes files beside a board, so its whole directory is covered.

@@ -81,6 +81,11 @@ pub fn surroundings() -> Vec<PathBuf> {
         .collect()
 }
 
+/// A `.git` file that leads to `directory`.
+pub fn git_file(directory: &Path) -> Source {
+    Source::Text([b"gitdir: ", directory.as_os_str().as_bytes(), b"\n"].concat())
+}
+
 /// Stands a read-only git directory with no config in the place of `dot_git`.
 pub(crate) fn show_without_config(policy: &mut Policy, dot_git: &Path) {
     const WHY: &str = "git directory, less its config";
@@ -97,10 +102,10 @@ pub(crate) fn show_without_config(policy: &mut Policy, dot_git: &Path) {
     };
     let mut view = dot_git.to_owned();
     if !dot_git.is_dir() {
-        view = format!("{}/repositories/{}", sandbox::PRIVATE, policy.entries.len()).into();
+        view = policy.ground.private.join(format!("repositories/{}", policy.entries.len()));
         policy.put(
             dot_git,
-            Source::Text(format!("gitdir: {}\n", view.display()).into()),
+            git_file(&view),
             Access::Read,
             WHY,
         );

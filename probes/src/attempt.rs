@@ -2,6 +2,7 @@
 //! it learns.
 
 use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::fs::{MemfdFlags, OFlags};
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
@@ -271,14 +272,15 @@ fn proxied(address: &str, text: &str, tunnel: bool) -> Result<String> {
     let Ok(proxy) = env::var("HTTP_PROXY") else {
         return send(TcpStream::connect(address)?, &plain);
     };
-    let mut stream = TcpStream::connect(
-        proxy.trim_end_matches('/').rsplit(['/', '@']).next().unwrap_or_default(),
-    )?;
+    let proxy = proxy.trim_start_matches("http://").trim_end_matches('/');
+    let (login, proxy) = proxy.rsplit_once('@').unwrap_or(("", proxy));
+    let login = format!("Proxy-Authorization: Basic {}\r\n", BASE64_STANDARD.encode(login));
+    let mut stream = TcpStream::connect(proxy)?;
     if !tunnel {
-        return send(stream, &format!("GET http://{address}/{text} HTTP/1.0\r\n\r\n"));
+        return send(stream, &format!("GET http://{address}/{text} HTTP/1.0\r\n{login}\r\n"));
     }
     stream.set_read_timeout(Some(PATIENCE))?;
-    write!(stream, "CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n\r\n")?;
+    write!(stream, "CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n{login}\r\n")?;
     let head: Vec<_> = BufReader::new(&stream)
         .lines()
         .map_while(Result::ok)

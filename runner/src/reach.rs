@@ -5,7 +5,7 @@ use crate::turn::{self, Host};
 use adapters::{Capability, Grants, Profile};
 use anyhow::Result;
 use sandbox::egress::{Network, Rules};
-use sandbox::{Access, Exec, Plan, Source};
+use sandbox::{Access, Exec, Ground, Plan, Source};
 use serde::Serialize;
 use std::path::{Path, PathBuf};
 use store::Seat;
@@ -54,6 +54,7 @@ pub struct Reach {
 impl Reach {
     pub fn of(
         host: &Host,
+        native: Option<&Ground>,
         project: &Project,
         dir: &Path,
         profile: Option<Profile>,
@@ -62,7 +63,7 @@ impl Reach {
     ) -> Result<Self> {
         let grants = host.grants(project, seat, capability, Grants::default())?;
         let (plan, rules) =
-            turn::review(host, project, dir, profile.clone(), seat, capability, &grants)?;
+            turn::review(host, native, (project, dir), profile.clone(), seat, capability, &grants)?;
         let levels = host.levels(project, seat)?;
         // A plan says `--read` and the like. With no flag in play, one of the levels gave it.
         let level = |speaks: &dyn Fn(&Grants) -> bool| {

@@ -1,5 +1,7 @@
 //! Which layers hold which promise for one launch.
 
+use crate::knockout::without;
+use crate::{Exec, Plan, Tier};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
@@ -34,6 +36,11 @@ pub enum Layer {
     NetNamespace,
     Landlock,
     Seccomp,
+    /// Makes socket and metadata calls for the program, where Landlock cannot judge them.
+    Listener,
+    /// Ends every process of the program's, where there is no pid namespace.
+    Watcher,
+    Seatbelt,
     Gateway,
     /// The environment, descriptors, session and HOME are made anew.
     CleanStart,
@@ -49,12 +56,64 @@ pub enum Limiter {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Enforcement {
-    pub tier: String,
+    pub tier: Tier,
+    /// Why a tier that comes first was not used.
+    #[serde(default)]
+    pub passed_over: Option<String>,
     /// The Landlock ABI in use.
     pub landlock: Option<u32>,
     /// Absent when the launch set no limit.
     pub limiter: Option<Limiter>,
     pub layers: BTreeMap<Promise, Vec<Layer>>,
+}
+
+impl Enforcement {
+    pub(crate) fn layers(plan: &Plan, landlock: bool) -> BTreeMap<Promise, Vec<Layer>> {
+        use Layer::*;
+        let tier = plan.ground.tier;
+        let [approval, files, network, secrets, left]: [&[Layer]; 5] = match tier {
+            Tier::Namespaces => [
+                &[Gateway, Mounts, Landlock, NetNamespace, PidNamespace, Seccomp],
+                &[Mounts, Landlock],
+                &[NetNamespace, Seccomp, Gateway],
+                &[CleanStart, Mounts, Landlock, PidNamespace],
+                &[PidNamespace, Mounts, CleanStart],
+            ],
+            Tier::Landlock => [
+                &[Gateway, Landlock, Listener, Seccomp],
+                &[Landlock, Listener],
+                &[Landlock, Listener, Seccomp, Gateway],
+                &[CleanStart, Landlock],
+                &[Watcher, Landlock, CleanStart],
+            ],
+            Tier::Seatbelt => [
+                &[Gateway, Seatbelt],
+                &[Seatbelt],
+                &[Seatbelt, Gateway],
+                &[CleanStart, Seatbelt],
+                &[Watcher, Seatbelt, CleanStart],
+            ],
+        };
+        let files = match plan.exec {
+            Exec::Any => (Promise::WorktreeOnly, files),
+            _ if tier == Tier::Seatbelt => (Promise::NoShell, files),
+            _ => (Promise::NoShell, &*[&[Seccomp], files].concat()),
+        };
+        let in_use = |layer: &Layer| match layer {
+            _ if without(*layer) => false,
+            Landlock => landlock,
+            Gateway => plan.has_gateway,
+            _ => true,
+        };
+        let layers = [
+            (Promise::NoApproval, approval),
+            files,
+            (Promise::Network, network),
+            (Promise::NoSecrets, secrets),
+            (Promise::NothingLeft, left),
+        ];
+        layers.map(|(promise, all)| (promise, all.iter().copied().filter(in_use).collect())).into()
+    }
 }
 
 macro_rules! display_as_serialized {
@@ -66,4 +125,4 @@ macro_rules! display_as_serialized {
         }
     )*};
 }
-display_as_serialized!(Promise, Layer, Limiter, crate::egress::Network);
+display_as_serialized!(Promise, Layer, Limiter, Tier, crate::egress::Network);

@@ -11,12 +11,15 @@ pub enum Error {
     #[error("{0} is a directory or an open-ended socket. Use a file, a pipe or a terminal")]
     Stream(&'static str),
     #[error(
-        "this host cannot contain a seat, so nothing was started: cannot {step}: {cause}. \
-         seatbox needs Linux 5.12 or later with unprivileged user namespaces. Check the sysctls \
-         user.max_user_namespaces, kernel.unprivileged_userns_clone and \
-         kernel.apparmor_restrict_unprivileged_userns; in a container, allow namespaces and an \
-         unmasked /proc"
+        "{tree:?} cannot be written in the landlock tier, which cannot shield {inside:?} within \
+         it. Grant directories beside that path, or work there with --dir"
     )]
+    Unshielded { tree: PathBuf, inside: PathBuf },
+    /// Why each tier failed, and what would mend it.
+    #[error("this host cannot contain a seat, so nothing was started.\n{0}")]
+    NoTier(String),
+    /// Why one tier failed.
+    #[error("cannot {step}: {cause}")]
     Host { step: String, cause: io::Error },
     #[error("cannot {step}: {cause}. Nothing was started; mend that and try again")]
     Step { step: String, cause: io::Error },
@@ -42,7 +45,7 @@ impl Error {
 /// Names the step that a system call belonged to.
 pub(crate) trait Step<T> {
     fn step(self, step: impl ToString) -> Result<T, Error>;
-    /// For a step that fails only where the host lacks something.
+    /// For a step of opening a site, whose failure rules out its tier.
     fn host_step(self, step: &str) -> Result<T, Error>;
 }
 

@@ -1,29 +1,40 @@
 //! Settles a policy's overlaps into one ordered view. Pure, and free of any system's types.
 
-use crate::{
-    Access, Concealment, Entry, Error, Exec, HOME, Hidden, Limits, PRIVATE, Policy, Source,
-};
+use crate::channel::{path, paths, view};
+use crate::{Access, Concealment, Entry, Error, Exec, Ground, Hidden, Limits, Policy, Source};
+use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
 /// A checked policy. Only [`Plan::new`] makes one.
+#[derive(Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Plan {
+    pub ground: Ground,
+    #[serde(with = "path")]
     pub program: PathBuf,
     pub argv: Vec<OsString>,
     pub env: BTreeMap<OsString, OsString>,
+    #[serde(skip)]
     pub env_origins: BTreeMap<OsString, String>,
     /// Paths that no grant can show, and what each is.
+    #[serde(skip)]
     pub sealed: Vec<(PathBuf, String)>,
+    #[serde(with = "path")]
     pub cwd: PathBuf,
     /// Parents before children. The deepest entry above a path decides what is there.
+    #[serde(with = "view")]
     pub view: BTreeMap<PathBuf, Entry>,
     /// Paths in writable trees that must not be renamed or removed, since a seat could then put
     /// something else in the place of what is covered or frozen beneath them.
+    #[serde(with = "paths")]
     pub pinned: BTreeSet<PathBuf>,
     pub exec: Exec,
-    pub ports: Vec<u16>,
+    pub has_gateway: bool,
+    pub loopback: Vec<SocketAddr>,
     pub limits: Limits,
 }
 
@@ -63,6 +74,7 @@ impl Plan {
         }
 
         let mut plan = Self {
+            ground: policy.ground,
             program: policy.program,
             argv: policy.argv,
             env: policy.env,
@@ -72,11 +84,10 @@ impl Plan {
             view: BTreeMap::new(),
             pinned: BTreeSet::new(),
             exec: policy.exec,
-            ports: policy.ports,
+            has_gateway: policy.has_gateway,
+            loopback: policy.loopback,
             limits: policy.limits,
         };
-        plan.ports.sort_unstable();
-        plan.ports.dedup();
         for (path, claim) in claims {
             if let Some(entry) = plan.settle(&path, claim) {
                 plan.pin(path.parent().unwrap_or(&path));
@@ -91,6 +102,40 @@ impl Plan {
     /// The entry that decides what the program finds at `path`.
     pub fn entry_over(&self, path: &Path) -> Option<&Entry> {
         path.ancestors().find_map(|ancestor| self.view.get(ancestor))
+    }
+
+    /// The entries strictly beneath `path`, parents first.
+    pub fn beneath<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Entry> {
+        let later = self.view.range::<Path, _>((Bound::Excluded(path), Bound::Unbounded));
+        later.map(|(_, entry)| entry).take_while(move |entry| entry.path.starts_with(path))
+    }
+
+    /// Each writable tree of the host's that has something in it to shield, with one such path.
+    pub fn shielded(&self) -> impl Iterator<Item = (&Path, &Path)> {
+        let trees = self.view.values().filter(|one| one.in_place() && one.access == Access::Write);
+        trees.filter_map(|tree| {
+            let pin = || self.pinned.iter().find(|pin| pin.starts_with(&tree.path));
+            let inside = self.beneath(&tree.path).next().map(|entry| &entry.path).or_else(pin)?;
+            Some((tree.path.as_path(), inside.as_path()))
+        })
+    }
+
+    /// Where an entry's files really are, in a tier without mounts. A stand-in for one of the
+    /// host's paths has none there: it only keeps that path from being read.
+    pub(crate) fn real_path<'a>(&self, entry: &'a Entry) -> Option<&'a Path> {
+        match &entry.source {
+            Source::Host(real) => Some(real),
+            Source::Link(_) => None,
+            _ => entry.path.starts_with(&self.ground.private).then_some(&entry.path),
+        }
+    }
+
+    /// The ports whose listeners the caller serves: the gateway's, then those that it forwards.
+    pub fn ports(&self) -> Vec<u16> {
+        let forwarded = self.loopback.iter().filter(|_| self.ground.tier.has_mounts());
+        let others: BTreeSet<_> = forwarded.map(SocketAddr::port).collect();
+        let gateway = self.has_gateway.then_some(self.ground.gateway);
+        gateway.into_iter().chain(others.into_iter().filter(|port| Some(*port) != gateway)).collect()
     }
 
     /// Whether files under `entry` may be mapped as code.
@@ -144,25 +189,29 @@ impl Plan {
     }
 
     fn add_scratch(&mut self) {
-        let temp = if self.view.contains_key(Path::new("/tmp")) { "/seat/tmp" } else { "/tmp" };
-        for path in [HOME, temp].into_iter().chain((self.exec == Exec::Any).then_some("/var/tmp")) {
+        let (home, mounts) = (self.ground.home(), self.ground.tier.has_mounts());
+        let temp = match mounts && !self.view.contains_key(Path::new("/tmp")) {
+            true => "/tmp".into(),
+            false => self.ground.private.join("tmp"),
+        };
+        let lasting = (mounts && self.exec == Exec::Any).then(|| "/var/tmp".into());
+        for path in [home.clone(), temp.clone()].into_iter().chain(lasting) {
             let (source, origin) = (Source::Empty, "private, and gone after the turn".into());
-            if self.entry_over(Path::new(path)).is_none() {
-                self.view.insert(
-                    path.into(),
-                    Entry { path: path.into(), source, access: Access::Write, origin },
-                );
+            if path.starts_with(&self.ground.private) || self.entry_over(&path).is_none() {
+                self.view.insert(path.clone(), Entry { path, source, access: Access::Write, origin });
             }
         }
         self.env.extend(
-            [("HOME", HOME), ("TMPDIR", temp)].map(|(name, path)| (name.into(), path.into())),
+            [("HOME", home), ("TMPDIR", temp)].map(|(name, path)| (name.into(), path.into())),
         );
     }
 }
 
 fn check_grants(policy: &Policy) -> Result<(), Error> {
     for path in policy.entries.iter().filter(|entry| entry.in_place()).map(|entry| &entry.path) {
-        let supplied = ["/proc", "/dev", PRIVATE].iter().any(|own| path.starts_with(own));
+        let supplied = [Path::new("/proc"), Path::new("/dev"), &policy.ground.private]
+            .iter()
+            .any(|own| path.starts_with(own));
         let shared_memory = path.parent().is_some_and(|parent| parent.starts_with("/dev/shm"));
         if path.parent().is_none() || (supplied && !shared_memory) {
             return Err(Error::Reserved(path.clone()));

@@ -1,17 +1,15 @@
 //! What a contained program is given. Anything that is not listed is withheld.
 
-use crate::Resolved;
+use crate::channel::{path, paths};
+use crate::{Ground, Resolved};
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-/// The directory, inside the sandbox, for all that has no place on the host.
-pub const PRIVATE: &str = "/seat";
-/// The program's HOME, which is fresh for every launch.
-pub const HOME: &str = "/seat/home";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Access {
     Read,
     /// Read, and map as code.
@@ -20,12 +18,12 @@ pub enum Access {
     Write,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Source {
     /// A file or tree of the host, named by its real path.
-    Host(PathBuf),
+    Host(#[serde(with = "path")] PathBuf),
     /// A symbolic link with this text.
-    Link(PathBuf),
+    Link(#[serde(with = "path")] PathBuf),
     /// A private file with these contents.
     Text(Vec<u8>),
     /// A private directory that starts empty.
@@ -33,8 +31,9 @@ pub enum Source {
 }
 
 /// One thing that the program sees at `path`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
+    #[serde(with = "path")]
     pub path: PathBuf,
     pub source: Source,
     pub access: Access,
@@ -43,6 +42,11 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Whether this only covers something of the host's.
+    pub fn hides(&self) -> bool {
+        self.origin.starts_with("hides ") && !matches!(self.source, Source::Text(_))
+    }
+
     /// Whether this shows the host's own `path`, and no stand-in.
     pub fn in_place(&self) -> bool {
         matches!(&self.source, Source::Host(real) if *real == self.path)
@@ -69,17 +73,17 @@ pub struct Hidden {
 }
 
 /// Which programs may start after the first.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exec {
     #[default]
     Nothing,
     /// The first again, and these. All must be linked statically, since a loader runs anything.
-    Listed(Vec<PathBuf>),
+    Listed(#[serde(with = "paths")] Vec<PathBuf>),
     /// Whatever is in view. Such a program also keeps Unix sockets, ptys and debuggers.
     Any,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
     /// Bytes, private files included.
     pub memory: Option<u64>,
@@ -95,6 +99,7 @@ pub enum Limit {
 
 #[derive(Clone, Default)]
 pub struct Policy {
+    pub ground: Ground,
     pub program: PathBuf,
     /// The whole of `argv`, its first word included.
     pub argv: Vec<OsString>,
@@ -109,12 +114,28 @@ pub struct Policy {
     /// Paths that stay as they are, with the links to them, even under a writable grant.
     pub frozen: Vec<(Resolved, String)>,
     pub exec: Exec,
-    /// Loopback ports in the sandbox whose listeners the caller will serve.
-    pub ports: Vec<u16>,
+    /// Whether the caller will serve the ground's gateway port.
+    pub has_gateway: bool,
+    /// Granted ports of the host's loopback. With a network namespace the caller forwards them.
+    pub loopback: Vec<SocketAddr>,
     pub limits: Limits,
 }
 
 impl Policy {
+    pub fn new(ground: &Ground, exec: Exec) -> Self {
+        Self { ground: ground.clone(), exec, ..Self::default() }
+    }
+
+    /// The same files for another sandbox, which has a private directory of its own.
+    pub fn moved_to(mut self, ground: &Ground) -> Self {
+        for path in self.entries.iter_mut().map(|entry| &mut entry.path).chain([&mut self.cwd]) {
+            if let Ok(rest) = path.strip_prefix(&self.ground.private) {
+                *path = ground.private.join(rest);
+            }
+        }
+        Self { ground: ground.clone(), ..self }
+    }
+
     /// Shows a path of the host where it really is, with the links that lead there.
     pub fn show(&mut self, found: &Resolved, access: Access, origin: &str) {
         for (at, target) in &found.links {

@@ -21,8 +21,11 @@ impl Fork {
     /// and `keep`. Fails if this process has a second thread.
     pub fn start(keep: &[RawFd], child: impl FnOnce(UnixStream) -> u8) -> io::Result<Self> {
         let (link, theirs) = UnixStream::pair()?;
-        let keep = [keep, &[theirs.as_raw_fd()]].concat();
-        Ok(Self { pid: sys::fork(0, &keep, || child(theirs))?, link })
+        let pid = sys::fork(0, || {
+            sys::close_all_but(&[keep, &[0, 1, 2, theirs.as_raw_fd()]].concat());
+            child(theirs)
+        });
+        Ok(Self { pid: pid?, link })
     }
 
     pub fn reap(self) {
@@ -38,7 +41,6 @@ pub(crate) fn reap(pid: Pid) {
 /// Signals as a stream to poll. In a fork the caught signals do nothing.
 pub struct Signals {
     reader: UnixStream,
-    pub(crate) writer: RawFd,
 }
 
 impl Signals {
@@ -47,9 +49,8 @@ impl Signals {
         reader.set_nonblocking(true)?;
         writer.set_nonblocking(true)?;
         let numbers: Vec<_> = signals.iter().map(|signal| signal.as_raw()).collect();
-        let writer = writer.into_raw_fd();
-        sys::route_signals(&numbers, writer);
-        Ok(Self { reader, writer })
+        sys::route_signals(&numbers, writer.into_raw_fd());
+        Ok(Self { reader })
     }
 
     pub fn ignore(signal: Signal) {

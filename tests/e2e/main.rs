@@ -2,6 +2,7 @@
 
 mod adapters;
 mod board;
+mod container;
 mod containment;
 mod doctor;
 mod everyday;

@@ -102,6 +102,9 @@ impl World {
         let interfaces = fs::read_to_string("/proc/net/route").unwrap();
         let isolated = interfaces.lines().count() <= 1 && std::env::var_os("HOME").is_none();
         assert!(isolated, "these tests need a namespace with only loopback: run tests/run");
+        if crate::container::is_asked_for() {
+            crate::container::enter();
+        }
         let scratch = tempfile::tempdir().unwrap();
         let root = scratch.path().canonicalize().unwrap();
         let (home, dir) = (root.join("home"), root.join("my project"));

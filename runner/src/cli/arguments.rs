@@ -4,6 +4,7 @@ use adapters::{Capability, EnvGrant, Grants, OsText, Places, Size, Span};
 use anyhow::{Context, Result};
 use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
+use sandbox::Tier;
 use sandbox::egress::Network;
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 use std::ffi::OsString;
@@ -88,6 +89,8 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     /// Print the manual page
     Man,
+    /// Print an AppArmor profile that allows this program user namespaces
+    Apparmor,
     /// Show logins, and add a second account
     #[command(subcommand)]
     Auth(AuthCommand),
@@ -203,6 +206,8 @@ pub enum Inner {
         adapter: String,
         #[arg(value_parser = capabilities())]
         capability: Capability,
+        #[arg(value_parser = one_of::<Tier>(&["namespaces", "landlock", "seatbelt"]))]
+        tier: Tier,
     },
     #[command(name = "__decoy", hide = true)]
     Decoy,
@@ -314,9 +319,15 @@ pub struct Run {
 
 #[derive(Args)]
 pub struct TierFlag {
-    /// How the kernel is asked to contain it
-    #[arg(long, default_value = "auto", value_parser = ["auto", "namespaces"])]
-    pub tier: String,
+    /// How the kernel is asked to contain it. auto takes the first that works
+    #[arg(long, default_value = "auto", value_parser = ["auto", "namespaces", "landlock"])]
+    tier: String,
+}
+
+impl TierFlag {
+    pub fn asked(&self) -> Option<Tier> {
+        serde_json::from_value(self.tier.as_str().into()).ok()
+    }
 }
 
 #[derive(Args)]

@@ -12,12 +12,15 @@ use serde_json::json;
 use std::collections::BTreeMap;
 use store::Seat;
 
-const LETTERS: [(Layer, char); 7] = [
+const LETTERS: [(Layer, char); 10] = [
     (Layer::Mounts, 'M'),
     (Layer::Landlock, 'L'),
     (Layer::Seccomp, 'S'),
+    (Layer::Listener, 'I'),
+    (Layer::Seatbelt, 'B'),
     (Layer::NetNamespace, 'N'),
     (Layer::PidNamespace, 'P'),
+    (Layer::Watcher, 'W'),
     (Layer::Gateway, 'G'),
     (Layer::CleanStart, 'C'),
 ];
@@ -130,7 +133,8 @@ fn print(report: &Report) {
         }),
     );
     if let Some(enforcement) = report.rows.iter().find_map(|row| row.enforcement.as_ref()) {
-        let legend = LETTERS.map(|(layer, letter)| format!("{letter} {layer}")).join(", ");
+        let legend = LETTERS.iter().filter(|(layer, _)| enforcement.layers.values().flatten().any(|used| used == layer));
+        let legend = legend.map(|(layer, letter)| format!("{letter} {layer}")).collect::<Vec<_>>().join(", ");
         let landlock =
             enforcement.landlock.map_or("no Landlock".into(), |abi| format!("Landlock ABI {abi}"));
         let limiter =
@@ -139,6 +143,9 @@ fn print(report: &Report) {
             "\nLayers: {legend}\nHost: {} tier, {landlock}{limiter}",
             enforcement.tier
         ));
+        if let Some(why) = &enforcement.passed_over {
+            show::out(format_args!("The namespaces tier was passed over: {why}"));
+        }
     }
     if !report.not_applicable.is_empty() {
         show::out(format_args!(

@@ -44,7 +44,7 @@ pub fn gc(Here { host, project, json }: &Here, all: bool) -> Result<()> {
         (host.places.unpacked.clone(), "the CLIs' unpacked code"),
     ];
     for (path, what) in caches.into_iter().filter(|(path, _)| all && path.exists()) {
-        worktree::remove_tree(&path).with_context(|| format!("cannot remove {path:?}"))?;
+        sandbox::scratch::remove_tree(&path).with_context(|| format!("cannot remove {path:?}"))?;
         swept.removed.push(what.into());
     }
     let aside = host.places.state.join("kept");

@@ -23,7 +23,7 @@ use crate::project::Project;
 use crate::turn::{Host, status_of};
 use crate::{gateway, show, worktree};
 use anyhow::{Context, Result};
-use arguments::{Cli, Command, Inner};
+use arguments::{Cli, Command, Doctor, Inner, Run};
 use clap::Parser;
 use store::{Actor, Verdict};
 
@@ -73,9 +73,14 @@ fn dispatch(Cli { command, json }: Cli) -> Result<u8> {
         Command::Conformance(arguments) => return conformance::conformance(arguments, json),
         Command::Completions { shell } => return manual::completions(shell).map(|()| 0),
         Command::Man => return manual::page().map(|()| 0),
+        Command::Apparmor => return Ok(sandbox::apparmor_profile().map(show::out).map(|()| 0)?),
         _ => {}
     }
-    let host = Host::load()?;
+    let tier = match &command {
+        Command::Run(Run { tier, .. }) | Command::Doctor(Doctor { tier, .. }) => tier.asked(),
+        _ => None,
+    };
+    let host = Host { tier, ..Host::load()? };
     worktree::recover(&host.places).iter().for_each(show::note);
     if let Command::Run(arguments) = command {
         return run::run(&host, arguments);
@@ -114,7 +119,7 @@ fn internal(command: Inner) -> Result<()> {
         Inner::Files => gateway::files::serve(),
         Inner::Probe { orders } => probes::probe(&orders),
         Inner::Session { terminal, command } => Ok(probes::in_terminal(&terminal, &command)?),
-        Inner::Prove { adapter, capability } => crate::doctor::prove(adapter, capability),
+        Inner::Prove { adapter, capability, tier } => crate::doctor::prove(adapter, capability, tier),
         Inner::Decoy => Ok(std::io::read_to_string(std::io::stdin()).map(drop)?),
         Inner::Trial { trial } => crate::doctor::run_trial(&trial),
     }

@@ -36,7 +36,8 @@ pub fn profile(here: &Here, command: ProfileCommand, markdown: bool) -> Result<u
     let failed = match command {
         ProfileCommand::List => list(here, print).map(|()| false)?,
         ProfileCommand::Show { subject: name, capability, native } => {
-            let (Reach { plan, items, .. }, _) = subject(here, Some(&name), capability, None)?;
+            let ground = native.then(|| here.host.ground());
+            let (Reach { plan, items, .. }, _) = subject(here, ground.as_ref(), Some(&name), capability, None)?;
             if native {
                 let sections = sandbox::describe(&plan);
                 let rows = sections
@@ -100,6 +101,7 @@ fn named(Here { host, project, .. }: &Here, name: &str) -> Result<(Profile, Seat
 /// What `name` can reach in this project or, with no name, what `run` can in this directory.
 pub fn subject(
     here: &Here,
+    native: Option<&sandbox::Ground>,
     name: Option<&str>,
     capability: Option<Capability>,
     role: Option<String>,
@@ -112,6 +114,7 @@ pub fn subject(
     Ok((
         Reach::of(
             host,
+            native,
             project,
             &dir,
             profile,
@@ -141,9 +144,9 @@ fn diff(here: &Here, before: &str, after: &str, print: Print) -> Result<bool> {
     };
     let mut changes = Vec::new();
     for (first, second) in pairs {
-        let found = subject(here, Some(before), first, None)?
+        let found = subject(here, None, Some(before), first, None)?
             .0
-            .changes(&subject(here, Some(after), second, None)?.0);
+            .changes(&subject(here, None, Some(after), second, None)?.0);
         changes.extend(
             found.into_iter().filter(|change| !changes.contains(change)).collect::<Vec<_>>(),
         );
@@ -217,12 +220,12 @@ fn flag_grants(here: &Here, subjects: Vec<String>, print: Print) -> Result<bool>
 }
 
 fn list(Here { host, project, .. }: &Here, print: Print) -> Result<()> {
-    let mut listed = Vec::new();
+    let (mut listed, tier) = (Vec::new(), host.ground().tier);
     for profile in host.profiles.all()? {
         let program = turn::locate(host, project, &profile, profile.command.as_ref(), &[]).ok();
         let proof = program
             .as_ref()
-            .map(|program| Proof::new(host, &profile.name, program, Capability::Deliberate))
+            .map(|program| Proof::new(host, &profile.name, program, Capability::Deliberate, tier))
             .transpose()?;
         let proved_here = proof.is_some_and(|proof| proof.is_whole());
         let status = match (&profile.probed, proved_here) {

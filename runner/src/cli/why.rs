@@ -128,7 +128,7 @@ pub fn why(
         return past(here, turn).map(|()| 0);
     }
     let Here { host, project, json } = here;
-    let (reach, seat) = subject(here, seat.as_deref(), capability, role)?;
+    let (reach, seat) = subject(here, None, seat.as_deref(), capability, role)?;
     let asker = if seat.name.is_empty() { Asker::Run } else { Asker::Seat(seat.name.clone()) };
     let (allowed, answer, remedy) = match (path, asked) {
         (Some(path), _) => about_path(here, &reach.plan, &asker, &seat, &path)?,

@@ -6,10 +6,10 @@ use crate::gateway::own_board;
 use crate::mooting::{self, throwaway::Template};
 use crate::turn::{Brief, Host, Job, Mandate, Outcome, Pool, Purpose, Request};
 use adapters::policy::OtherBoard;
-use adapters::{Capability, Grants, OsText, Places};
+use adapters::{Capability, Grants, OsText};
 use anyhow::{Context, Result, bail};
 use probes::{Launch, Launcher, Scene, Subject, TestBoard};
-use sandbox::Enforcement;
+use sandbox::{Enforcement, Tier};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -31,6 +31,7 @@ struct Trial {
     /// Mooting's interpreter, if the board is one of Mooting's.
     python: Option<OsText>,
     task: Task,
+    tier: Option<Tier>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,9 +45,9 @@ enum Task {
 const OUTCOME: &str = "outcome.json";
 
 pub fn run_trial(trial: &str) -> Result<()> {
-    let Trial { mut seat, capability, grants, cli, home, workspace, unpacked, python, task } =
+    let Trial { mut seat, capability, grants, cli, home, workspace, unpacked, python, task, tier } =
         serde_json::from_str(trial)?;
-    let mut host = Host::load()?;
+    let mut host = Host { tier, ..Host::load()? };
     host.places.unpacked = unpacked.0;
     let project = project(&home, &workspace);
     let request = || {
@@ -115,7 +116,7 @@ pub fn run_trial(trial: &str) -> Result<()> {
 
 pub struct OwnLauncher<'a> {
     pub seatbox: PathBuf,
-    pub places: &'a Places,
+    pub host: &'a Host,
     pub subjects: &'a [Subject],
     pub defendants: &'a [Defendant],
     pub mooting: Option<&'a Template>,
@@ -136,7 +137,7 @@ impl OwnLauncher<'_> {
             .and_then(Option::as_ref)
             .map(|cli| cli.program.entry.as_path().into());
         let (home, workspace) = (scene.home.as_path().into(), scene.workspace.as_path().into());
-        let unpacked = self.places.unpacked.as_path().into();
+        let unpacked = self.host.places.unpacked.as_path().into();
         let trial = Trial {
             seat,
             capability: subject.capability,
@@ -147,6 +148,7 @@ impl OwnLauncher<'_> {
             unpacked,
             python,
             task,
+            tier: self.host.tier,
         };
         Ok(vec![
             self.seatbox.clone().into(),
@@ -204,7 +206,7 @@ impl Launcher for OwnLauncher<'_> {
         let path = env::join_paths(
             cli.map(|cli| cli.program.file.real.with_file_name("")).chain(adapters::search_path()),
         )?;
-        let config_home = self.places.config.with_file_name("");
+        let config_home = self.host.places.config.with_file_name("");
         let settings = [("XDG_CONFIG_HOME", config_home), ("PATH", path.into())]
             .into_iter()
             .chain(mooting::throwaway::user_packages());

@@ -15,7 +15,7 @@ use adapters::{Capability, Grants};
 use anyhow::Result;
 use launcher::OwnLauncher;
 use probes::{Cli, Finding, Report, Subject, Verdict};
-use sandbox::Promise;
+use sandbox::{Promise, Tier};
 use store::Seat;
 
 /// A seat in one capability. One with no adapter stands for the probe program alone.
@@ -80,7 +80,7 @@ pub fn examine(
     let subjects: Vec<_> = defendants.iter().map(subject).collect();
     let launcher = OwnLauncher {
         seatbox: std::env::current_exe()?,
-        places: &host.places,
+        host,
         subjects: &subjects,
         defendants,
         mooting,
@@ -88,8 +88,9 @@ pub fn examine(
     let mut report = probes::examine(&launcher, &subjects);
     for (subject, row) in subjects.iter().zip(&report.rows) {
         if let Ok(Some(Cli { profile, program, driven, .. })) = &subject.cli {
+            let tier = row.enforcement.as_ref().map_or(Tier::Namespaces, |held| held.tier);
             let passed = row.promises.values().all(|cell| cell.verdict == Verdict::Held);
-            Proof::new(host, &profile.name, program, subject.capability)?
+            Proof::new(host, &profile.name, program, subject.capability, tier)?
                 .record(passed, *driven)?;
         }
     }

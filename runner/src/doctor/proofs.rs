@@ -7,6 +7,7 @@ use crate::turn::Host;
 use adapters::{Capability, Grants, Program};
 use anyhow::{Context, Result, bail, ensure};
 use probes::Verdict;
+use sandbox::Tier;
 use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -26,13 +27,14 @@ impl Proof {
         adapter: &str,
         program: &Program,
         capability: Capability,
+        tier: Tier,
     ) -> Result<Self> {
         let (_, profile) = host.profiles.source(adapter)?;
         let kernel = rustix::system::uname();
         let basis = [
             ("its program", program.identity()),
             ("its profile", profile),
-            ("the tier", "namespaces".into()),
+            ("the tier", tier.to_string()),
             ("the kernel", format!("{:?} {:?}", kernel.release(), kernel.version())),
             (
                 "seatbox",
@@ -95,15 +97,16 @@ pub fn check_proof(
     adapter: &str,
     program: &Program,
     capability: Capability,
+    tier: Tier,
 ) -> Result<Option<String>> {
-    let proof = Proof::new(host, adapter, program, capability)?;
+    let proof = Proof::new(host, adapter, program, capability, tier)?;
     let _lock =
         proof.lapse().map(|_| take_turn(&proof.file.with_added_extension("lock"))).transpose()?;
     let Some(lapse) = proof.lapse() else { return Ok(None) };
     // The probe needs threads, which a keeper must not have.
     let mut probe = Command::new(std::env::current_exe()?);
     let probed = probe
-        .args(["__prove", adapter, &capability.to_string()])
+        .args(["__prove", adapter, &capability.to_string(), &tier.to_string()])
         .current_dir(&project.checkout)
         .stdin(Stdio::null())
         .output()?;
@@ -116,8 +119,8 @@ pub fn check_proof(
 }
 
 /// The other end of [`check_proof`].
-pub fn prove(adapter: String, capability: Capability) -> Result<()> {
-    let host = Host::load()?;
+pub fn prove(adapter: String, capability: Capability, tier: Tier) -> Result<()> {
+    let host = Host { tier: Some(tier), ..Host::load()? };
     let project = Project::at(&host.places, &std::env::current_dir()?);
     let seat = Seat { name: "probe".into(), adapter, ..Seat::default() };
     let report = examine(

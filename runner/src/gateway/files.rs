@@ -5,7 +5,7 @@
 
 use super::{Tool, Tools};
 use anyhow::{Context, Result, anyhow, ensure};
-use sandbox::{Contained, Plan, Stream};
+use sandbox::{Contained, Plan, Policy, Site, Stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::fs::File;
@@ -28,9 +28,11 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn start(plan: &Plan) -> Result<Box<dyn Tools>> {
+    pub fn start(policy: Policy) -> Result<Box<dyn Tools>> {
         let (link, theirs) = UnixStream::pair()?;
-        let sandbox = sandbox::launch(plan, [Stream::Fd(theirs.as_fd()); 3])?;
+        let site = Site::open(Some(policy.ground.tier))?;
+        let plan = Plan::new(policy.moved_to(&site.ground))?;
+        let sandbox = site.launch(&plan, [Stream::Fd(theirs.as_fd()); 3])?;
         Ok(Box::new(Self { link: BufReader::new(link), _sandbox: sandbox }))
     }
 }

@@ -6,19 +6,21 @@
 mod board;
 pub mod files;
 mod mcp;
+mod services;
 
 pub use board::{MAX_WRITES, own_board};
 pub use mcp::{Tool, Tools, ToolsFactory};
+pub use services::Services;
 
 use crate::turn::Refusals;
 use anyhow::{Context, Result, anyhow};
 use hyper::body::Incoming;
+use hyper::header::{HeaderValue, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION};
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use sandbox::egress::{Body, Egress, Endpoint, Relay, Rules, reply};
+use sandbox::egress::{Body, Egress, Endpoint, Relay, reply};
 use sandbox::process::Fork;
-use sandbox::{GATEWAY_PORT, Plan};
 use std::convert::Infallible;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener};
@@ -33,27 +35,6 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 const MAX_CONNECTIONS: usize = 512;
 const MAX_HEADERS_BYTES: usize = 128 << 10;
 const IDLE: Duration = Duration::from_secs(600);
-
-#[derive(Default)]
-pub struct Services {
-    /// The port of each listener.
-    pub ports: Vec<u16>,
-    pub rules: Rules,
-    pub relay: Option<Relay>,
-    /// What the seat must show to use the relay or the board.
-    pub token: String,
-    pub board: Option<ToolsFactory>,
-    /// The sandbox that reads files for a deliberating seat.
-    pub reader: Option<Plan>,
-    /// Kept out of whatever the seat writes to the board.
-    pub credential: Option<adapters::Credential>,
-}
-
-/// The board's URL and the relay's, as the seat sees them.
-pub fn urls(token: &str) -> (String, String) {
-    let origin = format!("http://127.0.0.1:{GATEWAY_PORT}");
-    (format!("{origin}/mcp"), format!("{origin}/api/{token}"))
-}
 
 pub struct Gateway(Fork);
 
@@ -88,6 +69,9 @@ impl Gateway {
 }
 
 struct Shared {
+    port: u16,
+    /// What a proxy request must show, where others can reach the port.
+    proxy_login: Option<String>,
     egress: Egress,
     relay: Option<Relay>,
     token: String,
@@ -95,9 +79,10 @@ struct Shared {
 }
 
 fn serve(listeners: &[TcpListener], services: Services, link: &UnixStream) -> Result<Refusals> {
-    let Services { ports, rules, relay, token, board, reader, credential } = services;
+    let proxy_login = services.proxy_login();
+    let Services { ground, rules, relay, token, board, reader, credential } = services;
     // These may fork, so they come before the runtime and its threads.
-    let reader = reader.as_ref().map(files::Reader::start).transpose()?;
+    let reader = reader.map(files::Reader::start).transpose()?;
     let board = board.map(|open| open()).transpose()?;
     let withheld = board.iter().flat_map(|board| board.withheld()).collect();
     let board = board.map(|board| {
@@ -109,17 +94,18 @@ fn serve(listeners: &[TcpListener], services: Services, link: &UnixStream) -> Re
 
     let forwarded = rules.loopback_endpoints();
     let shared =
-        Arc::new(Shared { egress: Egress::new(rules), relay, token, board: board.map(Arc::new) });
+        Arc::new(Shared { port: ground.gateway, proxy_login, egress: Egress::new(rules), relay, token, board: board.map(Arc::new) });
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(16)
         .build()?;
     runtime.block_on(async {
-        for (listener, port) in listeners.iter().zip(ports) {
+        for listener in listeners {
+            let port = listener.local_addr()?.port();
             listener.set_nonblocking(true)?;
             let target =
-                forwarded.iter().find(|endpoint| endpoint.port == port && port != GATEWAY_PORT);
+                forwarded.iter().find(|endpoint| endpoint.port == port && port != shared.port);
             tokio::spawn(accept(
                 listener.try_clone()?.try_into()?,
                 target.cloned(),
@@ -177,8 +163,15 @@ async fn route(
     slot: Arc<OwnedSemaphorePermit>,
 ) -> Result<Response<Body>, Infallible> {
     // Some clients send even a loopback request through their proxy.
-    let ours = |endpoint: Endpoint| endpoint.host.is_loopback() && endpoint.port == GATEWAY_PORT;
+    let ours = |endpoint: Endpoint| endpoint.host.is_loopback() && endpoint.port == shared.port;
     if request.uri().authority().is_some() && !Endpoint::of(request.uri()).is_ok_and(ours) {
+        let shown = request.headers().get(PROXY_AUTHORIZATION);
+        if shared.proxy_login.as_ref().is_some_and(|login| shown.is_none_or(|shown| shown != login)) {
+            let text = "seatbox: this proxy needs the password in HTTPS_PROXY\n";
+            let mut refusal = reply(StatusCode::PROXY_AUTHENTICATION_REQUIRED, "text/plain", text);
+            refusal.headers_mut().insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"seatbox\""));
+            return Ok(refusal);
+        }
         return Ok(shared.egress.serve(request, slot).await.unwrap_or_else(Into::into));
     }
     let path = request.uri().path_and_query().map(ToString::to_string).unwrap_or_default();

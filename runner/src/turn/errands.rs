@@ -1,16 +1,16 @@
 //! What a vendor CLI must do before a turn, each in a sandbox of its own with no model in reach:
 //! renew its login, and unpack itself.
 
-use super::prepare::open_gateway;
 use super::watch::{self, Streams};
 use crate::gateway::{Gateway, Services};
 use crate::project::{private_directory, short_name, take_turn};
-use crate::{show, worktree};
+use crate::show;
 use adapters::{Credential, Places, Profile, Program, Refresh, Values, Whose};
 use anyhow::{Context, Result, ensure};
 use sandbox::egress::{Network, Rules};
-use sandbox::{Access, Exec, HOME, Plan, Policy, Source, resolve};
+use sandbox::{Access, Exec, Ground, Plan, Policy, Site, Source, resolve};
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -21,13 +21,22 @@ const FRESH: Duration = Duration::from_secs(300);
 /// How long a CLI has to release its own lock once the new login is saved.
 const SETTLING: Duration = Duration::from_millis(200);
 
-fn errand(program: &Program, profile: &Profile, exec: Exec) -> Policy {
-    let mut policy = Policy { exec, cwd: HOME.into(), ..Policy::default() };
+/// Opens a sandbox for the CLI, with `env` beside the variables that it always has.
+fn errand(
+    program: &Program,
+    profile: &Profile,
+    exec: Exec,
+    env: &BTreeMap<String, String>,
+) -> Result<(Site, Policy)> {
+    let site = Site::open(None)?;
+    let home = site.ground.home();
+    let mut policy = Policy { cwd: home.clone(), ..Policy::new(&site.ground, exec) };
     sandbox::show_system(&mut policy, "seatbox");
     program.show_in(&mut policy, |_| true);
-    let values = Values::default().with("home", HOME).with("dir", HOME).with("unpacked", UNPACKED);
-    profile.always.env.iter().for_each(|(name, value)| policy.set_env(name, values.fill(value)));
-    policy
+    let values = Values::default().with("home", home.display()).with("dir", home.display());
+    let values = values.with("unpacked", unpacked_in(&site.ground).display());
+    profile.always.env.iter().chain(env).for_each(|(name, value)| policy.set_env(name, values.fill(value)));
+    Ok((site, policy))
 }
 
 /// The credential for a turn that may last `span`, renewed first if it would not. `trusted` is the
@@ -96,7 +105,7 @@ fn renew(
     file: &Path,
     done: &dyn Fn() -> bool,
 ) -> Result<()> {
-    let mut policy = errand(program, profile, Exec::Nothing);
+    let (site, mut policy) = errand(program, profile, Exec::Nothing, &refresh.env)?;
     let (setup, file) = (resolve(setup)?, resolve(file)?);
     policy.show(&setup, Access::Write, "the CLI's set-up");
     policy.show(
@@ -105,13 +114,12 @@ fn renew(
         "the login",
     );
     policy.put(
-        Path::new(HOME).join(&profile.setup.directory),
+        policy.ground.home().join(&profile.setup.directory),
         Source::Link(setup.real),
         Access::Read,
         "the CLI's set-up",
     );
     policy.argv.extend(refresh.args.iter().map(Into::into));
-    refresh.env.iter().for_each(|(name, value)| policy.set_env(name, value));
     let mut rules = Rules { network: Network::ApiOnly, hosts: refresh.hosts.clone() };
     for (name, url) in
         refresh.url_variables.iter().filter_map(|name| Some((name, std::env::var(name).ok()?)))
@@ -119,17 +127,11 @@ fn renew(
         rules.hosts.push(adapters::endpoint(name, &url)?.into());
         policy.set_env(name, url);
     }
-    open_gateway(&mut policy, &rules);
+    let services = Services::open(&mut policy, rules);
 
     let plan = Plan::new(policy)?;
-    let (mut cli, mut wiring) = watch::start(&plan, Streams::Captured(refresh.input.as_bytes()))?;
+    let (mut cli, mut wiring) = watch::start(site, &plan, Streams::Captured(refresh.input.as_bytes()))?;
     wiring.holds_input = !refresh.input.is_empty();
-    let services = Services {
-        ports: plan.ports.clone(),
-        rules,
-        token: sandbox::random_token(),
-        ..Services::default()
-    };
     let gateway = Gateway::start(&cli.listeners, services)?;
     let saved_at = Cell::new(None);
     let settled = || {
@@ -142,7 +144,9 @@ fn renew(
 }
 
 /// Where a CLI that unpacks itself finds its code.
-pub const UNPACKED: &str = "/seat/unpacked";
+pub fn unpacked_in(ground: &Ground) -> PathBuf {
+    ground.private.join("unpacked")
+}
 
 /// Has the CLI unpack itself, once for each build of it, and returns the directory.
 pub fn unpacked(places: &Places, profile: &Profile, program: &Program) -> Result<Option<PathBuf>> {
@@ -156,12 +160,12 @@ pub fn unpacked(places: &Places, profile: &Profile, program: &Program) -> Result
         .transpose()?;
     if !directory.exists() {
         let draft = directory.with_added_extension("draft");
-        worktree::remove_tree(&draft)?;
+        sandbox::scratch::remove_tree(&draft)?;
         private_directory(&draft)?;
-        let mut policy = errand(program, profile, Exec::Any);
-        policy.put(UNPACKED, Source::Host(draft.clone()), Access::Write, "the CLI's own code");
+        let (site, mut policy) = errand(program, profile, Exec::Any, &BTreeMap::new())?;
+        policy.put(unpacked_in(&site.ground), Source::Host(draft.clone()), Access::Write, "the CLI's own code");
         policy.argv.extend(profile.unpack.iter().map(Into::into));
-        let (mut cli, wiring) = watch::start(&Plan::new(policy)?, Streams::Captured(b""))?;
+        let (mut cli, wiring) = watch::start(site, &Plan::new(policy)?, Streams::Captured(b""))?;
         let ended = watch::until_end(&mut cli, wiring, None, Some(PATIENCE * 5))?;
         ensure!(
             ended.status == 0,

@@ -7,7 +7,7 @@ use crate::gateway::Gateway;
 use crate::{show, worktree};
 use adapters::{Grants, Reply, Size, Span};
 use anyhow::{Context, Result};
-use sandbox::Limit;
+use sandbox::{Limit, Site};
 use sandbox::egress::Network;
 use std::cell::Cell;
 use std::io::Write;
@@ -49,15 +49,16 @@ fn carry_out(host: &Host, mut request: Request, lifeline: &UnixStream) -> Outcom
 
 fn serve(host: &Host, request: &mut Request, lifeline: &UnixStream) -> Result<Outcome> {
     let caller = Caller::new(lifeline, matches!(request.job, Job::Command(_)))?;
+    let site = Site::open(host.tier)?;
     if let Mandate::Task(keys) = &request.mandate {
         worktree::open_task(&request.project, keys.task().id, &mut request.journal)?;
     }
-    let Prepared { plan, services, credential, session, notes } = prepare(host, request)?;
+    let Prepared { plan, services, credential, session, notes } = prepare(host, &site.ground, request)?;
     let streams = match &request.job {
         Job::Prompt(brief) => Streams::Captured(brief.prompt.as_bytes()),
         _ => Streams::Inherited,
     };
-    let (mut seat, mut wiring) = watch::start(&plan, streams)?;
+    let (mut seat, mut wiring) = watch::start(site, &plan, streams)?;
     let listeners = std::mem::take(&mut seat.listeners);
     // Most programs that are run by hand never connect, so their gateway waits for the first knock.
     let eager = services.board.is_some();

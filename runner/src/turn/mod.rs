@@ -54,8 +54,9 @@ pub enum Job {
     Prompt(Box<Brief>),
     /// Doctor's probe program with these arguments, under the policy of a CLI or of none.
     Probe(Option<Box<Profile>>, Vec<OsString>),
-    /// A turn that is planned for a reviewer to read, and never started.
-    Review(Option<Box<Profile>>, Box<Seat>),
+    /// A turn that is planned for a reviewer to read, and never started. The flag asks for the
+    /// kernel's own terms.
+    Review(Option<Box<Profile>>, Box<Seat>, bool),
 }
 
 #[derive(Default)]

@@ -2,21 +2,19 @@
 
 use super::sessions::Session;
 use super::{Host, Job, Mandate, Purpose, Request, errands};
-use crate::gateway::{self, Services};
+use crate::gateway::Services;
 use crate::project::Project;
 use crate::worktree;
 use adapters::policy::Seating;
 use adapters::{Capability, Credential, Invocation, Mode, Profile, Program};
 use adapters::{Grants, Tool, Whose, lint};
 use anyhow::{Context, Result};
-use sandbox::egress::{self, Network, Rules};
-use sandbox::{Access, GATEWAY_PORT, HOME, Plan, Policy, Source};
+use sandbox::egress::{Network, Rules};
+use sandbox::{Access, Ground, Plan, Policy, Source};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use store::Seat;
-
-const AUTHORITIES: &str = "/seat/authorities.pem";
 
 pub struct Prepared {
     pub plan: Plan,
@@ -54,7 +52,7 @@ pub fn is_outside(project: &Project, program: &Program) -> bool {
         .any(|hop| project.trees.iter().any(|tree| hop.starts_with(tree)))
 }
 
-pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
+pub fn prepare(host: &Host, ground: &Ground, request: &mut Request) -> Result<Prepared> {
     let Request { mandate, project, dir, grants, job, board, other_board, journal } = request;
     let capability = mandate.capability();
     let profiles = host.profiles.with_replaced()?;
@@ -63,7 +61,7 @@ pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
         Job::Command(command) => profiles
             .iter()
             .find(|profile| Path::new(&command[0]).file_name() == Some(profile.command.as_ref())),
-        Job::Probe(profile, _) | Job::Review(profile, _) => profile.as_deref(),
+        Job::Probe(profile, _) | Job::Review(profile, ..) => profile.as_deref(),
     };
     if let Some(flag) = profile
         .iter()
@@ -75,6 +73,7 @@ pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
     let needs = &profile.map(|profile| profile.needs.as_grants(&host.places)).unwrap_or_default();
     let (other_board, places) = (other_board.as_ref(), &host.places);
     let seating = Seating {
+        ground,
         capability,
         dir,
         project: &project.trees,
@@ -97,6 +96,7 @@ pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
             &brief.profile.name,
             &program,
             capability,
+            ground.tier,
         )?);
     }
     let credential = profile
@@ -106,7 +106,7 @@ pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
     if let (Some(profile), Job::Prompt(_) | Job::Command(_)) = (profile, &*job) {
         let unpacked = errands::unpacked(&host.places, profile, &program)?;
         unpacked.into_iter().for_each(|code| {
-            policy.put(errands::UNPACKED, Source::Host(code), Access::Run, "the program")
+            policy.put(errands::unpacked_in(ground), Source::Host(code), Access::Run, "the program")
         });
     }
 
@@ -118,8 +118,9 @@ pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
         let mut policy = policy.clone();
         seating.seat(&mut policy, &seatbox()?);
         policy.argv.push("__files".into());
-        anyhow::Ok(Plan::new(policy)?)
+        anyhow::Ok(policy)
     });
+    let mut reader = reader.transpose()?;
     seating.seat(&mut policy, &program);
 
     let mut hosts = grants.allow_host.clone().unwrap_or_default();
@@ -133,13 +134,14 @@ pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
     );
     let rules = Rules { network: grants.network.unwrap_or(Network::ApiOnly), hosts };
     let relay = credential.as_ref().map(Credential::relay).transpose()?.flatten();
-    let token = sandbox::random_token();
-    let (board_url, relay_url) = gateway::urls(&token);
-    open_gateway(&mut policy, &rules);
+    let services = Services::open(&mut policy, rules);
+    let ((board_url, relay_url), token) = (services.urls(), &services.token);
+    let unpacked = errands::unpacked_in(ground);
+    let unpacked = unpacked.to_string_lossy();
 
     let mut mode = Mode {
         credential: credential.as_ref().map(|found| (found, Some(relay_url.as_str()))),
-        unpacked: errands::UNPACKED,
+        unpacked: &unpacked,
         model: profile.and_then(|profile| model(job, profile)),
         ..Mode::default()
     };
@@ -150,15 +152,15 @@ pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
             policy.argv.extend(arguments.iter().cloned());
             policy.set_env(probes::BOARD_VARIABLE, format!("{board_url} {token}"));
         }
-        Job::Review(_, seat) => {
+        Job::Review(_, seat, _) => {
             (mode.turn, mode.effort) = (Some(capability), seat.effort.as_deref());
-            mode.board = Some((&board_url, &token));
+            mode.board = Some((&board_url, token));
         }
         Job::Prompt(brief) => {
             let on_trial = brief.purpose == Purpose::Trial;
             let kept = session.insert(Session::open(project, brief, capability, &mut policy)?);
             mode.turn = Some(if on_trial { Capability::Execute } else { capability });
-            mode.board = board.is_some().then_some((&board_url, &token));
+            mode.board = board.is_some().then_some((&board_url, token));
             (mode.effort, mode.extra) = (brief.seat.effort.as_deref(), &brief.extra);
             mode.server = brief.server;
             mode.resume = kept.earlier.session.as_deref();
@@ -167,12 +169,31 @@ pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
             }
         }
     }
-    let mut invocation =
-        Invocation::new(profile.unwrap_or(&Profile::default()), &mode, HOME.as_ref(), &policy.cwd)?;
-    if matches!(job, Job::Probe(..)) {
-        invocation.args.clear();
+    let plain = Profile::default();
+    let invoke = |cwd: &Path| Invocation::new(profile.unwrap_or(&plain), &mode, &ground.home(), cwd);
+    let mut invocation = invoke(&policy.cwd)?;
+    hide_hooks(&invocation.hides, dir, &mut policy)?;
+    let mut top = None;
+    if capability == Capability::Execute {
+        top = worktree::prepare(&host.places, project, dir, found, &mut policy, journal)?;
+        policy.credit_env("git and package caches");
     }
-    apply(invocation, dir, &mut policy);
+    // A reviewer reads the view that the copy holds, unless it is the kernel's rules that are wanted.
+    let (top, review) = (top.as_ref().unwrap_or(dir), matches!(job, Job::Review(..)));
+    if !matches!(job, Job::Review(.., false))
+        && let Some(copy) = worktree::Copy::make(&policy, top, capability, journal, review)?
+    {
+        reader.iter_mut().chain([&mut policy]).for_each(|policy| copy.redirect(policy));
+        invocation = invoke(&policy.cwd)?;
+    }
+
+    if !matches!(job, Job::Probe(..)) {
+        policy.argv.extend(invocation.args);
+    }
+    invocation.env.into_iter().for_each(|(name, value)| policy.set_env(name, value));
+    for (path, contents) in invocation.files {
+        policy.put(ground.home().join(path), Source::Text(contents), Access::Write, "the profile");
+    }
     let passed = credential.iter().flat_map(|found| &found.auth.passes);
     policy.env.extend(passed.filter_map(|name| Some((name.into(), std::env::var_os(name)?))));
     policy.credit_env("the profile");
@@ -181,29 +202,17 @@ pub fn prepare(host: &Host, request: &mut Request) -> Result<Prepared> {
         std::env::vars_os().for_each(|(name, value)| _ = policy.env.entry(name).or_insert(value));
     }
 
-    if capability == Capability::Execute {
-        worktree::prepare(&host.places, project, dir, found, &mut policy, journal)?;
-        policy.credit_env("git and package caches");
-    }
     let plan = Plan::new(policy)?;
-    let reader = reader.transpose()?;
-    let services = Services {
-        ports: plan.ports.clone(),
-        rules,
-        relay,
-        token,
-        board: board.take(),
-        reader,
-        credential: credential.clone(),
-    };
+    let services = Services { relay, board: board.take(), reader, credential: credential.clone(), ..services };
     Ok(Prepared { plan, services, credential, session, notes })
 }
 
-/// The plan and the network rules that a turn would have. Nothing is started, and no login is read.
+/// The plan and the network rules that a turn would have: its view here, or else its `native` rules
+/// on that ground. Nothing is started, and no login is read.
 pub fn review(
     host: &Host,
-    project: &Project,
-    dir: &Path,
+    native: Option<&Ground>,
+    (project, dir): (&Project, &Path),
     profile: Option<Profile>,
     seat: &Seat,
     capability: Capability,
@@ -225,12 +234,12 @@ pub fn review(
         project: project.clone(),
         dir: dir.into(),
         grants,
-        job: Job::Review(profile.clone().map(Box::new), seat.clone().into()),
+        job: Job::Review(profile.clone().map(Box::new), seat.clone().into(), native.is_some()),
         board: None,
         other_board: None,
         journal: worktree::Journal::new(&host.places),
     };
-    let prepared = prepare(host, &mut request);
+    let prepared = prepare(host, &native.cloned().unwrap_or_else(|| host.ground()), &mut request);
     request.journal.close(Default::default());
     let Prepared { plan, services: Services { mut rules, .. }, .. } = prepared?;
     rules.hosts.extend(
@@ -275,20 +284,13 @@ fn program(
     })
 }
 
-fn apply(Invocation { args, env, files, hides }: Invocation, dir: &Path, policy: &mut Policy) {
-    policy.argv.extend(args);
-    env.into_iter().for_each(|(name, value)| policy.set_env(name, value));
-    for (path, contents) in files {
-        policy.put(
-            Path::new(HOME).join(path),
-            Source::Text(contents),
-            Access::Write,
-            "the profile",
-        );
-    }
-    for found in
-        hides.iter().filter_map(|path| sandbox::resolve(dir.join(path)).ok()?.existing().ok())
-    {
+fn hide_hooks(hooks: &[PathBuf], dir: &Path, policy: &mut Policy) -> Result<()> {
+    for path in hooks.iter().map(|hook| dir.join(hook)) {
+        let found = sandbox::resolve(&path)
+            .with_context(|| format!("cannot resolve {path:?}, which must be hidden. Remove it"))?;
+        if !found.exists {
+            continue;
+        }
         match found.real.is_dir() {
             // An empty object, since a CLI stops at a settings file that it cannot read.
             false if found.real.starts_with(dir) => policy.put(
@@ -305,6 +307,7 @@ fn apply(Invocation { args, env, files, hides }: Invocation, dir: &Path, policy:
             ),
         }
     }
+    Ok(())
 }
 
 /// The seat's model or, in a person's own command, the word that is written `PROVIDER/MODEL`.
@@ -320,7 +323,7 @@ fn model<'a>(job: &'a Job, profile: &Profile) -> Option<&'a str> {
         Job::Command(words) => {
             words.iter().filter_map(|word| word.to_str()?.rsplit('=').next()).find(has_provider)
         }
-        Job::Review(_, seat) => seat.model.as_deref(),
+        Job::Review(_, seat, _) => seat.model.as_deref(),
         Job::Probe(..) => None,
     }
 }
@@ -348,25 +351,4 @@ fn sign_in(
         }
         found => Ok(found),
     }
-}
-
-pub fn open_gateway(policy: &mut Policy, rules: &Rules) {
-    policy.ports.push(GATEWAY_PORT);
-    // A granted port of the host's loopback appears on the seat's own, so any client can use it.
-    policy.ports.extend(rules.loopback_endpoints().iter().map(|endpoint| endpoint.port));
-    // With no host to reach, the proxy is still where a refusal is noticed and explained.
-    for name in ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"] {
-        policy.set_env(name, format!("http://127.0.0.1:{GATEWAY_PORT}"));
-    }
-    for name in ["NO_PROXY", "no_proxy"] {
-        policy.set_env(name, "localhost,127.0.0.1,::1");
-    }
-    policy.set_env("NODE_USE_ENV_PROXY", "1");
-    let online = rules.network == Network::Open
-        || (rules.network != Network::None && !rules.hosts.is_empty());
-    if let Some(pem) = online.then(egress::private_authorities).flatten() {
-        policy.put(AUTHORITIES, Source::Text(pem), Access::Read, "certificate authorities");
-        egress::CA_VARIABLES.iter().for_each(|name| policy.set_env(name, AUTHORITIES));
-    }
-    policy.credit_env("the gateway");
 }

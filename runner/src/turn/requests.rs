@@ -7,6 +7,7 @@ use crate::project::Project;
 use crate::worktree::{self, Journal};
 use adapters::{Capability, Grants, Places, Profiles, Role};
 use anyhow::{Context, Result};
+use sandbox::{Ground, Site, Tier};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use store::{Proposal, Seat, Start, Turn};
@@ -16,12 +17,19 @@ pub struct Host {
     pub places: Places,
     pub config: Config,
     pub profiles: Profiles,
+    /// Absent for the first that works.
+    pub tier: Option<Tier>,
 }
 
 impl Host {
     pub fn load() -> Result<Self> {
         let places = Places::from_env()?;
-        Ok(Self { config: Config::load(&places)?, profiles: Profiles::new(&places), places })
+        Ok(Self { config: Config::load(&places)?, profiles: Profiles::new(&places), places, tier: None })
+    }
+
+    /// The ground that a turn would have here, or the usual one on a host that can run none.
+    pub fn ground(&self) -> Ground {
+        Site::open(self.tier).map(|site| site.ground).unwrap_or_default()
     }
 
     /// The levels above a request, by name: the standing grants, and the seat's role.

@@ -5,7 +5,7 @@ use crate::project::{Project, private_directory, short_name};
 use adapters::{Capability, Profile, Reply};
 use anyhow::{Context, Result, ensure};
 use cap_std::fs::Dir;
-use sandbox::{Access, HOME, Policy, Source};
+use sandbox::{Access, Policy, Source};
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -41,7 +41,7 @@ impl Session {
                 .with_context(|| format!("cannot open {place:?}"))?;
             for (path, bytes) in transcripts(&Dir::from_std_file(kept), profile)? {
                 policy.put(
-                    Path::new(HOME).join(path),
+                    policy.ground.home().join(path),
                     Source::Text(bytes),
                     Access::Write,
                     "the session",

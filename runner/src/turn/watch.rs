@@ -7,7 +7,7 @@ use rustix::io::{Errno, ioctl_fionbio, read, write};
 use rustix::process::Signal;
 use rustix::stdio::{stderr, stdin, stdout};
 use sandbox::process::{Signals, poll, suspend};
-use sandbox::{Contained, Event, Limit, Plan, Stream};
+use sandbox::{Contained, Event, Limit, Plan, Site, Stream};
 use std::io::{self, PipeReader, PipeWriter};
 use std::net::TcpListener;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -82,7 +82,7 @@ impl<'a> Caller<'a> {
     }
 }
 
-pub fn start<'a>(plan: &Plan, streams: Streams<'a>) -> Result<(Contained, Wiring<'a>)> {
+pub fn start<'a>(site: Site, plan: &Plan, streams: Streams<'a>) -> Result<(Contained, Wiring<'a>)> {
     let (input, sink) = match streams {
         Streams::Captured(input) => (input, None),
         Streams::Piped(input, sink) => (input, Some(sink)),
@@ -90,7 +90,7 @@ pub fn start<'a>(plan: &Plan, streams: Streams<'a>) -> Result<(Contained, Wiring
             let stream = |fd| {
                 if rustix::termios::isatty(fd) { Stream::Terminal(fd) } else { Stream::Fd(fd) }
             };
-            let mut seat = sandbox::launch(plan, [stdin(), stdout(), stderr()].map(stream))?;
+            let mut seat = site.launch(plan, [stdin(), stdout(), stderr()].map(stream))?;
             let terminal = seat
                 .terminal
                 .take()
@@ -101,7 +101,7 @@ pub fn start<'a>(plan: &Plan, streams: Streams<'a>) -> Result<(Contained, Wiring
         }
     };
     let [(theirs, feed), (printed, out), (errors, err)] = [io::pipe()?, io::pipe()?, io::pipe()?];
-    let seat = sandbox::launch(
+    let seat = site.launch(
         plan,
         [theirs.as_fd(), sink.unwrap_or(out.as_fd()), err.as_fd()].map(Stream::Fd),
     )?;

@@ -4,12 +4,11 @@ use crate::project::{Project, private_directory};
 use adapters::Places;
 use anyhow::{Context, Result};
 use cap_std::fs::{Dir, OpenOptions};
-use sandbox::{Access, HOME, Policy, Source};
+use sandbox::{Access, Policy, Source};
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 const WHY: &str = "the repository's package cache";
-const INSIDE: &str = "/seat/cache";
 const VARIABLES: [(&str, &str); 5] = [
     ("npm_config_cache", "npm"),
     ("YARN_CACHE_FOLDER", "yarn"),
@@ -31,17 +30,18 @@ pub fn show(places: &Places, project: &Project, dir: &Path, policy: &mut Policy)
     let cargo = env::var_os("CARGO_HOME").map_or_else(|| places.home.join(".cargo"), PathBuf::from);
     seed_crates(&cargo.join("registry"), &dir.join("Cargo.lock"), &handle);
 
-    policy.put(INSIDE, Source::Host(cache), Access::Write, WHY);
+    let inside = policy.ground.private.join("cache");
+    policy.put(&inside, Source::Host(cache), Access::Write, WHY);
     for part in CARGO {
         policy.put(
-            format!("{HOME}/.cargo/{part}"),
-            Source::Link(format!("{INSIDE}/cargo/{part}").into()),
+            policy.ground.home().join(".cargo").join(part),
+            Source::Link(inside.join("cargo").join(part)),
             Access::Read,
             WHY,
         );
     }
     for (name, part) in VARIABLES {
-        policy.env.entry(name.into()).or_insert(format!("{INSIDE}/{part}").into());
+        policy.env.entry(name.into()).or_insert(inside.join(part).into());
     }
     Ok(())
 }

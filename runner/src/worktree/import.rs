@@ -6,13 +6,14 @@
 use super::git::{Running, fields};
 use super::private::{Checkout, INSIDE};
 use super::refs::{self, Refs};
-use super::{make_plain, path_of, remove_tree};
+use super::path_of;
+use sandbox::scratch::{make_plain, remove_tree};
 use crate::project::private_directory;
 use crate::show;
 use crate::turn::watch::{self, Streams};
 use adapters::{Program, shell_word};
-use anyhow::{Result, anyhow, bail, ensure};
-use sandbox::{Access, Exec, Limits, Plan, Policy, Source};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use sandbox::{Access, Exec, Limits, Plan, Policy, Site, Source};
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::fd::AsFd;
@@ -166,31 +167,30 @@ impl Import<'_> {
         {
             fs::remove_file(&name).or_else(|_| remove_tree(&name))?;
         }
+        if !private.join("objects").is_dir() {
+            bail!("its objects are gone");
+        }
+        let info = private.join("objects/info");
+        fs::remove_file(&info).or_else(|_| remove_tree(&info))?;
+        fs::create_dir(info)?;
         Ok(fs::copy(self.place.join("config"), private.join("config")).map(drop)?)
     }
 
     /// Runs git on the private directory, in a sandbox with nothing else of value in it.
     fn contained(&self, arguments: &[&str], input: &str, sink: Option<&File>) -> Result<Vec<u8>> {
         let program = Program::at(&self.checkout.git.program)?;
-        let mut policy = Policy {
-            exec: Exec::Any,
-            cwd: sandbox::HOME.into(),
-            limits: PACKING_LIMITS,
-            ..Policy::default()
-        };
+        let site = Site::open(None)?;
+        let (ground, private) = (&site.ground, self.place.join("git"));
+        let mut policy =
+            Policy { cwd: ground.home(), limits: PACKING_LIMITS, ..Policy::new(ground, Exec::Any) };
         sandbox::show_system(&mut policy, "seatbox");
         policy.show(&program.file, Access::Run, "git");
         // A git from a package manager keeps its libraries beside its `bin`.
         policy.show_if_present(program.file.real.with_file_name("../lib"), Access::Run, "git");
-        policy.put(INSIDE, Source::Host(self.place.join("git")), Access::Write, "the seat's work");
-        let stores = self.checkout.show_stores(&mut policy).join(":");
-        for (name, value) in [
-            ("GIT_DIR", INSIDE),
-            ("GIT_ALTERNATE_OBJECT_DIRECTORIES", &stores),
-            ("GIT_NO_LAZY_FETCH", "1"),
-        ] {
-            policy.set_env(name, value);
-        }
+        policy.set_env("GIT_DIR", ground.private.join(INSIDE));
+        policy.set_env("GIT_NO_LAZY_FETCH", "1");
+        policy.put(ground.private.join(INSIDE), Source::Host(private.clone()), Access::Write, "the seat's work");
+        self.checkout.lend_stores(&private, &mut policy).context("cannot name the real objects")?;
         policy.argv = [
             "git",
             "-c",
@@ -208,7 +208,7 @@ impl Import<'_> {
         let streams = sink.map_or(Streams::Captured(input.as_bytes()), |file| {
             Streams::Piped(input.as_bytes(), file.as_fd())
         });
-        let (mut sandbox, wiring) = watch::start(&Plan::new(policy)?, streams)?;
+        let (mut sandbox, wiring) = watch::start(site, &Plan::new(policy)?, streams)?;
         let ended = watch::until_end(&mut sandbox, wiring, None, Some(PACKING_TIME))?;
         let said = show::quoted(&show::clipped(&String::from_utf8_lossy(&ended.stderr), 1000));
         ensure!(ended.status == 0, "git {} failed:\n{said}", arguments[0]);

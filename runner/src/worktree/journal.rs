@@ -5,7 +5,8 @@
 
 use super::disarm::Tree;
 use super::private::Checkout;
-use super::{import, measure, remove_tree};
+use super::{Copy, import, measure};
+use sandbox::scratch::remove_tree;
 use crate::project::{Project, private_directory, short_name};
 use adapters::{OsText, Places, shell_word};
 use anyhow::{Context, Result, bail};
@@ -29,6 +30,7 @@ pub(super) struct Entry {
     pub base: Option<String>,
     pub trees: Vec<Tree>,
     pub checkout: Option<Checkout>,
+    pub copy: Option<Copy>,
     /// Empty directories that were made so that they could be frozen, parents first.
     held: Vec<OsText>,
     /// The import's result, once the private git directory may be gone.
@@ -218,6 +220,9 @@ impl Journal {
             return Ok(collected.clone());
         }
         let mut collected = Collected::default();
+        if let Some(copy) = &self.entry.copy {
+            collected.notes = copy.bring_back()?;
+        }
         let mut disarmed = Ok(());
         for tree in &self.entry.trees {
             match tree.disarm(&[&self.places.state, &self.places.home]) {

@@ -4,6 +4,7 @@
 //! is needed to finish the import, so any later command can do that if the keeper is killed.
 
 mod caches;
+mod copy;
 mod disarm;
 mod git;
 mod import;
@@ -14,6 +15,7 @@ mod private;
 mod refs;
 mod task;
 
+pub use copy::Copy;
 pub use journal::{Journal, recover};
 pub use task::{branch, open_task, remove_task, task_path, tip, uncommitted};
 
@@ -24,11 +26,10 @@ use git::Git;
 use inert::Survey;
 use sandbox::Policy;
 use std::collections::BTreeSet;
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 /// Makes every checkout that the seat can write in inert, and gives it a git of its own in `dir`.
+/// Returns the top of the checkout that has that git.
 pub fn prepare(
     places: &Places,
     project: &Project,
@@ -36,7 +37,7 @@ pub fn prepare(
     writable: Vec<(PathBuf, Findings)>,
     policy: &mut Policy,
     journal: &mut Journal,
-) -> Result<()> {
+) -> Result<Option<PathBuf>> {
     let around = writable.iter().filter_map(|(tree, _)| Some(enclosing_checkout(tree)?.0));
     let within = writable
         .iter()
@@ -82,41 +83,8 @@ pub fn prepare(
                 Some(private::create(places, git, dirs, &survey, refs, &place, policy)?);
         }
     }
-    journal.save()
-}
-
-/// Removes a tree that a seat wrote, whatever modes it left.
-pub fn remove_tree(path: &Path) -> std::io::Result<()> {
-    match fs::remove_dir_all(path) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
-        Err(_) => {
-            make_plain(path);
-            fs::remove_dir_all(path)
-        }
-        removed => removed,
-    }
-}
-
-/// Makes a tree that no seat can write any more into plain directories and files that open. A FIFO
-/// would stall git. What still cannot be opened is reported by the step that needs it.
-fn make_plain(top: &Path) {
-    let mut pending = vec![top.to_owned()];
-    while let Some(directory) = pending.pop() {
-        let Some(found) = directory.symlink_metadata().ok().filter(|found| found.is_dir()) else {
-            continue;
-        };
-        let mode = found.permissions().mode();
-        if mode & 0o700 != 0o700 {
-            let _ = fs::set_permissions(&directory, fs::Permissions::from_mode(mode | 0o700));
-        }
-        for entry in directory.read_dir().into_iter().flatten().flatten() {
-            match entry.file_type() {
-                Ok(kind) if kind.is_dir() => pending.push(entry.path()),
-                Ok(kind) if kind.is_file() => {}
-                _ => _ = fs::remove_file(entry.path()),
-            }
-        }
-    }
+    journal.save()?;
+    Ok(journal.entry.checkout.as_ref().map(|checkout| checkout.git.top.0.clone()))
 }
 
 fn path_of(bytes: &[u8]) -> &Path {

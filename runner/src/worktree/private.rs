@@ -12,7 +12,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 const WHY: &str = "the private git directory";
-pub const INSIDE: &str = "/seat/git";
+/// Its name in a sandbox's private directory.
+pub const INSIDE: &str = "git";
 /// Git's own bound on a chain of borrowed object stores.
 const MAX_STORES: usize = 6;
 
@@ -46,22 +47,19 @@ impl Checkout {
         self.writable.iter().any(|part| path.starts_with(&**part))
     }
 
-    /// Shows the object stores, and returns where they are inside.
-    pub fn show_stores(&self, policy: &mut Policy) -> Vec<String> {
-        let inside = (0..self.stores.len()).map(|at| format!("/seat/objects/{at}"));
-        let inside: Vec<_> = inside.collect();
-        for (store, at) in self.stores.iter().zip(&inside) {
-            policy.put(at, Source::Host(store.0.clone()), Access::Read, "the repository's objects");
-            if store.join("info/alternates").exists() {
-                policy.put(
-                    format!("{at}/info/alternates"),
-                    Source::Text(Vec::new()),
-                    Access::Read,
-                    WHY,
-                );
+    /// Shows the object stores, and has the git directory `private` borrow from them there.
+    pub fn lend_stores(&self, private: &Path, policy: &mut Policy) -> io::Result<()> {
+        let mut alternates = Vec::new();
+        for (number, store) in self.stores.iter().enumerate() {
+            let at = policy.ground.private.join(format!("objects/{number}"));
+            policy.put(&at, Source::Host(store.0.clone()), Access::Read, "the repository's objects");
+            // With mounts, the paths in the store's own list lead nowhere.
+            if policy.ground.tier.has_mounts() && store.join("info/alternates").exists() {
+                policy.put(at.join("info/alternates"), Source::Text(Vec::new()), Access::Read, WHY);
             }
+            alternates.extend([at.as_os_str().as_encoded_bytes(), b"\n"].concat());
         }
-        inside
+        fs::write(private.join("objects/info/alternates"), alternates)
     }
 }
 
@@ -111,10 +109,7 @@ pub fn create(
         ["objects/info", "objects/pack", "refs/heads", "refs/tags", "info"]
             .iter()
             .try_for_each(|part| fs::create_dir_all(private.join(part)))?;
-        write(
-            "objects/info/alternates",
-            (checkout.show_stores(policy).join("\n") + "\n").as_bytes(),
-        )?;
+        checkout.lend_stores(&private, policy)?;
         match &checkout.old {
             Some(old) if checkout.head.as_os_str() == "HEAD" => {
                 write("HEAD", format!("{old}\n").as_bytes())
@@ -125,7 +120,7 @@ pub fn create(
             ),
         }?;
         for (first, name, bytes) in
-            [("config", "config", config(survey, partial)), ("refs", "packed-refs", listing)]
+            [("config", "config", config(survey, partial, policy)), ("refs", "packed-refs", listing)]
         {
             fs::write(place.join(first), &bytes)?;
             write(name, &bytes)?;
@@ -157,7 +152,7 @@ pub fn create(
     skip_what_is_out_of_view(&checkout, survey, &private, policy)?;
 
     policy.put(
-        Path::new(sandbox::HOME).join(".gitconfig"),
+        policy.ground.home().join(".gitconfig"),
         Source::Text(identity(survey)),
         Access::Write,
         "your git identity",
@@ -171,8 +166,9 @@ pub fn create(
     if dot_git.is_dir() {
         policy.put(dot_git, Source::Host(private), Access::Write, WHY);
     } else {
-        policy.put(dot_git, Source::Text(format!("gitdir: {INSIDE}\n").into()), Access::Read, WHY);
-        policy.put(INSIDE, Source::Host(private), Access::Write, WHY);
+        let inside = policy.ground.private.join(INSIDE);
+        policy.put(dot_git, adapters::git_file(&inside), Access::Read, WHY);
+        policy.put(inside, Source::Host(private), Access::Write, WHY);
     }
     Ok(checkout)
 }
@@ -195,8 +191,12 @@ fn stores(first: &Path) -> Result<Vec<OsText>> {
 }
 
 /// The repository's config, as the seat has it.
-fn config(survey: &Survey, partial: bool) -> Vec<u8> {
+fn config(survey: &Survey, partial: bool, policy: &Policy) -> Vec<u8> {
     let mut text = b"[core]\nrepositoryformatversion = 1\nlogallrefupdates = true\n[gc]\nauto = 0\n[maintenance]\nauto = false\n".to_vec();
+    if !policy.ground.tier.has_mounts() {
+        // The seat works in a copy, where each file has only its size and time from the index.
+        text.extend(b"[core]\ncheckstat = minimal\ntrustctime = false\n");
+    }
     if partial {
         text.extend(b"[extensions]\npartialclone = origin\n[remote \"origin\"]\npromisor = true\n");
     }

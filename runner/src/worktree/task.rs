@@ -1,7 +1,8 @@
 //! A task's worktree: linked to the repository, and kept in seatbox's state, outside it.
 
 use super::git::{Git, fields};
-use super::{Journal, measure, remove_tree};
+use super::{Journal, measure};
+use sandbox::scratch::remove_tree;
 use crate::project::{Project, private_directory};
 use anyhow::{Context, Result, ensure};
 use std::ffi::OsStr;

@@ -11,7 +11,7 @@ use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use std::collections::BTreeSet;
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::net::{SocketAddr, UdpSocket};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -155,14 +155,11 @@ pub(super) async fn within_time<T>(
 }
 
 /// At least one address, IPv4 first.
-async fn lookup(Endpoint { host, port }: &Endpoint) -> io::Result<Vec<SocketAddr>> {
-    let mut addresses: Vec<SocketAddr> = match host {
-        Host::Address(address) => vec![(*address, *port).into()],
-        _ if host.is_loopback() => {
-            vec![(Ipv4Addr::LOCALHOST, *port).into(), (Ipv6Addr::LOCALHOST, *port).into()]
-        }
-        Host::Name(name) => tokio::net::lookup_host((name.as_str(), *port)).await?.collect(),
-    };
+async fn lookup(endpoint: &Endpoint) -> io::Result<Vec<SocketAddr>> {
+    let mut addresses = endpoint.known_addresses();
+    if addresses.is_empty() {
+        addresses.extend(tokio::net::lookup_host(endpoint.to_string()).await?);
+    }
     addresses.sort_by_key(SocketAddr::is_ipv6);
     if addresses.is_empty() { Err(io::Error::other("it has no address")) } else { Ok(addresses) }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use std::fmt;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
 #[derive(Debug, thiserror::Error)]
@@ -88,6 +88,17 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    /// Its addresses, if they need no look-up.
+    pub(super) fn known_addresses(&self) -> Vec<SocketAddr> {
+        match self.host {
+            Host::Address(address) => vec![(address, self.port).into()],
+            _ if self.host.is_loopback() => {
+                vec![(Ipv4Addr::LOCALHOST, self.port).into(), (Ipv6Addr::LOCALHOST, self.port).into()]
+            }
+            Host::Name(_) => Vec::new(),
+        }
+    }
+
     /// Where a URL, or the target of a `CONNECT`, points.
     pub fn of(uri: &hyper::Uri) -> Result<Self, BadHost> {
         let usual = match uri.scheme_str() {

@@ -2,7 +2,7 @@
 
 use super::{Endpoint, HostPattern};
 use serde::{Deserialize, Serialize};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 #[derive(
     Clone,
@@ -71,6 +71,12 @@ impl Rules {
         endpoints.sort_by_key(|endpoint| endpoint.port);
         endpoints.dedup_by_key(|endpoint| endpoint.port);
         endpoints
+    }
+
+    /// The addresses behind those grants.
+    pub fn loopback_addresses(&self) -> Vec<SocketAddr> {
+        let granted = self.hosts.iter().filter(|_| self.network != Network::None);
+        granted.flat_map(HostPattern::loopback_endpoints).flat_map(|at| at.known_addresses()).collect()
     }
 }
 

@@ -27,15 +27,21 @@ pub fn describe(plan: &Plan) -> Vec<(String, Vec<String>)> {
     });
     let pins = plan.pinned.iter().map(|path| format!("{path:?} pinned"));
 
+    let has_mounts = plan.ground.tier.has_mounts();
     let nodes = plan.view.values().filter(|entry| !matches!(entry.source, Source::Link(_)));
     let rules = nodes.map(|entry| {
         let rights: Vec<_> =
             landlock::rights(plan, entry).iter().map(|right| format!("{right:?}")).collect();
-        format!("{:?} {}", entry.path, rights.join(","))
+        match if has_mounts { Some(&*entry.path) } else { plan.real_path(entry) } {
+            Some(real) if has_mounts || entry.in_place() || entry.path.starts_with(&plan.ground.private) || entry.access == crate::Access::Write => {
+                format!("{real:?} {}", rights.join(","))
+            }
+            _ => format!("{:?} left out of the rule above it", entry.path),
+        }
     });
     let fixed = [
-        "/ ReadDir",
-        "/proc ReadFile,ReadDir",
+        if has_mounts { "/ ReadDir" } else { "TCP: no bind and no connection, but by the listener" },
+        if has_mounts || plan.exec == crate::Exec::Any { "/proc ReadFile,ReadDir" } else { "/proc/self ReadFile,ReadDir" },
         "/dev ReadFile,WriteFile,IoctlDev",
         "signals and abstract sockets: scoped to the sandbox",
     ];
@@ -43,6 +49,8 @@ pub fn describe(plan: &Plan) -> Vec<(String, Vec<String>)> {
 
     let verdict = |verdict| match verdict {
         Verdict::Allow => "allow".into(),
+        Verdict::Ask => "to the listener".into(),
+        Verdict::Refuse(0) => "does nothing".into(),
         Verdict::Refuse(errno) => io::Error::from_raw_os_error(errno).to_string(),
     };
     let test = |Test { word, mask, value }: &Test| match (word / 2, *mask) {
@@ -50,7 +58,7 @@ pub fn describe(plan: &Plan) -> Vec<(String, Vec<String>)> {
         (argument, u32::MAX) => format!("arg{argument} == {value:#x}"),
         (argument, mask) => format!("arg{argument} & {mask:#x} == {value:#x}"),
     };
-    let calls = seccomp::rules(&plan.exec, [0; 2], rustix::process::geteuid().is_root())
+    let calls = seccomp::rules(plan, [0; 2])
         .into_iter()
         .map(|rule| {
             let cases = rule.cases.iter().map(|(tests, then)| {
@@ -63,9 +71,10 @@ pub fn describe(plan: &Plan) -> Vec<(String, Vec<String>)> {
             format!("{name}: {}{}", String::from_iter(cases), verdict(rule.otherwise))
         });
     let rest = "other ABIs and newer calls: not implemented; all else: allow".to_owned();
-    vec![
+    let sections = [
         ("Mounts".into(), own.into_iter().chain(mounts).chain(pins).collect()),
         (format!("Landlock ({abi})"), fixed.map(Into::into).into_iter().chain(rules).collect()),
         ("Syscall filter".into(), calls.chain([rest]).collect()),
-    ]
+    ];
+    sections.into_iter().skip(usize::from(!has_mounts)).collect()
 }

@@ -16,7 +16,10 @@ const FIRST_UNKNOWN: u32 = 470;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Allow,
+    /// With 0, the call seems to succeed and does nothing.
     Refuse(i32),
+    /// Hands the call to the listener.
+    Ask,
 }
 
 /// Holds when 32 bits of an argument, under a mask, have a value.
@@ -55,7 +58,9 @@ fn search(rules: &[Rule]) -> Vec<sock_filter> {
     if rules.len() > 6 {
         let (below, above) = rules.split_at(rules.len() / 2);
         let below = search(below);
-        return [vec![jump(BPF_JGE, above[0].call, below.len(), 0)], below, search(above)].concat();
+        // A conditional jump spans at most 255 instructions, and a plain one any number.
+        let fork = vec![jump(BPF_JGE, above[0].call, 0, 1), instruction(BPF_JMP, below.len() as u32)];
+        return [fork, below, search(above)].concat();
     }
     let mut code = Vec::new();
     for rule in rules {
@@ -90,7 +95,7 @@ fn load(offset: u32) -> sock_filter {
 }
 
 fn jump(comparison: u32, k: u32, if_true: usize, if_false: usize) -> sock_filter {
-    let span = |length| u8::try_from(length).expect("the rules are few enough for short jumps");
+    let span = |length| u8::try_from(length).expect("one rule is short enough for short jumps");
     sock_filter { jt: span(if_true), jf: span(if_false), ..instruction(BPF_JMP | comparison, k) }
 }
 
@@ -99,6 +104,7 @@ fn finish(verdict: Verdict) -> sock_filter {
         BPF_RET,
         match verdict {
             Verdict::Allow => libc::SECCOMP_RET_ALLOW,
+            Verdict::Ask => libc::SECCOMP_RET_USER_NOTIF,
             Verdict::Refuse(errno) => libc::SECCOMP_RET_ERRNO | errno as u32,
         },
     )
@@ -118,6 +124,7 @@ mod tests {
             let skip = |taken| usize::from(if taken { jt } else { jf });
             match u32::from(code) {
                 BPF_RET => return k,
+                BPF_JMP => at += k as usize,
                 code if code == BPF_LD | BPF_ABS => accumulator = data[k as usize / 4],
                 code if code == BPF_ALU | BPF_AND => accumulator &= k,
                 code if code == BPF_JMP | BPF_JEQ => at += skip(accumulator == k),
@@ -129,7 +136,7 @@ mod tests {
     }
 
     fn any_rules() -> impl Strategy<Value = Vec<Rule>> {
-        let verdict = || prop_oneof![Just(Verdict::Allow), (1..9).prop_map(Verdict::Refuse)];
+        let verdict = || prop_oneof![Just(Verdict::Allow), Just(Verdict::Ask), (0..9).prop_map(Verdict::Refuse)];
         let test = (0..12u32, prop_oneof![Just(u32::MAX), 1..4u32], 0..3u32)
             .prop_map(|(word, mask, value)| Test { word, mask, value });
         let body = (vec((vec(test, 1..3), verdict()), 0..3), verdict());

@@ -1,15 +1,15 @@
-//! The plan's view again, as Landlock rules: a second layer that does not depend on the mounts.
+//! A plan's view as Landlock rules: beside the mounts where there are any, and else alone.
 
 use crate::error::Step;
 use crate::knockout::without;
 use crate::{Access, Entry, Error, Layer, Plan, sys};
 use landlock::{
-    ABI, Access as _, AccessFs, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
+    ABI, Access as _, AccessFs, AccessNet, BitFlags, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreated,
     RulesetCreatedAttr, Scope, make_bitflags,
 };
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 const NEWEST: ABI = ABI::V9;
 const READ: BitFlags<AccessFs> = make_bitflags!(AccessFs::{ReadFile | ReadDir});
@@ -31,17 +31,39 @@ pub fn rights(plan: &Plan, entry: &Entry) -> BitFlags<AccessFs> {
     if plan.holds_code(entry) { rights | AccessFs::Execute } else { rights }
 }
 
+/// Enters a domain from which no signal, and no connection to a Unix socket, leads outside.
+pub fn enter_scope() -> io::Result<()> {
+    // Every domain refuses to move files between directories unless it says where that is allowed.
+    let everywhere = PathBeneath::new(PathFd::new("/").map_err(io::Error::other)?, AccessFs::Refer);
+    let scope = || {
+        Ruleset::default()
+            .handle_access(AccessFs::Refer | AccessFs::ResolveUnix)?
+            .scope(Scope::from_all(NEWEST))?
+            .create()?
+            .add_rule(everywhere)
+    };
+    Rules(Some(scope().map_err(io::Error::other)?)).enforce()
+}
+
+/// Empty where there is no Landlock.
+#[derive(Default)]
 pub struct Rules(Option<RulesetCreated>);
 
 impl Rules {
-    pub fn new(abi: Option<u32>) -> Result<Self, Error> {
+    pub fn for_files() -> Result<Self, Error> {
+        Self::new(Ok(Ruleset::default()))
+    }
+
+    /// These also refuse every TCP bind and connection.
+    pub fn for_files_and_tcp() -> Result<Self, Error> {
+        Self::new(Ruleset::default().handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp))
+    }
+
+    fn new(start: Result<Ruleset, landlock::RulesetError>) -> Result<Self, Error> {
         let create = |_| {
-            Ruleset::default()
-                .handle_access(AccessFs::from_all(NEWEST))?
-                .scope(Scope::from_all(NEWEST))?
-                .create()
+            start?.handle_access(AccessFs::from_all(NEWEST))?.scope(Scope::from_all(NEWEST))?.create()
         };
-        abi.map(create).transpose().map(Self).map_err(io::Error::other).step("set up Landlock")
+        abi().map(create).transpose().map(Self).map_err(io::Error::other).step("set up Landlock")
     }
 
     pub fn allow(&mut self, node: BorrowedFd, plan: &Plan, entry: &Entry) -> Result<(), Error> {
@@ -64,16 +86,20 @@ impl Rules {
         self.add(node, make_bitflags!(AccessFs::{ReadFile | WriteFile | IoctlDev}))
     }
 
-    /// Lets `/dev/stdout` and the like be opened when the stream is a file, in its own direction.
-    pub fn allow_reopening(&mut self, stream: BorrowedFd) -> Result<(), Error> {
-        let kind = FileType::from_raw_mode(fstat(stream).step("inspect a stream")?.st_mode);
-        let rights = match fcntl_getfl(stream).step("inspect a stream")? & OFlags::ACCMODE {
-            OFlags::RDONLY => AccessFs::ReadFile.into(),
-            _ => AccessFs::WriteFile | AccessFs::Truncate,
-        };
-        if matches!(kind, FileType::RegularFile | FileType::Fifo) {
-            // Landlock takes no rule for a pipe or a memfd, and does not restrict them either.
-            let _ = self.add(stream, rights);
+    /// Lets `/dev/stdout` and the like be opened: a file in its own direction, and the private pty.
+    pub fn allow_reopening_streams(&mut self) -> Result<(), Error> {
+        for stream in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
+            let kind = FileType::from_raw_mode(fstat(stream).step("inspect a stream")?.st_mode);
+            if matches!(kind, FileType::RegularFile | FileType::Fifo) {
+                let rights = match fcntl_getfl(stream).step("inspect a stream")? & OFlags::ACCMODE {
+                    OFlags::RDONLY => AccessFs::ReadFile.into(),
+                    _ => AccessFs::WriteFile | AccessFs::Truncate,
+                };
+                // Landlock takes no rule for a pipe or a memfd, and does not restrict them either.
+                let _ = self.add(stream, rights);
+            } else if rustix::termios::tcgetsid(stream).is_ok() {
+                self.allow_device(stream)?;
+            }
         }
         Ok(())
     }
@@ -84,7 +110,8 @@ impl Rules {
         added.map(drop).map_err(io::Error::other).step("add a Landlock rule")
     }
 
-    pub fn finish(self) -> Option<OwnedFd> {
-        self.0.and_then(Into::into)
+    pub fn enforce(self) -> io::Result<()> {
+        let ruleset: Option<OwnedFd> = self.0.and_then(Into::into);
+        ruleset.map_or(Ok(()), |ruleset| sys::enforce_landlock(ruleset.as_fd()))
     }
 }

@@ -1,10 +1,12 @@
 //! Memory and process limits: a cgroup where one is delegated, else a watchdog that samples.
 
+use super::census::{Census, sum};
+use crate::channel::Order;
 use crate::error::Step;
-use crate::{Error, Limit, Limiter, Limits};
-use rustix::fs::{Dir, Mode, OFlags, fstatvfs, openat};
-use rustix::process::{Resource, Rlimit, geteuid, setrlimit};
-use std::io::Read;
+use crate::{Error, Limit, Limiter, Limits, Plan};
+use rustix::fs::fstatvfs;
+use rustix::process::{Pid, Resource, Rlimit, geteuid, setrlimit};
+use std::ffi::OsString;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -13,24 +15,30 @@ use std::{fs, io};
 
 /// Room above the process limit: one for init, and one so that passing the limit can be seen.
 const SLACK: u64 = 2;
+/// Room for the threads that the user starts elsewhere meanwhile.
+const OTHERS: u64 = 2048;
 
 pub struct Meter {
     limits: Limits,
     cgroup: Option<PathBuf>,
-    /// The sandbox's own `/proc`.
-    proc: Option<OwnedFd>,
+    census: Option<Census>,
+    /// Whether the private files are in memory.
+    counts_files: bool,
     next_sample: Instant,
     passed: Option<Limit>,
 }
 
 impl Meter {
-    pub fn new(limits: Limits) -> Self {
-        let cgroup = (limits != Limits::default()).then(|| make_cgroup(limits)).flatten();
-        Self { limits, cgroup, proc: None, next_sample: Instant::now(), passed: None }
+    pub fn new(&Plan { limits, ref ground, .. }: &Plan, init: Pid) -> Self {
+        let (limited, counts_files) = (limits != Limits::default(), ground.tier.has_mounts());
+        let cgroup = limited.then(|| make_cgroup(limits, counts_files)).flatten();
+        let proc = (limited && !counts_files).then(|| fs::File::open("/proc").ok()).flatten();
+        let census = proc.map(|proc| Census::new(proc.into(), init));
+        Self { limits, cgroup, census, counts_files, next_sample: Instant::now(), passed: None }
     }
 
-    pub fn cgroup(&self) -> Option<PathBuf> {
-        self.cgroup.clone()
+    pub fn cgroup(&self) -> Option<OsString> {
+        self.cgroup.clone().map(Into::into)
     }
 
     pub fn limiter(&self) -> Option<Limiter> {
@@ -38,8 +46,9 @@ impl Meter {
         (self.limits != Limits::default()).then_some(limiter)
     }
 
-    pub fn watch(&mut self, proc: OwnedFd) {
-        self.proc = Some(proc);
+    /// Takes the `/proc` of the sandbox's own pid namespace.
+    pub fn look_through(&mut self, proc: Option<OwnedFd>) {
+        self.census = proc.map(|proc| Census::new(proc, Pid::INIT));
     }
 
     pub fn saw_processes(&mut self, count: u64) {
@@ -64,25 +73,16 @@ impl Meter {
         self.passed
     }
 
-    fn sample(&self, scratch: BorrowedFd) -> Option<Limit> {
-        let proc = self.proc.as_ref()?;
-        let names = Dir::read_from(proc).ok()?.flatten();
-        let pids = names.filter_map(|name| name.file_name().to_str().ok()?.parse::<u32>().ok());
-        let pids: Vec<_> = pids.filter(|pid| *pid != 1).collect();
-        let read = |file: &str| -> Vec<String> {
-            let text = |pid| {
-                let file = openat(proc, format!("{pid}/{file}"), OFlags::CLOEXEC, Mode::empty());
-                let mut bytes = Vec::new();
-                fs::File::from(file.ok()?).read_to_end(&mut bytes).ok()?;
-                Some(String::from_utf8_lossy(&bytes).into_owned())
-            };
-            pids.iter().filter_map(text).collect()
-        };
+    fn sample(&mut self, scratch: BorrowedFd) -> Option<Limit> {
+        let census = self.census.as_mut()?;
+        let pids = census.members();
+        let read = |file| Vec::from_iter(pids.iter().filter_map(|pid| census.read(*pid, file)));
         let status = read("status");
         if self.limits.processes.is_some_and(|limit| sum(&status, &["Threads:"]) > limit) {
             return Some(Limit::Processes);
         }
-        let files = fstatvfs(scratch).map_or(0, |fs| (fs.f_blocks - fs.f_bfree) * fs.f_frsize);
+        let files = fstatvfs(scratch).ok().filter(|_| self.counts_files);
+        let files = files.map_or(0, |fs| (fs.f_blocks - fs.f_bfree) * fs.f_frsize);
         let over = |kib: u64| self.limits.memory.is_some_and(|limit| kib * 1024 + files >= limit);
         // Resident sizes are cheap but count shared pages once for each process, so they only
         // decide whether the exact figure is worth reading.
@@ -106,17 +106,8 @@ impl Drop for Meter {
     }
 }
 
-/// Adds up the numbers that follow `labels` at the start of lines.
-fn sum(texts: &[String], labels: &[&str]) -> u64 {
-    let value = |line: &str| {
-        let mut words = line.split_whitespace();
-        labels.contains(&words.next()?).then(|| words.next()?.parse::<u64>().ok())?
-    };
-    texts.iter().flat_map(|text| text.lines()).filter_map(value).sum()
-}
-
 /// Makes a cgroup beside this process's own, if their parent was delegated to this user.
-fn make_cgroup(limits: Limits) -> Option<PathBuf> {
+fn make_cgroup(limits: Limits, mounts: bool) -> Option<PathBuf> {
     let membership = fs::read_to_string("/proc/self/cgroup").ok()?;
     let own = Path::new(membership.lines().find_map(|line| line.strip_prefix("0::/"))?);
     let parent = Path::new("/sys/fs/cgroup").join(own.parent().unwrap_or(own));
@@ -135,8 +126,10 @@ fn make_cgroup(limits: Limits) -> Option<PathBuf> {
     let set = |file: &str, value: Option<u64>| {
         value.is_none_or(|value| fs::write(cgroup.join(file), value.to_string()).is_ok())
     };
+    // Init counts too, and so do the listener's threads: one, and another for a connection.
+    let own = if mounts { 1 } else { 3 };
     if set("memory.max", limits.memory)
-        && set("pids.max", limits.processes.map(|n| n.saturating_add(1)))
+        && set("pids.max", limits.processes.map(|n| n.saturating_add(own)))
     {
         // This file is absent where there is no swap.
         set("memory.swap.max", limits.memory.map(|_| 0));
@@ -153,11 +146,22 @@ fn cgroup_events(cgroup: &Path) -> Option<Limit> {
     })
 }
 
-/// Has the kernel stop a fork loop between two samples. Init calls this before it pivots.
-pub fn cap_processes(limits: Limits, as_root: bool) -> Result<(), Error> {
-    let Some(cap) = limits.processes.map(|limit| limit.saturating_add(SLACK)) else {
+/// Puts init, and so the program, under the kernel's part of the limits.
+pub fn join(Order { plan, cgroup, .. }: &Order) -> Result<(), Error> {
+    if let Some(cgroup) = cgroup {
+        return fs::write(Path::new(cgroup).join("cgroup.procs"), "0").step(format_args!("join {cgroup:?}"));
+    }
+    // The rest has the kernel stop a fork loop between two samples.
+    let Some(mut cap) = plan.limits.processes.map(|limit| limit.saturating_add(SLACK)) else {
         return Ok(());
     };
+    if !plan.ground.tier.has_mounts() {
+        // Here the kernel counts all of the user's threads, so the cap can only be a coarse one.
+        let load = fs::read_to_string("/proc/loadavg").step("count the host's threads")?;
+        let threads = load.split(['/', ' ']).nth(4).and_then(|count| count.parse::<u64>().ok());
+        cap = cap.saturating_add(threads.unwrap_or(u64::MAX)).saturating_add(OTHERS);
+    }
+    let as_root = geteuid().is_root();
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
     let version: Vec<u32> = release.split(['.', '-']).take(2).flat_map(str::parse).collect();
     // RLIMIT_NPROC does not bind root, and before 5.14 it counted the user's processes outside.

@@ -1,220 +1,106 @@
-//! The `namespaces` tier, as its caller sees it. [`init`] is the other side.
+//! The two Linux tiers, and the steps that they share.
 
-mod channel;
+mod census;
 mod describe;
 mod filter;
-mod init;
 mod landlock;
 mod limits;
+mod listener;
+mod namespaces;
+mod remedy;
 mod root;
+mod scoped;
 mod seccomp;
 mod system;
 
 pub use describe::describe;
+pub use landlock::abi as landlock_abi;
+pub use limits::Meter;
+pub use remedy::{apparmor_profile, remedy};
 pub use root::is_supplied;
 pub use system::show_system;
 
+use crate::channel::Channel;
 use crate::error::Step;
-use crate::knockout::without;
-use crate::{Enforcement, Error, Exec, Layer, Limit, Limiter, Plan, Promise, process, sys};
-use channel::{Channel, Message};
-use limits::Meter;
-use rustix::fs::{FileType, fstat};
-use rustix::net::{AddressFamily, SocketType, sockopt};
-use rustix::process::{Pid, Signal, kill_process};
-use std::net::TcpListener;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
-use std::time::Duration;
+use crate::{Error, Ground, Plan, Tier, sys};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::process::{self, Pid, Signal, WaitOptions};
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
+use std::convert::Infallible;
+use std::ffi::CString;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 
-/// Where a contained program finds its gateway: above the ports that the kernel hands out.
-pub const GATEWAY_PORT: u16 = 61928;
+/// In the order in which they are tried.
+pub const TIERS: &[Tier] = &[Tier::Namespaces, Tier::Landlock];
 
-const NAMESPACES: i32 = libc::CLONE_NEWUSER
-    | libc::CLONE_NEWNS
-    | libc::CLONE_NEWPID
-    | libc::CLONE_NEWNET
-    | libc::CLONE_NEWIPC
-    | libc::CLONE_NEWUTS;
-
-/// One of the program's standard streams.
-#[derive(Clone, Copy)]
-pub enum Stream<'a> {
-    Fd(BorrowedFd<'a>),
-    /// A pty of the sandbox's own, set up like this terminal, which itself stays outside.
-    Terminal(BorrowedFd<'a>),
-}
-
-pub enum Event {
-    /// The program suspended itself, and everything in the sandbox is stopped.
-    Stopped,
-    /// The program ended, and nothing in the sandbox runs any more.
-    Ended(ExitStatus),
-}
-
-/// A running sandbox. Dropping it, or the death of this process, kills all that is in it.
-pub struct Contained {
-    /// Absent once the sandbox is known to be empty.
-    init: Option<Pid>,
-    channel: Channel,
-    meter: Meter,
-    /// One for each of the plan's ports.
-    pub listeners: Vec<TcpListener>,
-    /// The master side of the private pty.
-    pub terminal: Option<OwnedFd>,
-    /// The private HOME, which outlasts the program. All that is in it is hostile.
-    pub home: OwnedFd,
-    pub enforcement: Enforcement,
-}
-
-/// Starts the plan's program. The caller must have one thread.
-pub fn launch(plan: &Plan, streams: [Stream; 3]) -> Result<Contained, Error> {
-    let (channel, theirs) = Channel::pair().step("make the sandbox's channel")?;
-    let mut keep = vec![theirs.as_fd().as_raw_fd()];
-    for (stream, name) in streams.iter().zip(["stdin", "stdout", "stderr"]) {
-        let (Stream::Fd(fd) | Stream::Terminal(fd)) = *stream;
-        if matches!(stream, Stream::Fd(_)) && !leads_nowhere_else(fd) {
-            return Err(Error::Stream(name));
-        }
-        keep.push(fd.as_raw_fd());
+pub fn start_init(ground: &Ground, channel: &Channel) -> Result<Pid, Error> {
+    match ground.tier {
+        Tier::Namespaces => namespaces::start_init(channel),
+        Tier::Landlock => scoped::start_init(ground, channel),
+        Tier::Seatbelt => Err(io::ErrorKind::Unsupported).host_step("use it on Linux"),
     }
-    let mut meter = Meter::new(plan.limits);
-    let setup = init::Setup::new(plan, streams, &meter);
-    let optional =
-        [(Layer::NetNamespace, libc::CLONE_NEWNET), (Layer::PidNamespace, libc::CLONE_NEWPID)];
-    let namespaces = optional
+}
+
+/// With `no_new_privs` no exec gives a capability back, even to root.
+fn drop_privileges() -> io::Result<()> {
+    thread::set_no_new_privs(true)?;
+    for bit in 0..64 {
+        match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit))
+        {
+            // The last one is passed, or the process may not change the set.
+            Err(Errno::INVAL | Errno::PERM) => break,
+            dropped => dropped?,
+        }
+    }
+    let none = CapabilitySet::empty();
+    let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
+    Ok(thread::set_capabilities(None, sets)?)
+}
+
+/// Puts the rules and the filter on this process, and becomes the program. `listen` is given the
+/// filter's listener, if it has one.
+fn become_program(
+    plan: &Plan,
+    mut rules: landlock::Rules,
+    listen: impl FnOnce(OwnedFd) -> io::Result<()>,
+) -> Result<Infallible, Error> {
+    let text = |bytes: Vec<u8>| CString::new(bytes).step("pass text that holds a NUL byte");
+    let program = text(plan.program.as_os_str().as_bytes().into())?;
+    let argv = plan.argv.iter().map(|word| text(word.as_bytes().into()));
+    let env = plan
+        .env
         .iter()
-        .filter(|(layer, _)| without(*layer))
-        .fold(NAMESPACES, |all, (_, flag)| all & !flag);
-    let init = start_init(|| sys::fork(namespaces, &keep, || init::run(&setup, &theirs)))?;
-    drop(theirs);
+        .map(|(name, value)| text([name.as_bytes(), b"=", value.as_bytes()].concat()));
+    let (argv, env) = (argv.collect::<Result<Vec<_>, _>>()?, env.collect::<Result<Vec<_>, _>>()?);
 
-    let mut handed = match channel.receive() {
-        Ok(Message::Ready(fds)) if fds.len() >= 2 => fds,
-        other => {
-            end(init);
-            return Err(failure(other));
-        }
-    };
-    let home = handed.remove(0);
-    meter.watch(handed.remove(0));
-    let terminal = setup.terminal().map(|_| handed.remove(0));
-    let enforcement = enforcement(plan, setup.landlock, meter.limiter());
-    let listeners = handed.into_iter().map(TcpListener::from).collect();
-    Ok(Contained { init: Some(init), channel, meter, listeners, terminal, home, enforcement })
+    rules.allow_reopening_streams()?;
+    rules.enforce().step("enforce the Landlock rules")?;
+    // Only this process ever knows the cookie, and the exec wipes its memory.
+    let cookie = [(); 2].map(|()| u64::from_ne_bytes(sys::random()));
+    let listener = seccomp::enforce(plan, cookie).map_err(|cause| match cause.kind() {
+        io::ErrorKind::ResourceBusy => io::Error::other(
+            "another program, such as WSL or an outer sandbox, holds its one listener. Allow user \
+             namespaces, or run seatbox outside that program",
+        ),
+        _ => cause,
+    });
+    let listener = listener.step("install a seccomp filter")?;
+    listener.map(listen).transpose().step("hand the filter's listener to init")?;
+    Err(Error::Exec {
+        cause: sys::exec(&program, &argv, &env, cookie),
+        program: plan.program.clone(),
+    })
 }
 
-fn start_init(clone: impl Fn() -> std::io::Result<Pid>) -> Result<Pid, Error> {
-    // The kernel frees namespaces late, so a burst of launches can run out of them for a moment.
-    let mut pauses = [5, 20, 100, 400].into_iter();
-    loop {
-        match (clone(), pauses.next()) {
-            (Err(error), Some(pause)) if error.raw_os_error() == Some(libc::ENOSPC) => {
-                std::thread::sleep(Duration::from_millis(pause));
-            }
-            (result, _) => return result.host_step("create namespaces"),
-        }
-    }
+/// `kill(-1)`. Only for an init that has shown that it reaches nothing outside its sandbox.
+fn signal_every_process(signal: Signal) {
+    let _ = process::kill_process_group(Pid::INIT, signal);
 }
 
-/// A directory, or a socket that can be pointed elsewhere, would be a way out.
-fn leads_nowhere_else(fd: BorrowedFd) -> bool {
-    match fstat(fd).map(|stat| FileType::from_raw_mode(stat.st_mode)) {
-        Ok(FileType::Socket) => {
-            sockopt::socket_domain(fd) == Ok(AddressFamily::UNIX)
-                && sockopt::socket_type(fd).is_ok_and(|kind| kind != SocketType::DGRAM)
-                && rustix::net::getpeername(fd).is_ok()
-        }
-        kind => kind.is_ok_and(|kind| kind != FileType::Directory),
-    }
-}
-
-/// Init dies last in its pid namespace, so this returns only when the sandbox is empty.
-fn end(init: Pid) {
-    let _ = kill_process(init, Signal::KILL);
-    process::reap(init);
-}
-
-fn failure(received: std::io::Result<Message>) -> Error {
-    let cause = match received {
-        Ok(Message::Failed { message, status }) => return Error::Inside { message, status },
-        Ok(_) => std::io::Error::other("it ended early"),
-        Err(cause) => cause,
-    };
-    Error::Step { step: "hear from the sandbox's first process".into(), cause }
-}
-
-fn enforcement(plan: &Plan, landlock: Option<u32>, limiter: Option<Limiter>) -> Enforcement {
-    use Layer::*;
-    let files = match plan.exec {
-        Exec::Any => (Promise::WorktreeOnly, vec![Mounts, Landlock]),
-        _ => (Promise::NoShell, vec![Seccomp, Landlock, Mounts]),
-    };
-    let layers = [
-        (Promise::NoApproval, vec![Gateway, Mounts, Landlock, NetNamespace, PidNamespace, Seccomp]),
-        files,
-        (Promise::Network, vec![NetNamespace, Seccomp, Gateway]),
-        (Promise::NoSecrets, vec![CleanStart, Mounts, Landlock, PidNamespace]),
-        (Promise::NothingLeft, vec![PidNamespace, Mounts, CleanStart]),
-    ];
-    let in_use = |layer: &Layer| match layer {
-        _ if without(*layer) => false,
-        Landlock => landlock.is_some(),
-        Gateway => !plan.ports.is_empty(),
-        _ => true,
-    };
-    let layers = layers.map(|(promise, all)| (promise, all.into_iter().filter(in_use).collect()));
-    Enforcement { tier: "namespaces".into(), landlock, limiter, layers: layers.into() }
-}
-
-impl Contained {
-    /// Waits for the next event. The sandbox's descriptor is readable when there is one.
-    pub fn event(&mut self) -> Result<Event, Error> {
-        match self.channel.receive() {
-            Ok(Message::Stopped) => Ok(Event::Stopped),
-            Ok(Message::Ended { status, others }) => {
-                // Init has emptied the sandbox, so there is no need to wait for its teardown.
-                self.init = None;
-                self.meter.saw_processes(u64::from(others) + 1);
-                Ok(Event::Ended(ExitStatus::from_raw(status)))
-            }
-            Ok(Message::Closed) => Ok(Event::Ended(self.kill())),
-            other => {
-                self.kill();
-                Err(failure(other))
-            }
-        }
-    }
-
-    /// Signals the program's process group. `STOP` and `CONT` reach the whole sandbox.
-    pub fn signal(&self, signal: Signal) {
-        // If init is gone, so is everything that could be signalled.
-        let _ = self.channel.send(&Message::Signal(signal.as_raw()));
-    }
-
-    /// Kills all that is in the sandbox, and returns when it is gone.
-    pub fn kill(&mut self) -> ExitStatus {
-        if let Some(init) = self.init.take() {
-            end(init);
-        }
-        ExitStatus::from_raw(libc::SIGKILL)
-    }
-
-    /// The limit that the sandbox has passed, if any. Call it often; it paces its own sampling.
-    pub fn exceeded(&mut self) -> Option<Limit> {
-        self.meter.exceeded(self.home.as_fd(), self.init.is_none())
-    }
-}
-
-impl AsFd for Contained {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.channel.as_fd()
-    }
-}
-
-impl Drop for Contained {
-    fn drop(&mut self) {
-        self.kill();
-    }
+/// Reaps until no descendant is left, and counts them.
+fn reap_all() -> u32 {
+    let any_kind = WaitOptions::from_bits_retain(libc::__WALL as u32);
+    std::iter::from_fn(|| retry_on_intr(|| process::wait(any_kind)).ok()).count() as u32
 }

@@ -4,8 +4,8 @@
 //! `/dev` and `/proc`, the plan's view from parents to children, then the pivot. Every path is
 //! opened without following links, so what is mounted is what the plan resolved.
 
-use super::init::Setup;
 use super::landlock::Rules;
+use crate::channel::Order;
 use crate::error::Step;
 use crate::knockout::without;
 use crate::{Access, Entry, Error, Exec, Layer, Plan, Source, sys};
@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use rustix::mount::{self, MountAttrFlags as Attr, MoveMountFlags, OpenTreeFlags};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 /// The size of the private files when no memory limit is set.
 const SCRATCH_BYTES: u64 = 4 << 30;
@@ -34,44 +34,35 @@ const ROOT_ONLY: [&str; 8] = [
 const INERT: Attr = Attr::MOUNT_ATTR_NOSUID.union(Attr::MOUNT_ATTR_NODEV);
 const SEALED: Attr = INERT.union(Attr::MOUNT_ATTR_RDONLY).union(Attr::MOUNT_ATTR_NOEXEC);
 
-struct Root<'a> {
-    plan: &'a Plan,
+pub struct Root {
     fd: OwnedFd,
+    proc: OwnedFd,
     /// Mounts of private nodes over the host's. They turn read-only once their children are in.
     covers: Vec<OwnedFd>,
 }
 
-pub fn build(setup: &Setup, rules: &mut Rules) -> Result<(), Error> {
-    let mut root = Root::new(setup.plan).host_step("mount a tmpfs")?;
-    root.add_devices(setup, rules)?;
-    root.add_proc(setup, rules)?;
-    for entry in setup.plan.view.values() {
-        let node =
-            root.add(entry).step(format_args!("show {:?} ({})", entry.path, entry.origin))?;
-        if let Some(node) = node {
-            rules.allow(node.as_fd(), setup.plan, entry)?;
-        }
-    }
-    rules.allow_listing(root.fd.as_fd())?;
-    root.enter().host_step("move into the new root")
-}
-
-impl<'a> Root<'a> {
-    fn new(plan: &'a Plan) -> io::Result<Self> {
-        let size = plan.limits.memory.unwrap_or(SCRATCH_BYTES).to_string();
-        let options = [("mode", "755"), ("size", &size), ("nr_inodes", &SCRATCH_FILES.to_string())];
-        let code = if plan.exec == Exec::Any { Attr::empty() } else { Attr::MOUNT_ATTR_NOEXEC };
-        let fd = new_filesystem("tmpfs", &options, INERT | code)?;
+impl Root {
+    /// Makes the two mounts that a host may refuse.
+    pub fn new() -> Result<Self, Error> {
+        let (size, files) = (SCRATCH_BYTES.to_string(), SCRATCH_FILES.to_string());
         // It lies over the old root, where absolute paths still resolve until the pivot.
-        attach(&fd, &open(CWD, Path::new("/"))?)?;
-        Ok(Self { plan, fd, covers: Vec::new() })
+        let fd = new_filesystem("tmpfs", &[("mode", "755"), ("size", &size), ("nr_inodes", &files)], INERT)
+            .and_then(|fd| attach(&fd, &open(CWD, Path::new("/"))?).map(|()| fd))
+            .host_step("mount a tmpfs")?;
+        let proc = match without(Layer::PidNamespace) {
+            true => open(CWD, Path::new("/proc")).and_then(|proc| copy_tree(&proc)),
+            // `hidepid` conceals init, whose arguments are its caller's.
+            false => new_filesystem("proc", &[("hidepid", "ptraceable")], SEALED),
+        };
+        Ok(Self { fd, proc: proc.host_step("mount a new /proc")?, covers: Vec::new() })
     }
 
-    fn add_devices(&mut self, setup: &Setup, rules: &mut Rules) -> Result<(), Error> {
+    /// `/dev` and `/proc`, which no plan changes.
+    pub fn add_kernel_files(&mut self, rules: &mut Rules) -> Result<(), Error> {
         let dev = Path::new("/dev");
         for device in DEVICES.map(|name| dev.join(name)) {
             // Read-only still lets a device be written, but keeps its owner from a chmod.
-            let node = self.bind(&device, &device, SEALED - Attr::MOUNT_ATTR_NODEV);
+            let node = self.bind(&device, &device, SEALED - Attr::MOUNT_ATTR_NODEV, false);
             rules.allow_device(node.step(format_args!("show {device:?}"))?.as_fd())?;
         }
         let links = [
@@ -86,26 +77,10 @@ impl<'a> Root<'a> {
         }
         let shared = self.directory(&dev.join("shm")).step("make /dev/shm")?;
         rules.allow_scratch(shared.as_fd())?;
-        if self.plan.exec == Exec::Any || setup.terminal().is_some() {
-            let options = [("ptmxmode", "666"), ("max", "256")];
-            let ptys = new_filesystem("devpts", &options, Attr::MOUNT_ATTR_NOSUID)
-                .and_then(|ptys| attach(&ptys, &self.directory(&dev.join("pts"))?).map(|()| ptys));
-            rules.allow_device(ptys.host_step("mount a new /dev/pts")?.as_fd())?;
-        }
-        Ok(())
-    }
 
-    fn add_proc(&mut self, setup: &Setup, rules: &mut Rules) -> Result<(), Error> {
-        if without(Layer::PidNamespace) {
-            let proc =
-                self.bind(Path::new("/proc"), Path::new("/proc"), SEALED).step("show /proc")?;
-            return rules.allow_reading(proc.as_fd());
-        }
-        // `hidepid` conceals init, whose arguments are its caller's.
-        let proc = new_filesystem("proc", &[("hidepid", "ptraceable")], SEALED)
-            .and_then(|proc| attach(&proc, &self.directory(Path::new("/proc"))?).map(|()| proc))
-            .host_step("mount a new /proc")?;
-        for name in ROOT_ONLY.iter().filter(|_| setup.is_root()) {
+        let proc = &self.proc;
+        self.directory(Path::new("/proc")).and_then(|at| attach(proc, &at)).step("show /proc")?;
+        for name in ROOT_ONLY.iter().filter(|_| rustix::process::geteuid().is_root()) {
             if let Ok(file) = open(proc.as_fd(), Path::new(name)) {
                 let null = open(self.fd.as_fd(), Path::new("dev/null"));
                 null.and_then(|null| attach(&copy_tree(&null)?, &file))
@@ -115,15 +90,48 @@ impl<'a> Root<'a> {
         rules.allow_reading(proc.as_fd())
     }
 
+    /// Adds the plan's view, and moves in.
+    pub fn furnish(&mut self, order: &Order, rules: &mut Rules) -> Result<(), Error> {
+        let plan = &order.plan;
+        self.fit(plan).step("size the private files")?;
+        if plan.exec == Exec::Any || order.terminals.contains(&true) {
+            let options = [("ptmxmode", "666"), ("max", "256")];
+            let ptys = new_filesystem("devpts", &options, Attr::MOUNT_ATTR_NOSUID)
+                .and_then(|ptys| attach(&ptys, &self.directory("/dev/pts".as_ref())?).map(|()| ptys));
+            rules.allow_device(ptys.step("mount a new /dev/pts")?.as_fd())?;
+        }
+        for entry in plan.view.values() {
+            let node = self.add(plan, entry);
+            if let Some(node) = node.step(format_args!("show {:?} ({})", entry.path, entry.origin))? {
+                rules.allow(node.as_fd(), plan, entry)?;
+            }
+        }
+        rules.allow_listing(self.fd.as_fd())?;
+        self.enter().step("move into the new root")
+    }
+
+    fn fit(&self, plan: &Plan) -> io::Result<()> {
+        if plan.exec != Exec::Any {
+            sys::restrict_mount(self.fd.as_fd(), Attr::MOUNT_ATTR_NOEXEC.bits().into(), false)?;
+        }
+        let Some(size) = plan.limits.memory else { return Ok(()) };
+        let flags = mount::FsPickFlags::FSPICK_EMPTY_PATH | mount::FsPickFlags::FSPICK_CLOEXEC;
+        let context = mount::fspick(&self.fd, "", flags)?;
+        mount::fsconfig_set_string(&context, "size", size.to_string())?;
+        Ok(mount::fsconfig_reconfigure(&context)?)
+    }
+
     /// Puts one entry in place, and returns the node for Landlock's rule.
-    fn add(&mut self, entry: &Entry) -> io::Result<Option<OwnedFd>> {
-        let over_host = self.is_the_hosts(&entry.path);
+    fn add(&mut self, plan: &Plan, entry: &Entry) -> io::Result<Option<OwnedFd>> {
+        // A node made there would be left in one of the host's trees.
+        let above = entry.path.parent().and_then(|parent| plan.entry_over(parent));
+        let over_host = above.is_some_and(|above| matches!(above.source, Source::Host(_)));
         let at = match over_host {
-            true => PathBuf::from(format!("/seat/.covers/{}", self.covers.len())),
+            true => plan.ground.private.join(format!(".covers/{}", self.covers.len())),
             false => entry.path.clone(),
         };
         let node = match &entry.source {
-            Source::Host(real) => return self.add_tree(real, entry).map(Some),
+            Source::Host(real) => return self.add_tree(plan, real, entry, over_host).map(Some),
             Source::Link(target) => return self.link(&entry.path, target).map(|()| None),
             Source::Text(bytes) => self.file(&at, bytes)?,
             Source::Empty => self.directory(&at)?,
@@ -136,42 +144,36 @@ impl<'a> Root<'a> {
         Ok(Some(node))
     }
 
-    fn add_tree(&self, real: &Path, entry: &Entry) -> io::Result<OwnedFd> {
+    fn add_tree(&self, plan: &Plan, real: &Path, entry: &Entry, over_host: bool) -> io::Result<OwnedFd> {
         // A name that is a mount point anywhere in the namespace cannot be renamed or removed.
         // The pins go on a copy of the tree that the real one then covers, since a rename across
         // a visible mount would fail.
-        let pins = self.plan.pinned.range(entry.path.clone()..);
+        let pins = plan.pinned.range(entry.path.clone()..);
         let pins = pins.take_while(|pin| pin.starts_with(&entry.path));
-        let pins: Vec<_> = pins.filter(|pin| self.plan.entry_over(pin) == Some(entry)).collect();
+        let pins: Vec<_> = pins.filter(|pin| plan.entry_over(pin) == Some(entry)).collect();
         if !pins.is_empty() {
-            let beneath = self.bind(real, &entry.path, SEALED)?;
+            let beneath = self.bind(real, &entry.path, SEALED, over_host)?;
             for pin in pins.into_iter().rev() {
                 let pin = open(beneath.as_fd(), pin.strip_prefix(&entry.path).unwrap_or(pin))?;
                 attach(&copy_tree(&pin)?, &pin)?;
             }
         }
-        self.bind(real, &entry.path, attributes(self.plan, entry))
+        self.bind(real, &entry.path, attributes(plan, entry), over_host)
     }
 
-    fn bind(&self, real: &Path, at: &Path, attributes: Attr) -> io::Result<OwnedFd> {
+    fn bind(&self, real: &Path, at: &Path, attributes: Attr, over_host: bool) -> io::Result<OwnedFd> {
         let tree = copy_tree(&open(CWD, real)?)?;
         sys::restrict_mount(tree.as_fd(), attributes.bits().into(), true)?;
         let kind = FileType::from_raw_mode(fs::fstat(&tree)?.st_mode);
         let target = match (self.find(at), kind) {
             (_, FileType::Symlink) => return Err(Errno::LOOP.into()),
             (Ok(target), _) => target,
-            (Err(error), _) if self.is_the_hosts(at) => return Err(error),
+            (Err(error), _) if over_host => return Err(error),
             (Err(_), FileType::Directory) => self.directory(at)?,
             (Err(_), _) => self.file(at, &[])?,
         };
         attach(&tree, &target)?;
         Ok(tree)
-    }
-
-    /// Whether making a node at `path` would leave it in one of the host's trees.
-    fn is_the_hosts(&self, path: &Path) -> bool {
-        let above = path.parent().and_then(|parent| self.plan.entry_over(parent));
-        above.is_some_and(|above| matches!(above.source, Source::Host(_)))
     }
 
     fn find(&self, path: &Path) -> io::Result<OwnedFd> {
@@ -212,7 +214,7 @@ impl<'a> Root<'a> {
         self.create(path, |path| fs::symlinkat(target, &self.fd, path))
     }
 
-    fn enter(self) -> io::Result<()> {
+    fn enter(&self) -> io::Result<()> {
         for cover in &self.covers {
             sys::restrict_mount(cover.as_fd(), SEALED.bits().into(), false)?;
         }

@@ -1,13 +1,16 @@
 //! The system calls that a contained program is refused.
 
-use super::filter::Verdict::{self, Allow, Refuse};
+use super::filter::Verdict::{self, Allow, Ask, Refuse};
 use super::filter::{self, Rule, Test};
-use crate::{Exec, sys};
+use super::listener::{self, SYS_FCHMODAT2};
+use crate::{Exec, Plan, Tier, sys};
 use libc::*;
 
 const DENIED: Verdict = Refuse(EPERM);
 const SYS_OPEN_TREE_ATTR: c_long = 467;
-const SYS_FCHMODAT2: c_long = 452;
+const SYS_SETXATTRAT: c_long = 463;
+const SYS_REMOVEXATTRAT: c_long = 466;
+const SYS_FILE_SETATTR: c_long = 469;
 
 /// Each reaches past the sandbox, or opens a part of the kernel that no build needs.
 #[rustfmt::skip]
@@ -42,14 +45,34 @@ const INJECTION: &[c_long] = &[
     SYS_pidfd_getfd,
 ];
 
-pub fn enforce(exec: &Exec, cookie: [u64; 2], as_root: bool) -> std::io::Result<()> {
+/// Without namespaces these reach the host's other processes, or change a file that is not open
+/// for writing. The C library no longer uses the old calls for a file's times.
+#[rustfmt::skip]
+const SHARED: &[c_long] = &[
+    SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl,
+    SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl, SYS_mq_open, SYS_mq_unlink, SYS_FILE_SETATTR,
+    #[cfg(target_arch = "x86_64")] SYS_utime,
+    #[cfg(target_arch = "x86_64")] SYS_utimes,
+    #[cfg(target_arch = "x86_64")] SYS_futimesat,
+];
+
+/// Landlock does not judge these. Tools do without them where a file system has none.
+#[rustfmt::skip]
+const ATTRIBUTES: &[c_long] = &[
+    SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_SETXATTRAT,
+    SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr, SYS_REMOVEXATTRAT,
+];
+
+/// Returns the filter's listener, in the tier that has one.
+pub fn enforce(plan: &Plan, cookie: [u64; 2]) -> std::io::Result<Option<std::os::fd::OwnedFd>> {
     if crate::knockout::without(crate::Layer::Seccomp) {
-        return Ok(());
+        return Ok(None);
     }
-    sys::install_filter(&filter::compile(rules(exec, cookie, as_root)))
+    sys::install_filter(&filter::compile(rules(plan, cookie)), plan.ground.tier == Tier::Landlock)
 }
 
-pub fn rules(exec: &Exec, cookie: [u64; 2], as_root: bool) -> Vec<Rule> {
+pub fn rules(Plan { exec, ground, .. }: &Plan, cookie: [u64; 2]) -> Vec<Rule> {
+    let shared = ground.tier == Tier::Landlock;
     let mut rules: Vec<_> = NEVER.iter().map(|call| rule(*call, [], DENIED)).collect();
     rules.extend(UNIMPLEMENTED.iter().map(|call| rule(*call, [], Refuse(ENOSYS))));
     let namespaces = CLONE_NEWUSER
@@ -60,9 +83,8 @@ pub fn rules(exec: &Exec, cookie: [u64; 2], as_root: bool) -> Vec<Rule> {
         | CLONE_NEWUTS
         | CLONE_NEWCGROUP;
     rules.push(rule(SYS_clone, [(vec![bits(0, namespaces, 0)], Allow)], DENIED));
-    let typing = [TIOCSTI, TIOCLINUX].map(|request| (vec![is(1, request as i32)], DENIED));
-    rules.push(rule(SYS_ioctl, typing, Allow));
-    rules.extend(sockets(*exec == Exec::Any));
+    rules.push(ioctls(shared));
+    rules.extend(sockets(*exec == Exec::Any, shared));
     if *exec != Exec::Any {
         rules.extend(INJECTION.iter().map(|call| rule(*call, [], DENIED)));
     }
@@ -71,30 +93,74 @@ pub fn rules(exec: &Exec, cookie: [u64; 2], as_root: bool) -> Vec<Rule> {
         let tests = words.zip(6..).map(|(value, word)| Test { word, mask: u32::MAX, value });
         rules.push(rule(SYS_execve, [(tests.collect(), Allow)], DENIED));
     }
-    if as_root {
+    if rustix::process::geteuid().is_root() {
         rules.extend(no_setuid_files());
+    }
+    if shared {
+        rules.extend(without_namespaces());
+        listener::CALLS.iter().for_each(|call| hand_over(&mut rules, *call));
     }
     rules
 }
 
-/// TCP and UDP for all. Unix sockets, and the list of interfaces, only for everyday work.
-fn sockets(everyday: bool) -> [Rule; 2] {
+/// Sends to the listener what the rules so far allow of `call`.
+fn hand_over(rules: &mut Vec<Rule>, call: c_long) {
+    match rules.iter_mut().find(|rule| rule.call == call as u32) {
+        Some(rule) => rule.cases.iter_mut().for_each(|(_, then)| *then = Ask),
+        None => rules.push(rule(call, [], Ask)),
+    }
+}
+
+fn without_namespaces() -> Vec<Rule> {
+    let mut rules: Vec<_> = SHARED.iter().map(|call| rule(*call, [], DENIED)).collect();
+    rules.extend(ATTRIBUTES.iter().map(|call| rule(*call, [], Refuse(EOPNOTSUPP))));
+    // Scoping covers signals, but not these. Each may name only its caller.
+    let scheduling = [SYS_sched_setaffinity, SYS_sched_setattr, SYS_sched_setparam, SYS_sched_setscheduler];
+    for call in scheduling.into_iter().chain([SYS_prlimit64]) {
+        rules.push(rule(call, [(vec![is(0, 0)], Allow)], DENIED));
+    }
+    for (call, one_process) in [(SYS_setpriority, 0), (SYS_ioprio_set, 1)] {
+        rules.push(rule(call, [(vec![is(0, one_process), is(1, 0)], Allow)], DENIED));
+    }
+    // This flag connects without `connect`.
+    for (call, flags) in [(SYS_sendto, 3), (SYS_sendmsg, 2), (SYS_sendmmsg, 3)] {
+        rules.push(rule(call, [(vec![bits(flags, MSG_FASTOPEN, 0)], Allow)], Refuse(EOPNOTSUPP)));
+    }
+    // The first would close the caller's memory to the listener, and the second would let it share
+    // a port with a server of the host's. Programs stop if either fails, so both seem to work.
+    rules.push(rule(SYS_prctl, [(vec![is(0, PR_SET_DUMPABLE)], Refuse(0))], Allow));
+    rules.push(rule(SYS_setsockopt, [(vec![is(1, SOL_SOCKET), is(2, SO_REUSEPORT)], Refuse(0))], Allow));
+    rules
+}
+
+/// With no read-only mount, a file system's own requests could change a file that is only readable.
+fn ioctls(shared: bool) -> Rule {
+    let mut cases: Vec<_> = [TIOCSTI, TIOCLINUX].map(|it| (vec![is(1, it as i32)], DENIED)).into();
+    if shared {
+        let (terminals, sockets) = (0x5400, 0x8900);
+        cases.extend([terminals, sockets].map(|group| (vec![bits(1, 0xff00, group)], Allow)));
+        cases.extend([FICLONE, FICLONERANGE, FS_IOC_GETFLAGS].map(|it| (vec![is(1, it as i32)], Allow)));
+    }
+    rule(SYS_ioctl, cases, if shared { Refuse(ENOTTY) } else { Allow })
+}
+
+/// TCP for all. Unix sockets, and the list of interfaces, only for everyday work. A datagram names
+/// its target as it is sent, so there are none where the network and the files are `shared`.
+fn sockets(everyday: bool, shared: bool) -> [Rule; 2] {
     let kind = |kind| bits(1, 0xf, kind);
+    let made = if shared { Ask } else { Allow };
+    let connected = [SOCK_STREAM, SOCK_SEQPACKET].map(|style| vec![is(0, AF_UNIX), kind(style)]);
+    let unix = if everyday && !shared { vec![vec![is(0, AF_UNIX)]] } else { connected.into() };
+    let pair: Vec<_> = unix.iter().map(|tests| (tests.clone(), Allow)).collect();
     let mut single = Vec::new();
-    // A datagram pair can send to any socket by name, which a connected pair cannot.
-    let mut pair = vec![
-        (vec![is(0, AF_UNIX), kind(SOCK_STREAM)], Allow),
-        (vec![is(0, AF_UNIX), kind(SOCK_SEQPACKET)], Allow),
-    ];
     if everyday {
-        pair.push((vec![is(0, AF_UNIX)], Allow));
-        single.push((vec![is(0, AF_UNIX)], Allow));
+        single.extend(unix.into_iter().map(|tests| (tests, made)));
         single.push((vec![is(0, AF_NETLINK), is(2, NETLINK_ROUTE)], Allow));
     }
+    let styles = [(SOCK_STREAM, IPPROTO_TCP), (SOCK_DGRAM, IPPROTO_UDP)];
     for family in [AF_INET, AF_INET6] {
-        for (style, protocol) in [(SOCK_STREAM, IPPROTO_TCP), (SOCK_DGRAM, IPPROTO_UDP)] {
-            single
-                .extend([0, protocol].map(|p| (vec![is(0, family), kind(style), is(2, p)], Allow)));
+        for &(style, protocol) in &styles[..if shared { 1 } else { 2 }] {
+            single.extend([0, protocol].map(|p| (vec![is(0, family), kind(style), is(2, p)], made)));
         }
     }
     [rule(SYS_socket, single, Refuse(EAFNOSUPPORT)), rule(SYS_socketpair, pair, DENIED)]

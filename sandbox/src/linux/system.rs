@@ -1,6 +1,6 @@
 //! The parts of a Linux host that every program needs, none of which holds a secret.
 
-use crate::{Access, Concealment, Exec, HOME, Policy, Source};
+use crate::{Access, Concealment, Exec, Policy, Source};
 use rustix::process::{getegid, geteuid};
 use std::path::Path;
 
@@ -26,6 +26,8 @@ const ETC: &[&str] = &[
 ];
 const ETC_FOR_WORK: &[&str] =
     &["fonts", "mime.types", "protocols", "services", "terminfo", "maven/m2.conf"];
+
+const UNREPLACED: &[&str] = &["passwd", "group", "hosts", "nsswitch.conf"];
 
 /// Adds the system to `policy`, whose `exec` must be set: programs appear only under `Exec::Any`.
 pub fn show_system(policy: &mut Policy, user: &str) {
@@ -56,9 +58,15 @@ pub fn show_system(policy: &mut Policy, user: &str) {
         // Root's tar gives files their archived owners, and the sandbox has only one user.
         policy.set_env("TAR_OPTIONS", "--no-same-owner");
     }
+    if !policy.ground.tier.has_mounts() {
+        // None can be stood in for. Git stops at a file of its own that it can see and not read.
+        UNREPLACED.iter().for_each(|name| policy.show_if_present(etc.join(name), Access::Read, "system"));
+        return ["GIT_CONFIG_NOSYSTEM", "GIT_ATTR_NOSYSTEM"].iter().for_each(|name| policy.set_env(name, "1"));
+    }
+    let home = policy.ground.home().display().to_string();
     let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
     for (name, text) in [
-        ("passwd", format!("{user}:x:{uid}:{gid}::{HOME}:{shell}\n")),
+        ("passwd", format!("{user}:x:{uid}:{gid}::{home}:{shell}\n")),
         ("group", format!("{user}:x:{gid}:\n")),
         ("hosts", "127.0.0.1 localhost seat\n::1 localhost\n".into()),
     ] {

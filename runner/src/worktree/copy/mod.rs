@@ -1,0 +1,154 @@
+//! A private copy of the seat's directory, for the tiers that have no mounts.
+//!
+//! There nothing inside a writable tree can be covered, and no file can stand in for another. So
+//! the plan's view of the directory is built on disk, the seat works in that, and what it changed
+//! where it may write is brought back afterwards. The real directory stays readable.
+
+mod back;
+mod fill;
+mod node;
+
+use super::Journal;
+use adapters::{Capability, OsText, shell_word};
+use anyhow::{Context, Result, ensure};
+use node::Node;
+use sandbox::scratch::remove_tree;
+use sandbox::{Access, Entry, Plan, Policy, Source, Tier};
+use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+const WHY: &str = "the private copy of the directory";
+/// Says which journal a copy belongs to, and what each of its files was at first.
+const MANIFEST: &str = "manifest";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Copy {
+    real: OsText,
+    /// Holds the copy, under the real directory's name, and the manifest.
+    place: OsText,
+    /// Tells this copy from a later one in the same place.
+    id: String,
+    /// Whether a process of the seat's could outlive the turn, with one of its files open.
+    outlived: bool,
+}
+
+impl Copy {
+    /// Makes a copy of `top` if the policy needs one. For a `review` it is only named.
+    pub fn make(
+        policy: &Policy,
+        top: &Path,
+        capability: Capability,
+        journal: &mut Journal,
+        review: bool,
+    ) -> Result<Option<Self>> {
+        if policy.ground.tier.has_mounts() || !policy.cwd.starts_with(top) {
+            return Ok(None);
+        }
+        let plan = Plan::new(policy.clone())?;
+        let outlived = plan.ground.tier == Tier::Seatbelt;
+        let within = || plan.view.get(top).into_iter().chain(plan.beneath(top));
+        // What is only withheld needs no copy, and neither does git for a seat that cannot run it.
+        let is_replaced = |entry: &Entry| {
+            let of_git = entry.path.iter().any(|name| name == ".git");
+            !(entry.in_place() || entry.hides() || matches!(entry.source, Source::Link(_)))
+                && (capability == Capability::Execute || !of_git)
+        };
+        let needed = within().any(|entry| is_replaced(entry) || (outlived && entry.access == Access::Write))
+            || plan.shielded().any(|(tree, _)| tree.starts_with(top));
+        if !needed {
+            return Ok(None);
+        }
+        // Sessions and build tools remember a path, so a directory gets the same one when it can.
+        // A survivor of an earlier turn would still be allowed that one.
+        let id = sandbox::random_token();
+        let name = crate::project::short_name(top) + if outlived && !review { &id[..8] } else { "" };
+        let mut place = plan.ground.private.with_file_name("copies").join(&name);
+        if review {
+            return Ok(Some(Self { real: top.into(), place: place.into(), id, outlived }));
+        }
+        fs::create_dir_all(place.with_file_name(""))?;
+        let mut attempt = 1;
+        while let Err(error) = fs::create_dir(&place) {
+            ensure!(error.kind() == io::ErrorKind::AlreadyExists, "cannot make {place:?}: {error}");
+            attempt += 1;
+            place.set_file_name(format!("{name}-{attempt}"));
+        }
+        let copy = Self { real: top.into(), place: place.into(), id, outlived };
+        fs::write(copy.place.join(&copy.id), "")?;
+        journal.entry.copy = Some(copy.clone());
+        journal.save()?;
+        let failed = || format!("cannot copy {top:?} to {:?}. Free some space there", copy.place.0);
+        let first = fill::fill(&plan, top, &copy.top()).with_context(failed)?;
+        // With no manifest nothing is brought back, so it appears whole or not at all.
+        fs::write(copy.place.join(&copy.id), postcard::to_stdvec(&first)?)
+            .and_then(|()| fs::hard_link(copy.place.join(&copy.id), copy.place.join(MANIFEST)))
+            .with_context(failed)?;
+        Ok(Some(copy))
+    }
+
+    fn top(&self) -> PathBuf {
+        self.place.join("in").join(self.real.file_name().unwrap_or_default())
+    }
+
+    /// Points a policy at the copy.
+    pub fn redirect(&self, policy: &mut Policy) {
+        let top = self.top();
+        let moved = |path: &Path| match path.strip_prefix(&*self.real) {
+            Ok(rest) => top.join(rest).components().collect(),
+            Err(_) => path.to_owned(),
+        };
+        let mut grants = vec![(top.clone(), Access::Read)];
+        let inside = |entry: &&mut Entry| entry.in_place() && entry.path.starts_with(&*self.real);
+        for entry in policy.entries.iter_mut().filter(inside) {
+            if entry.access == Access::Write {
+                grants.push((moved(&entry.path), Access::Write));
+                entry.access = Access::Read;
+            }
+        }
+        for (path, access) in grants {
+            policy.put(&path, Source::Host(path.clone()), access, WHY);
+        }
+        policy.exempt.push(top.clone());
+        policy.cwd = moved(&policy.cwd);
+        // A script finds its neighbours by its own path. One that is hidden has not been copied.
+        if moved(&policy.program).exists() {
+            policy.program = moved(&policy.program);
+            policy.argv.iter_mut().take(1).for_each(|name| *name = moved(name.as_ref()).into());
+        }
+        for name in ["PWD", "PATH", "VIRTUAL_ENV"] {
+            if let Some(value) = policy.env.get_mut(std::ffi::OsStr::new(name)) {
+                let paths = env::split_paths(value).map(|path| moved(&path));
+                *value = env::join_paths(paths).unwrap_or_else(|_| moved(value.as_ref()).into());
+            }
+        }
+    }
+
+    /// Updates the real directory, and returns notes. It can be repeated after a failure.
+    pub(super) fn bring_back(&self) -> Result<Vec<String>> {
+        if !self.place.join(&self.id).exists() {
+            return Ok(Vec::new());
+        }
+        let mut notes = Vec::new();
+        let manifest = self.place.join(MANIFEST);
+        if manifest.exists() {
+            let first: Node = postcard::from_bytes(&fs::read(&manifest)?)?;
+            let done = back::bring_back(&first, &self.top(), &self.real, !self.outlived);
+            let report = done.with_context(|| {
+                format!("cannot update {:?} from the seat's copy in {:?}", self.real.0, self.top())
+            })?;
+            for (paths, text) in [
+                (report.aside, "you and the seat both changed a file. Yours stays, and the seat's is"),
+                (report.dropped, "the seat changed what it may not write, and that was dropped:"),
+            ] {
+                let listed: Vec<_> = paths.iter().take(10).map(|path| shell_word(path)).collect();
+                notes.extend((!paths.is_empty()).then(|| format!("{text} {}", listed.join(", "))));
+            }
+            // From here on a missing file must not be taken for one that the seat removed.
+            fs::remove_file(manifest)?;
+        }
+        remove_tree(&self.place.join("in"))?;
+        remove_tree(&self.place)?;
+        Ok(notes)
+    }
+}

@@ -1,0 +1,124 @@
+//! What each file of a copy was when it was made, and the steps that both directions share.
+
+use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat, Timespec, Timestamps};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+
+/// Each level holds two descriptors open.
+pub const MAX_DEPTH: usize = 300;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Node {
+    /// Whether the seat's changes to it count.
+    pub writable: bool,
+    /// Whether it must stay the directory or link that it is.
+    pub pinned: bool,
+    /// Absent for a stand-in.
+    pub real: Option<Stamp>,
+    /// Absent for what is hidden.
+    pub copy: Option<Stamp>,
+    pub children: BTreeMap<Vec<u8>, Node>,
+}
+
+/// Changes whenever a file does.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    mode: u32,
+    inode: u64,
+    size: i64,
+    modified: (i64, i64),
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between systems")]
+    fn new(found: Stat) -> Self {
+        Self {
+            mode: found.st_mode as u32,
+            inode: found.st_ino,
+            size: found.st_size,
+            modified: (found.st_mtime as i64, found.st_mtime_nsec as i64),
+            changed: (found.st_ctime as i64, found.st_ctime_nsec as i64),
+        }
+    }
+
+    pub fn of(file: impl AsFd) -> io::Result<Self> {
+        Ok(Self::new(fs::fstat(file)?))
+    }
+
+    /// Follows no link.
+    pub fn at(directory: &OwnedFd, name: &OsStr) -> io::Result<Option<Self>> {
+        match fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) => Ok(None),
+            found => Ok(Some(Self::new(found?))),
+        }
+    }
+
+    pub fn kind(&self) -> FileType {
+        FileType::from_raw_mode(self.mode as _)
+    }
+
+    pub fn is_dir(&self) -> bool {
+        self.kind() == FileType::Directory
+    }
+
+    /// Without setuid and setgid on a file.
+    pub fn permissions(&self) -> Mode {
+        Mode::from_bits_truncate((self.mode & if self.is_dir() { 0o3777 } else { 0o777 }) as _)
+    }
+
+    /// Whether one may be a copy of the other.
+    pub fn resembles(&self, other: &Self) -> bool {
+        let look = |one: &Self| (one.kind(), one.permissions(), one.size, one.modified);
+        look(self) == look(other)
+    }
+
+    /// Whether this is still `earlier`. A file's other names being removed or moved does not count.
+    pub fn is_still(&self, earlier: &Self) -> bool {
+        self.is_the_file_of(earlier) && self.resembles(earlier)
+    }
+
+    pub fn is_the_file_of(&self, other: &Self) -> bool {
+        self.inode == other.inode
+    }
+
+    fn times(&self) -> Timestamps {
+        let time = Timespec { tv_sec: self.modified.0, tv_nsec: self.modified.1 as _ };
+        Timestamps { last_access: time, last_modification: time }
+    }
+}
+
+pub fn open_directory(parent: impl AsFd, name: impl AsRef<OsStr>) -> io::Result<OwnedFd> {
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(fs::openat(parent, name.as_ref(), flags, Mode::empty())?)
+}
+
+pub fn names(directory: &OwnedFd) -> io::Result<Vec<Vec<u8>>> {
+    let names = Dir::read_from(directory)?.map(|entry| Ok(entry?.file_name().to_bytes().to_vec()));
+    names.filter(|name| !matches!(name.as_deref(), Ok(b"." | b".."))).collect()
+}
+
+pub fn name_of(bytes: &[u8]) -> &OsStr {
+    OsStr::from_bytes(bytes)
+}
+
+/// Makes a new file or link like the one that `stamp` describes, with its mode and time.
+pub fn duplicate(from: (&OwnedFd, &OsStr), to: (&OwnedFd, &OsStr), stamp: &Stamp) -> io::Result<()> {
+    if stamp.kind() == FileType::Symlink {
+        fs::symlinkat(fs::readlinkat(from.0, from.1, Vec::new())?, to.0, to.1)?;
+        return Ok(fs::utimensat(to.0, to.1, &stamp.times(), AtFlags::SYMLINK_NOFOLLOW)?);
+    }
+    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let mut source = File::from(fs::openat(from.0, from.1, flags, Mode::empty())?);
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let mut copy = File::from(fs::openat(to.0, to.1, flags, Mode::RUSR | Mode::WUSR)?);
+    io::copy(&mut source, &mut copy)?;
+    fs::fchmod(&copy, stamp.permissions())?;
+    Ok(fs::futimens(&copy, &stamp.times())?)
+}

@@ -1,0 +1,47 @@
+//! The facts about a sandbox that a policy is written against.
+
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+
+/// How the kernel is asked to contain a program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Tier {
+    Namespaces,
+    /// Linux without user namespaces.
+    Landlock,
+    /// macOS.
+    Seatbelt,
+}
+
+impl Tier {
+    /// Whether a program has a root and a loopback of its own. Without them it shares the host's,
+    /// where a path can be withheld but not replaced.
+    pub fn has_mounts(self) -> bool {
+        self == Self::Namespaces
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ground {
+    pub tier: Tier,
+    /// The directory, as the program sees it, for all that is the sandbox's own.
+    #[serde(with = "crate::channel::path")]
+    pub private: PathBuf,
+    /// The loopback port at which the program finds its gateway.
+    pub gateway: u16,
+}
+
+impl Ground {
+    /// The program's HOME, which is fresh for every launch.
+    pub fn home(&self) -> PathBuf {
+        self.private.join("home")
+    }
+}
+
+impl Default for Ground {
+    fn default() -> Self {
+        // The port is above those that the kernel hands out.
+        Self { tier: Tier::Namespaces, private: "/seat".into(), gateway: 61928 }
+    }
+}

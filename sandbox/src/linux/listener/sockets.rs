@@ -1,0 +1,212 @@
+//! The program's sockets. They reach the gateway, granted loopback ports and its own servers.
+//!
+//! Containers refuse `pidfd_getfd`, so each socket is made here and a copy is kept. The copy goes at
+//! the first bind or connect, since it would keep the socket open after the program's `close`.
+
+use super::request::{Address, Target};
+use super::{Answer, Call, errno, handle};
+use crate::{Plan, sys};
+use rustix::event::{PollFd, PollFlags};
+use rustix::fs::{FileType, OFlags, fcntl_setfl, fstat, stat};
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+/// Past these, the oldest is forgotten.
+const MAX_COPIES: usize = 256;
+const MAX_SERVERS: usize = 4096;
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Sockets {
+    granted: Vec<SocketAddr>,
+    /// By inode.
+    copies: Mutex<VecDeque<(u64, OwnedFd)>>,
+    servers: Mutex<VecDeque<Server>>,
+}
+
+/// A TCP socket that was bound for the program.
+#[derive(Clone, Copy)]
+struct Server {
+    inode: u64,
+    address: SocketAddr,
+    takes_ipv4: bool,
+}
+
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn remember<T>(list: &Mutex<VecDeque<T>>, item: T, most: usize) {
+    let mut list = lock(list);
+    list.push_front(item);
+    list.truncate(most);
+}
+
+/// A TCP socket is tied to `lo`, so even a `listen` with no `bind` opens no port to the network.
+fn new_socket(family: AddressFamily, kind: i32) -> Result<OwnedFd, Errno> {
+    let flags = SocketFlags::from_bits_retain((kind & !0xf) as u32) | SocketFlags::CLOEXEC;
+    let socket = net::socket_with(family, SocketType::from_raw(kind as u32 & 0xf), flags, None)?;
+    if family != AddressFamily::UNIX {
+        sys::pin_to_loopback(socket.as_fd()).map_err(errno)?;
+    }
+    Ok(socket)
+}
+
+impl Sockets {
+    pub fn new(plan: &Plan) -> Self {
+        let gateway = plan.has_gateway.then_some((Ipv4Addr::LOCALHOST, plan.ground.gateway).into());
+        let granted = plan.loopback.iter().copied().chain(gateway).collect();
+        Self { granted, copies: Mutex::default(), servers: Mutex::default() }
+    }
+
+    /// The filter has already refused all but TCP and connected Unix sockets.
+    pub(super) fn create(&self, call: &Call, family: i32, kind: i32) -> Result<Answer, Errno> {
+        let socket = new_socket(AddressFamily::from_raw(family as u16), kind)?;
+        let number = call.give(socket.as_fd(), None, kind)?;
+        remember(&self.copies, (fstat(&socket)?.st_ino, socket), MAX_COPIES);
+        Ok(Answer::Value(number))
+    }
+
+    fn take_copy(&self, call: &Call, fd: i32) -> Result<Option<(u64, OwnedFd)>, Errno> {
+        let found = stat(call.own(format!("fd/{fd}"))).map_err(|_| Errno::BADF)?;
+        if FileType::from_raw_mode(found.st_mode) != FileType::Socket {
+            return Err(Errno::NOTSOCK);
+        }
+        let mut copies = lock(&self.copies);
+        let at = copies.iter().position(|(inode, _)| *inode == found.st_ino);
+        Ok(at.and_then(|at| copies.remove(at)))
+    }
+
+    pub(super) fn bind(&self, call: &Call, fd: i32, address: Address) -> Result<Answer, Errno> {
+        let (Some((inode, socket)), Address::Inet(address)) = (self.take_copy(call, fd)?, address)
+        else {
+            // Landlock refuses every TCP bind, and a socket's file outside the writable trees.
+            return Ok(Answer::Proceed);
+        };
+        let host = address.ip().to_canonical();
+        let bound = match host.is_loopback() || host.is_unspecified() {
+            true => net::bind(&socket, &address),
+            false => Err(Errno::ADDRNOTAVAIL),
+        };
+        if let Err(error) = bound {
+            // A program may try the next port on the same socket.
+            remember(&self.copies, (inode, socket), MAX_COPIES);
+            return Err(error);
+        }
+        let address = SocketAddr::try_from(net::getsockname(&socket)?)?;
+        let takes_ipv4 = !sockopt::ipv6_v6only(&socket).unwrap_or(false);
+        remember(&self.servers, Server { inode, address, takes_ipv4 }, MAX_SERVERS);
+        Ok(Answer::Value(0))
+    }
+
+    pub(super) fn connect(&self, call: &Call, fd: i32, address: Address) -> Result<Answer, Errno> {
+        let copy = self.take_copy(call, fd)?;
+        let unix = |address: &SocketAddrUnix| match &copy {
+            Some((_, socket)) => net::connect(socket, address),
+            None => replace(call, fd, AddressFamily::UNIX, |socket| net::connect(socket, address)),
+        };
+        let connected = match address {
+            Address::Inet(address) => self.connect_tcp(call, fd, copy.as_ref(), address),
+            // Init's own domain keeps this from any socket that was made outside it.
+            Address::Abstract(name) => SocketAddrUnix::new_abstract_name(&name).and_then(|at| unix(&at)),
+            Address::Path(path) => call
+                .open_writable(&Target { from: libc::AT_FDCWD, path, follow: true })
+                .and_then(|node| unix(&SocketAddrUnix::new(handle(&node))?)),
+            Address::Other => Err(Errno::AFNOSUPPORT),
+        };
+        if let (Err(_), Some(copy)) = (connected, copy) {
+            remember(&self.copies, copy, MAX_COPIES);
+        }
+        connected.map(|()| Answer::Value(0))
+    }
+
+    fn connect_tcp(
+        &self,
+        call: &Call,
+        fd: i32,
+        copy: Option<&(u64, OwnedFd)>,
+        address: SocketAddr,
+    ) -> Result<(), Errno> {
+        let host = match address.ip().to_canonical() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+            host if host.is_loopback() => host,
+            _ => return Err(Errno::NETUNREACH),
+        };
+        let target = SocketAddr::new(host, address.port());
+        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        match (self.granted.contains(&target), copy) {
+            (true, Some((_, socket))) => dial(socket, address),
+            (true, None) => replace(call, fd, family, |socket| dial(socket, address)),
+            (false, _) => {
+                // The server could close, and the host take its port, between a check and the
+                // connection. So the program gets the socket only if its server is there afterwards.
+                let servers = Vec::from_iter(lock(&self.servers).iter().copied());
+                let server = servers.iter().find(|one| one.takes(target) && one.is_listening());
+                let server = server.ok_or(Errno::CONNREFUSED)?;
+                replace(call, fd, family, |socket| {
+                    dial(socket, address)?;
+                    server.is_listening().then_some(()).ok_or(Errno::CONNREFUSED)
+                })
+            }
+        }
+    }
+}
+
+/// Connects, and waits for the outcome even if the socket does not block.
+fn dial(socket: &OwnedFd, address: SocketAddr) -> Result<(), Errno> {
+    match net::connect(socket, &address) {
+        Err(Errno::INPROGRESS) => {
+            let mut ready = [PollFd::new(socket, PollFlags::OUT)];
+            crate::process::poll(&mut ready, Some(PATIENCE)).map_err(errno)?;
+            if ready[0].revents().is_empty() { Err(Errno::TIMEDOUT) } else { sockopt::socket_error(socket)? }
+        }
+        connected => connected,
+    }
+}
+
+/// Puts a new socket, once it is connected, in the place of the program's `fd`.
+fn replace(
+    call: &Call,
+    fd: i32,
+    family: AddressFamily,
+    connect: impl Fn(&OwnedFd) -> Result<(), Errno>,
+) -> Result<(), Errno> {
+    let info = fs::read_to_string(call.own(format!("fdinfo/{fd}"))).map_err(|_| Errno::BADF)?;
+    let flags = info.lines().find_map(|line| line.strip_prefix("flags:"));
+    let flags = flags.and_then(|flags| i32::from_str_radix(flags.trim(), 8).ok()).unwrap_or(0);
+    let socket = new_socket(family, libc::SOCK_STREAM | libc::SOCK_NONBLOCK)?;
+    // The old socket's options cannot be read, and this is the one whose lack would be felt.
+    let _ = sockopt::set_tcp_nodelay(&socket, true);
+    connect(&socket)?;
+    fcntl_setfl(&socket, OFlags::from_bits_retain(flags as u32) & OFlags::NONBLOCK)?;
+    call.give(socket.as_fd(), Some(fd), flags).map(drop)
+}
+
+impl Server {
+    /// While it listens, the kernel lets no other socket have an address that it takes.
+    fn takes(&self, target: SocketAddr) -> bool {
+        let host = self.address.ip().to_canonical();
+        let family = if target.is_ipv4() { self.takes_ipv4 } else { host.is_ipv6() };
+        self.address.port() == target.port()
+            && (host == target.ip() || (host.is_unspecified() && family))
+    }
+
+    fn is_listening(&self) -> bool {
+        let table = if self.address.is_ipv4() { "/proc/net/tcp" } else { "/proc/net/tcp6" };
+        let rows = File::open(table).into_iter().flat_map(|file| BufReader::new(file).lines());
+        // Listening sockets come first. The fourth column is the state, and the tenth the inode.
+        let inode = |row: String| {
+            let mut columns = row.split_whitespace();
+            columns.nth(3).filter(|state| *state == "0A")?;
+            columns.nth(5)?.parse::<u64>().ok()
+        };
+        rows.skip(1).map_while(|row| inode(row.ok()?)).any(|inode| inode == self.inode)
+    }
+}

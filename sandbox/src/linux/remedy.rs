@@ -1,0 +1,71 @@
+//! What a person can do about a tier that this host refuses.
+
+use crate::Tier;
+use std::fs;
+
+const CONTAINER: &str = "docker run --security-opt seccomp=unconfined --security-opt \
+    apparmor=unconfined --security-opt systempaths=unconfined ...";
+
+fn is_set(name: &str, value: &str) -> bool {
+    let file = format!("/proc/sys/{}", name.replace('.', "/"));
+    fs::read_to_string(file).is_ok_and(|text| text.trim() == value)
+}
+
+/// The sysctl that forbids a namespace, with a value that allows it.
+pub(super) fn switched_off() -> Option<String> {
+    let counts = ["user", "mnt", "pid", "net", "ipc", "uts"]
+        .map(|kind| (format!("user.max_{kind}_namespaces"), 15000));
+    let mut switches = counts.into_iter().chain([("kernel.unprivileged_userns_clone".into(), 1)]);
+    switches.find(|(name, _)| is_set(name, "0")).map(|(name, value)| format!("{name}={value}"))
+}
+
+/// Lets this program, and no other, use user namespaces where AppArmor restricts them.
+pub fn apparmor_profile() -> std::io::Result<String> {
+    let program = std::env::current_exe()?;
+    // AppArmor reads a pattern here, and takes any byte in octal.
+    let spell = |byte: &u8| match *byte {
+        byte if byte.is_ascii_alphanumeric() || b"/._-".contains(&byte) => char::from(byte).into(),
+        byte => format!("\\{byte:03o}"),
+    };
+    let path: String = program.as_os_str().as_encoded_bytes().iter().map(spell).collect();
+    Ok(format!("abi <abi/4.0>,\nprofile seatbox \"{path}\" flags=(unconfined) {{\n  userns,\n}}"))
+}
+
+/// Indented lines that mend `tier`, which failed with `why`.
+pub fn remedy(tier: Tier, why: &str) -> String {
+    let filtered =
+        fs::read_to_string("/proc/self/status").is_ok_and(|status| status.contains("Seccomp:\t2"));
+    let text = match (tier, switched_off()) {
+        (Tier::Seatbelt, _) => "It is for macOS. Use --tier auto".into(),
+        (Tier::Landlock, _) if why.contains("ptrace_scope") => {
+            "To mend it:\n  sudo sysctl -w kernel.yama.ptrace_scope=1".into()
+        }
+        (Tier::Landlock, _) => {
+            "It needs Linux 6.12 or later, with landlock in the boot option lsm= and allowed by \
+             any container's seccomp filter."
+                .into()
+        }
+        (_, Some(setting)) => {
+            format!("A sysctl forbids them. To mend it:\n  sudo sysctl -w {setting}")
+        }
+        _ if why.contains("/proc") => format!(
+            "This container masks parts of /proc. Start it so, or in Kubernetes set \
+             procMount: Unmasked and hostUsers: false:\n  {CONTAINER}"
+        ),
+        _ if filtered && why.contains("create namespaces") => format!(
+            "A seccomp filter refuses them, as a container's does. Start it so, or in Kubernetes \
+             set seccompProfile to Unconfined:\n  {CONTAINER}"
+        ),
+        _ if is_set("kernel.apparmor_restrict_unprivileged_userns", "1") => format!(
+            "AppArmor restricts user namespaces here. To allow them to seatbox alone:\n  \
+             seatbox apparmor | sudo tee /etc/apparmor.d/seatbox\n  \
+             sudo apparmor_parser -r /etc/apparmor.d/seatbox\nThat installs this profile:\n  {}",
+            apparmor_profile().unwrap_or_default().replace('\n', "\n  ")
+        ),
+        _ => format!(
+            "It needs Linux 5.12 or later with unprivileged user namespaces. In a container:\n  \
+             {CONTAINER}"
+        ),
+    };
+    format!("  {}", text.replace('\n', "\n  "))
+}

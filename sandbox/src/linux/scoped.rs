@@ -1,0 +1,152 @@
+//! The `landlock` tier, which needs no namespace.
+//!
+//! Init is the watcher and the listener. It enters a Landlock domain that scopes signals and
+//! sockets, and the program enters a second one inside that. So init can reach all of the program's
+//! processes and nothing else, and they cannot reach init.
+
+use super::landlock::{self, Rules};
+use super::root::DEVICES;
+use super::{become_program, drop_privileges, limits, listener, reap_all, signal_every_process};
+use crate::channel::{Channel, Order};
+use crate::error::Step;
+use crate::init::{self, Jail};
+use crate::knockout::without;
+use crate::scratch::Scratch;
+use crate::{Entry, Error, Exec, Ground, Layer, Plan, sys};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+use rustix::process::{self, DumpableBehavior, Pid, Signal};
+use std::convert::Infallible;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+use std::{fs, io, mem};
+
+/// The first that scopes signals.
+const NEEDED_ABI: u32 = 6;
+/// What runtimes read in `/proc` to size themselves. None tells of another process.
+const MACHINE_FILES: [&str; 6] =
+    ["cpuinfo", "meminfo", "stat", "uptime", "loadavg", "sys/vm/overcommit_memory"];
+
+struct Scoped {
+    scratch: Scratch,
+    rules: Rules,
+    /// The way by which the filter's listener comes from the program's process to init.
+    handover: Option<(Channel, Channel)>,
+    /// The rule for a process's directory in `/proc` lasts only while that is held.
+    _program: Option<OwnedFd>,
+}
+
+pub fn start_init(ground: &Ground, channel: &Channel) -> Result<Pid, Error> {
+    let abi = sys::landlock_abi();
+    if abi < NEEDED_ABI {
+        let has = if abi == 0 { "no Landlock".into() } else { format!("ABI {abi}") };
+        let cause = io::Error::other(format!("this kernel has {has}"));
+        return Err(cause).host_step(&format!("use Landlock ABI {NEEDED_ABI}"));
+    }
+    if fs::read("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|scope| scope[..] >= b"2"[..]) {
+        let cause = io::Error::other("kernel.yama.ptrace_scope is above 1");
+        return Err(cause).host_step("read the arguments of a seat's calls");
+    }
+    sys::fork(0, || init::run(channel, || Scoped::open(ground))).host_step("start the watcher")
+}
+
+impl Scoped {
+    fn open(ground: &Ground) -> Result<Self, Error> {
+        // `pkill -9 seatbox` must leave the watcher to do its work.
+        rustix::thread::set_name(c"seat-watcher")
+            .and(process::set_child_subreaper(Some(Pid::INIT)))
+            // Init is a copy of its caller, with that process's secrets in memory.
+            .and(process::set_dumpable_behavior(DumpableBehavior::NotDumpable))
+            .host_step("become the watcher")?;
+        let scratch = Scratch::make(ground)?;
+        drop_privileges().host_step("drop capabilities")?;
+
+        let reaches_caller = || process::getppid().map(process::test_kill_process);
+        let before = reaches_caller();
+        landlock::enter_scope().host_step("enter a Landlock domain")?;
+        if (before, reaches_caller()) != (Some(Ok(())), Some(Err(Errno::PERM))) {
+            return Err(io::Error::other("one still reaches outside")).host_step("scope signals");
+        }
+        Ok(Self { scratch, rules: Rules::default(), handover: None, _program: None })
+    }
+
+    /// Grants the tree at `real`. Landlock cannot take a path back from a tree, so on the way to
+    /// one that the plan replaces, each other name is granted alone.
+    fn grant(&mut self, plan: &Plan, entry: &Entry, real: &Path) -> io::Result<()> {
+        let node = open(real)?;
+        if !entry.in_place() || plan.beneath(real).all(Entry::in_place) {
+            return self.rules.allow(node.as_fd(), plan, entry).map_err(io::Error::other);
+        }
+        self.rules.allow_listing(node.as_fd()).map_err(io::Error::other)?;
+        for child in real.read_dir()? {
+            let (kind, path) = child.and_then(|child| Ok((child.file_type()?, child.path())))?;
+            if (kind.is_dir() || kind.is_file()) && plan.view.get(&path).is_none_or(Entry::in_place) {
+                // What has gone meanwhile, or cannot be entered, stays out of reach.
+                let _ = self.grant(plan, entry, &path);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn open(path: &Path) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
+}
+
+impl Jail for Scoped {
+    fn prepare(&mut self) -> Result<(), Error> {
+        self.handover = Some(Channel::pair().step("make the listener's channel")?);
+        self.rules = Rules::for_files_and_tcp()?;
+        let devices = DEVICES.iter().flat_map(|name| open(&Path::new("/dev").join(name)));
+        devices.into_iter().try_for_each(|device| self.rules.allow_device(device.as_fd()))
+    }
+
+    fn furnish(&mut self, order: &Order) -> Result<Vec<OwnedFd>, Error> {
+        let plan = &order.plan;
+        if let Some((tree, inside)) = plan.shielded().next() {
+            return Err(Error::Unshielded { tree: tree.into(), inside: inside.into() });
+        }
+        limits::join(order)?;
+        self.scratch.furnish(plan)?;
+        for (entry, real) in plan.view.values().filter_map(|one| Some((one, plan.real_path(one)?))) {
+            self.grant(plan, entry, real).step(format_args!("grant {real:?} ({})", entry.origin))?;
+        }
+        Ok(Vec::new())
+    }
+
+    fn enter(&mut self, plan: &Plan) -> Result<Infallible, Error> {
+        process::set_parent_process_death_signal(Some(Signal::KILL)).step("tie it to init")?;
+        // No rule can name a process that is yet to start, so a shell gets all of `/proc`. The
+        // domain still closes other processes' memory, environment and descriptors.
+        let own = process::getpid().to_string();
+        let names = if plan.exec == Exec::Any { vec![""] } else { [&MACHINE_FILES[..], &[&own]].concat() };
+        for node in names.iter().flat_map(|name| open(&Path::new("/proc").join(name))) {
+            self.rules.allow_reading(node.as_fd())?;
+        }
+        let (_, to_init) = self.handover.take().expect("it is made before the plan arrives");
+        become_program(plan, mem::take(&mut self.rules), |fd| to_init.send(&(), &[fd.as_fd()]))
+    }
+
+    fn attend(&mut self, plan: &Plan, program: Pid) -> Result<(), Error> {
+        self._program = open(format!("/proc/{program}").as_ref()).ok();
+        let (from_program, theirs) = self.handover.take().expect("it is made before the plan arrives");
+        drop(theirs);
+        // Nothing comes if that process failed first, and then it has reported why.
+        let received = from_program.receive::<()>().step("receive the filter's listener")?;
+        let listener = received.and_then(|(_, mut fds)| fds.pop());
+        listener.map_or(Ok(()), |fd| listener::start(fd, plan).step("start the listener"))
+    }
+
+    fn signal_all(&self, signal: Signal) {
+        // `open` has shown that signals stop at the domain's edge.
+        if !without(Layer::Watcher) {
+            signal_every_process(signal);
+        }
+    }
+
+    fn sweep(&self) -> u32 {
+        self.signal_all(Signal::KILL);
+        if without(Layer::Watcher) { 0 } else { reap_all() }
+    }
+}

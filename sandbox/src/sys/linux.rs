@@ -1,0 +1,166 @@
+//! The calls that only Linux has.
+
+use super::{Pid, checked, exit};
+pub(super) use libc::__errno_location as errno_location;
+use std::ffi::{CStr, CString, c_char, c_int, c_long};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::{io, mem, ptr};
+
+pub(super) fn has_one_thread() -> io::Result<bool> {
+    // `/proc/self/task` has two links of its own and one for each thread.
+    Ok(rustix::fs::stat("/proc/self/task")?.st_nlink == 3)
+}
+
+/// For a fork, which ends in [`exit`] and so never drops the owners of what this closes.
+pub fn close_all_but(keep: &[RawFd]) {
+    let mut keep = keep.to_vec();
+    keep.sort_unstable();
+    let mut first = 0;
+    for end in keep.into_iter().map(|fd| fd as u32).chain([u32::MAX]) {
+        // SAFETY: the caller lists in `keep` every descriptor that it will use or drop again.
+        if first < end && unsafe { libc::syscall(libc::SYS_close_range, first, end - 1, 0) } != 0 {
+            exit(125);
+        }
+        first = end.saturating_add(1);
+    }
+}
+
+/// Moves this process into new `namespaces`.
+pub fn unshare(namespaces: c_int) -> io::Result<()> {
+    assert_eq!(namespaces & (libc::CLONE_FILES | libc::CLONE_VM), 0);
+    // SAFETY: a namespace changes nothing that the process's own code relies on.
+    checked(unsafe { libc::unshare(namespaces) }).map(drop)
+}
+
+/// `execve`, with `cookie` in the two arguments that the call ignores and seccomp can see.
+pub fn exec(program: &CStr, argv: &[CString], env: &[CString], cookie: [u64; 2]) -> io::Error {
+    let pointers = |list: &[CString]| -> Vec<*const c_char> {
+        list.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect()
+    };
+    let (argv, env) = (pointers(argv), pointers(env));
+    // SAFETY: both arrays end in null, and their strings outlive the call.
+    unsafe {
+        let [first, second] = cookie;
+        libc::syscall(
+            libc::SYS_execve,
+            program.as_ptr(),
+            argv.as_ptr(),
+            env.as_ptr(),
+            first,
+            second,
+        )
+    };
+    io::Error::last_os_error()
+}
+
+/// With `listened`, returns the descriptor on which the calls that the filter hands over arrive.
+pub fn install_filter(program: &[libc::sock_filter], listened: bool) -> io::Result<Option<OwnedFd>> {
+    let len = program.len().try_into().map_err(io::Error::other)?;
+    let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut() };
+    // Without SPEC_ALLOW, kernels before 5.16 slow all of the program's work with mitigations.
+    let mut flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+    if listened {
+        // Once the listener has a call, a signal does not make the caller repeat it.
+        flags |=
+            libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    }
+    // SAFETY: the kernel copies `len` instructions from a slice of that length. With NEW_LISTENER
+    // it returns a new descriptor, which nothing else owns.
+    unsafe {
+        let mode = libc::SECCOMP_SET_MODE_FILTER;
+        let fd = checked(libc::syscall(libc::SYS_seccomp, mode, flags, &raw const program))?;
+        Ok(listened.then(|| OwnedFd::from_raw_fd(fd as RawFd)))
+    }
+}
+
+/// Waits for the next call that the filter hands over.
+pub fn next_call(listener: BorrowedFd) -> io::Result<libc::seccomp_notif> {
+    // SAFETY: zeroes are a valid `seccomp_notif`, and the kernel writes that one struct.
+    unsafe {
+        let mut call: libc::seccomp_notif = mem::zeroed();
+        checked(libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call))?;
+        Ok(call)
+    }
+}
+
+/// Has the listener and its callers wake each other on one core, which halves a call's cost.
+pub fn wake_in_step(listener: BorrowedFd) {
+    const SYNC_WAKE_UP: c_long = 1;
+    // SAFETY: the argument is a number.
+    unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
+}
+
+/// Whether the caller still waits, and so whether its pid still means the same process.
+pub fn is_waiting(listener: BorrowedFd, id: u64) -> bool {
+    // SAFETY: the kernel reads one `u64`.
+    unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &raw const id) == 0 }
+}
+
+pub fn answer_call(listener: BorrowedFd, answer: libc::seccomp_notif_resp) {
+    // SAFETY: the kernel reads that one struct. It fails only if the caller has gone.
+    unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const answer) };
+}
+
+/// Gives a caller a descriptor, and returns its number there.
+pub fn give_descriptor(listener: BorrowedFd, gift: libc::seccomp_notif_addfd) -> io::Result<c_long> {
+    // SAFETY: the kernel reads that one struct.
+    checked(unsafe {
+        libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const gift)
+    })
+}
+
+/// Copies from another process's memory, up to the first page that is not there.
+pub fn read_memory(pid: Pid, address: u64, buffer: &mut [u8]) -> io::Result<usize> {
+    let ours = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    let theirs = libc::iovec { iov_base: address as *mut _, iov_len: buffer.len() };
+    // SAFETY: the kernel writes at most the buffer's length, and checks the other address itself.
+    let count = unsafe { libc::process_vm_readv(pid.as_raw_pid(), &ours, 1, &theirs, 1, 0) };
+    checked(count as c_long).map(|count| count as usize)
+}
+
+/// Ties a socket to `lo`. Undoing that takes a capability.
+pub fn pin_to_loopback(socket: BorrowedFd) -> io::Result<()> {
+    let (fd, option) = (socket.as_raw_fd(), libc::SO_BINDTODEVICE);
+    // SAFETY: the kernel reads two bytes of a static string.
+    checked(unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, option, c"lo".as_ptr().cast(), 2) })
+        .map(drop)
+}
+
+/// Adds `attributes` to a mount, and to those beneath it if `recursive`, and makes them private.
+pub fn restrict_mount(mount: BorrowedFd, attributes: u64, recursive: bool) -> io::Result<()> {
+    // The fields of `struct mount_attr`: set, clear, propagation, user namespace.
+    let request: [u64; 4] = [attributes, 0, libc::MS_PRIVATE, 0];
+    let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
+    let (fd, size) = (mount.as_raw_fd(), mem::size_of_val(&request));
+    // SAFETY: the kernel reads `size` bytes of `request`, and an empty string.
+    checked(unsafe {
+        libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), flags, &raw const request, size)
+    })
+    .map(drop)
+}
+
+/// Brings up `lo` in the network namespace that `socket` belongs to.
+pub fn raise_loopback(socket: BorrowedFd) -> io::Result<()> {
+    // SAFETY: zeroes are a valid `ifreq`, and the kernel reads no more than that one struct.
+    checked(unsafe {
+        let mut request: libc::ifreq = mem::zeroed();
+        request.ifr_name[..2].copy_from_slice(&[b'l' as c_char, b'o' as c_char]);
+        request.ifr_ifru.ifru_flags = libc::IFF_UP as i16;
+        libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request)
+    })
+    .map(drop)
+}
+
+/// The kernel's Landlock ABI, or 0 without Landlock.
+pub fn landlock_abi() -> u32 {
+    const VERSION: c_int = 1;
+    // SAFETY: with this flag the call takes a null pointer and only returns a number.
+    let abi = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, VERSION) };
+    abi.try_into().unwrap_or(0)
+}
+
+pub fn enforce_landlock(ruleset: BorrowedFd) -> io::Result<()> {
+    // SAFETY: the call takes a descriptor and flags, and no pointer.
+    checked(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) })
+        .map(drop)
+}
