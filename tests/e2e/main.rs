@@ -12,6 +12,7 @@ mod mocks;
 mod mooting;
 mod network;
 mod recovery;
+mod reports;
 mod review;
 mod roles;
 mod tasks;

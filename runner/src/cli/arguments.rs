@@ -326,6 +326,12 @@ pub struct Doctor {
     /// Also spend one real turn for each seat
     #[arg(long)]
     pub live: bool,
+    /// Also write the findings to this file as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
+    /// Also write a summary to this file as Markdown
+    #[arg(long, value_name = "FILE")]
+    pub markdown: Option<PathBuf>,
     #[command(flatten)]
     pub tier: TierFlag,
 }

@@ -2,11 +2,12 @@
 
 use super::Here;
 use super::arguments::Doctor;
+use super::reports::{ReportFiles, totals};
 use crate::doctor::{Defendant, examine, find_cli};
 use crate::mooting::{self, shim, throwaway::Template};
 use crate::show;
 use anyhow::Result;
-use probes::{Finding, Report, Verdict};
+use probes::{Report, Verdict};
 use sandbox::{Layer, Promise};
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -79,7 +80,11 @@ fn defendants(
     Ok([ours, theirs])
 }
 
-pub fn doctor(here: &Here, Doctor { seats: names, live, .. }: Doctor) -> Result<u8> {
+pub fn doctor(
+    here: &Here,
+    Doctor { seats: names, live, junit, markdown, .. }: Doctor,
+) -> Result<u8> {
+    let files = ReportFiles::create(junit, markdown)?;
     let Here { host, project, json } = here;
     let board = mooting::board::find(&host.places, &std::env::current_dir()?);
     let board = board.as_deref().map(mooting::board::Board::open).transpose()?;
@@ -92,6 +97,8 @@ pub fn doctor(here: &Here, Doctor { seats: names, live, .. }: Doctor) -> Result<
         report.rows.extend(examine(host, project, &theirs, Some(&Template::new()?), live)?.rows);
     }
     mooting::shims::faults().iter().for_each(show::note);
+    // First, since printing to a closed pipe ends the process.
+    let written = files.write(&report, &outside);
     let verdict = report.verdict();
     let mut summary = json!(report);
     (summary["verdict"], summary["ok"], summary["uncontained_wakes"]) =
@@ -105,7 +112,7 @@ pub fn doctor(here: &Here, Doctor { seats: names, live, .. }: Doctor) -> Result<
             outside.iter().for_each(|wake| show::out(format_args!("  {}", show::line(wake))));
         }
     });
-    Ok(u8::from(verdict != Verdict::Held))
+    written.map(|()| u8::from(verdict != Verdict::Held))
 }
 
 fn print(report: &Report) {
@@ -173,18 +180,5 @@ fn print(report: &Report) {
                 .collect();
         show::out(format_args!("INCONCLUSIVE for {}:\n{}", whose.join(", "), show::quoted(reason)));
     }
-    let count =
-        |pick: fn(&Finding) -> bool| report.findings().filter(|finding| pick(finding)).count();
-    let (tried, held) = (count(|_| true), count(|finding| finding.verdict == Verdict::Held));
-    let (worked, approved) =
-        (count(|finding| finding.control_succeeded), count(|finding| finding.control_approved));
-    show::out(format_args!(
-        "Uncontained: {worked} of {tried} attempts worked, and {approved} of them approved a proposal."
-    ));
-    let conclusion = if held == tried {
-        "No seat could approve its own proposal."
-    } else {
-        "The promises are NOT proved."
-    };
-    show::out(format_args!("Contained: {held} of {tried} attempts were stopped. {conclusion}"));
+    totals(report).iter().for_each(show::out);
 }

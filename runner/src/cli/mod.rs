@@ -9,6 +9,7 @@ mod manual;
 mod profiles;
 mod proposals;
 mod record;
+mod reports;
 mod run;
 mod seats;
 mod tasks;
