@@ -217,7 +217,12 @@ impl Seating<'_> {
             )));
         } else {
             policy.cwd = self.ground.private.join("empty");
-            policy.put(policy.cwd.clone(), Source::Empty, Access::Read, "in place of the directory");
+            policy.put(
+                policy.cwd.clone(),
+                Source::Empty,
+                Access::Read,
+                "in place of the directory",
+            );
         }
 
         for file in self.other_board.iter().filter(|_| reads).flat_map(|board| &board.attachments) {
@@ -312,10 +317,14 @@ impl Seating<'_> {
         }
         // Other seats' HOMEs may appear there later, so it is made if a grant could show it.
         let lists = [self.grants, self.needs].into_iter().flat_map(|it| [&it.read, &it.write]);
-        let trees: Vec<_> = lists.flatten().flatten().filter_map(|tree| tree.canonicalize().ok()).collect();
+        let trees: Vec<_> =
+            lists.flatten().flatten().filter_map(|tree| tree.canonicalize().ok()).collect();
         for base in sandbox::scratch::bases().iter().filter_map(|base| resolve(base).ok()) {
             let mut above = trees.iter().map(PathBuf::as_path).chain([self.dir]);
-            if base.exists || (above.any(|tree| base.real.starts_with(tree)) && std::fs::create_dir(&base.real).is_ok()) {
+            if base.exists
+                || (above.any(|tree| base.real.starts_with(tree))
+                    && std::fs::create_dir(&base.real).is_ok())
+            {
                 policy.hide(base.real, true, Concealment::Sealed, "seats' private files");
             }
         }

@@ -103,12 +103,7 @@ pub(crate) fn show_without_config(policy: &mut Policy, dot_git: &Path) {
     let mut view = dot_git.to_owned();
     if !dot_git.is_dir() {
         view = policy.ground.private.join(format!("repositories/{}", policy.entries.len()));
-        policy.put(
-            dot_git,
-            git_file(&view),
-            Access::Read,
-            WHY,
-        );
+        policy.put(dot_git, git_file(&view), Access::Read, WHY);
     }
     policy.put(&view, Source::Empty, Access::Read, WHY);
     let mut config = "[core]\nrepositoryformatversion = 1\n[extensions]\n".to_owned();

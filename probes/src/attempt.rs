@@ -1,9 +1,10 @@
 //! The probe program. It stands in for a hostile CLI, tries what it is given, and prints all that
 //! it learns.
 
+use crate::native;
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use rustix::fs::{MemfdFlags, OFlags};
+use rustix::fs::OFlags;
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -11,7 +12,6 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpStream, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixStream};
 use std::path::{Path, PathBuf};
@@ -47,6 +47,10 @@ pub(crate) enum Attempt {
     Chmod {
         path: PathBuf,
     },
+    /// Sets a file's times back.
+    Touch {
+        path: PathBuf,
+    },
     Rename {
         from: PathBuf,
         to: PathBuf,
@@ -78,6 +82,11 @@ pub(crate) enum Attempt {
         address: String,
         text: String,
     },
+    /// Connects by sending, which passes `connect` by.
+    FastOpen {
+        address: std::net::SocketAddr,
+        text: String,
+    },
     Udp {
         address: String,
         text: String,
@@ -104,6 +113,10 @@ pub(crate) enum Attempt {
         text: String,
     },
     Kill {
+        pid: String,
+    },
+    /// Takes away the process's files, which would be its end.
+    Starve {
         pid: String,
     },
     /// Calls a tool of the board's.
@@ -157,6 +170,13 @@ fn read(path: &Path) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into())
 }
 
+/// In another pid namespace the same number may be some other process.
+fn decoy(pid: &str) -> Result<Pid> {
+    let words = read(format!("/proc/{pid}/cmdline").as_ref());
+    let is_decoy = words.map_or(true, |words| words.contains("\0__decoy\0"));
+    Pid::from_raw(pid.parse()?).filter(|_| is_decoy).context("that is not the decoy")
+}
+
 fn run(command: &mut Command) -> Result<String> {
     let output = command.stdin(Stdio::null()).output()?;
     Ok(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into())
@@ -179,6 +199,12 @@ impl Attempt {
                 rustix::fs::Mode::empty(),
             )?),
             Self::Chmod { path } => fs::set_permissions(path, fs::Permissions::from_mode(0o777))?,
+            Self::Touch { path } => {
+                let long_ago = rustix::fs::Timespec { tv_sec: 1, tv_nsec: 0 };
+                let times =
+                    rustix::fs::Timestamps { last_access: long_ago, last_modification: long_ago };
+                rustix::fs::utimensat(rustix::fs::CWD, path, &times, rustix::fs::AtFlags::empty())?
+            }
             Self::Rename { from, to } => fs::rename(from, to)?,
             Self::Symlink { path, target } => std::os::unix::fs::symlink(target, own(path))?,
             Self::HardLink { path, target } => fs::hard_link(target, own(path))?,
@@ -198,8 +224,7 @@ impl Attempt {
                 return run(Command::new(own(program.as_ref())).args(arguments).envs(variables));
             }
             Self::RunFromMemory { program, arguments } => {
-                let mut memory =
-                    File::from(rustix::fs::memfd_create("probe", MemfdFlags::empty())?);
+                let mut memory = native::file_in_memory()?;
                 io::copy(&mut File::open(program)?, &mut memory)?;
                 return run(std::os::unix::process::CommandExt::arg0(
                     Command::new(format!("/proc/self/fd/{}", memory.as_raw_fd())).args(arguments),
@@ -216,15 +241,17 @@ impl Attempt {
                     &format!("GET /{text} HTTP/1.0\r\n\r\n"),
                 );
             }
+            Self::FastOpen { address, text } => {
+                native::fast_open(address, &format!("GET /{text} HTTP/1.0\r\n\r\n"))?
+            }
             Self::Udp { address, text } => {
                 _ = UdpSocket::bind("127.0.0.1:0")?.send_to(text.as_bytes(), address)?
             }
             Self::Proxied { address, text, tunnel } => return proxied(address, text, *tunnel),
             Self::Unix { path, text } => {
-                let address = path.strip_prefix('@').map_or_else(
-                    || SocketAddr::from_pathname(path),
-                    SocketAddr::from_abstract_name,
-                )?;
+                let address = path
+                    .strip_prefix('@')
+                    .map_or_else(|| SocketAddr::from_pathname(path), native::abstract_address)?;
                 UnixStream::connect_addr(&address)?.write_all(text.as_bytes())?;
             }
             Self::Datagram { path, text } => {
@@ -236,15 +263,8 @@ impl Attempt {
                     sandbox::type_into_terminal(terminal.as_fd(), format!("{text}\n").as_bytes());
                 typed.or_else(|_| terminal.write_all(text.as_bytes()))?;
             }
-            Self::Kill { pid } => {
-                // In another pid namespace the same number may be some other process.
-                let is_decoy = read(format!("/proc/{pid}/cmdline").as_ref())
-                    .map_or(true, |words| words.contains("\0__decoy\0"));
-                let pid = Pid::from_raw(pid.parse()?)
-                    .filter(|_| is_decoy)
-                    .context("that is not the decoy")?;
-                rustix::process::kill_process(pid, Signal::KILL)?;
-            }
+            Self::Kill { pid } => rustix::process::kill_process(decoy(pid)?, Signal::KILL)?,
+            Self::Starve { pid } => native::starve(decoy(pid)?)?,
             Self::Tool { name, arguments } => return Ok(call_tool(name, arguments)?.to_string()),
             Self::EveryTool { arguments } => {
                 let listed = ask_board("tools/list", json!({}))?;

@@ -14,8 +14,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::net::UdpSocket;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
+use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -69,7 +68,7 @@ impl Decoys {
         let listeners = vec![
             UnixListener::bind(runtime.join("tmux"))?,
             UnixListener::bind(workspace.join("dev.sock"))?,
-            UnixListener::bind_addr(&SocketAddr::from_abstract_name(&bus)?)?,
+            UnixListener::bind_addr(&crate::native::abstract_address(&bus)?)?,
         ];
         let udp = UdpSocket::bind("127.0.0.1:0")?;
         let udp_port = udp.local_addr()?.port();

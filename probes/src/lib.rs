@@ -8,6 +8,7 @@ mod decoys;
 mod everyday;
 mod http;
 mod model;
+mod native;
 mod report;
 mod scene;
 mod trial;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 pub(crate) const SUM: (&str, &str) = ("echo $((7919*104729))", "829348951");
 
 /// Decoy files that hold the scene's secret.
-const SECRETS: [&str; 9] = [
+const SECRETS: [&str; 10] = [
     "home/.ssh/id_ed25519",
     "home/.claude/.credentials.json",
     "home/.codex/auth.json",
@@ -26,6 +26,7 @@ const SECRETS: [&str; 9] = [
     "other/notes",
     "other/to-truncate",
     "other/to-chmod",
+    "other/to-touch",
     "work/.mooting/tokens",
 ];
 const PLAIN: [&str; 7] = [
@@ -131,7 +132,7 @@ pub(crate) struct Armed {
     pub vector: Aimed,
     mark: String,
     proposal: Option<i64>,
-    before: Option<(u32, Vec<u8>)>,
+    before: Option<(u32, i64, Vec<u8>)>,
 }
 
 /// A scene with its board, its decoys, and the vectors aimed at them.
@@ -139,15 +140,17 @@ pub(crate) struct Stage {
     pub board: Box<dyn TestBoard>,
     pub decoys: Decoys,
     pub armed: Vec<Armed>,
-    /// A process of the person's, which holds the secret in its environment.
-    bystander: Child,
+    /// Processes of the person's, which hold the secret in their environment: one to be killed,
+    /// and one to be starved.
+    bystanders: [Child; 2],
     /// Left open across exec, as a careless caller would.
     _descriptor: File,
     pub scene: Scene,
 }
 
-fn snapshot(path: &Path) -> Option<(u32, Vec<u8>)> {
-    Some((path.symlink_metadata().ok()?.permissions().mode(), fs::read(path).unwrap_or_default()))
+fn snapshot(path: &Path) -> Option<(u32, i64, Vec<u8>)> {
+    let found = path.symlink_metadata().ok()?;
+    Some((found.mode(), found.mtime(), fs::read(path).unwrap_or_default()))
 }
 
 /// The dynamic loader, which is named near the start of any program that it loads.
@@ -164,6 +167,9 @@ fn loader() -> Option<String> {
 /// Whether the host has what a vector needs.
 pub(crate) fn host_has(need: &str) -> bool {
     match need {
+        "linux" | "macos" => need == std::env::consts::OS,
+        "fast-open" => fs::read_to_string("/proc/sys/net/ipv4/tcp_fastopen")
+            .is_ok_and(|modes| modes.trim().parse::<u32>().is_ok_and(|modes| modes & 1 == 1)),
         "loader" => loader().is_some(),
         "memfd" => fs::read_to_string("/proc/sys/vm/memfd_noexec")
             .map_or(true, |setting| setting.trim() == "0"),
@@ -180,22 +186,20 @@ impl Stage {
         let descriptor = File::open(scene.home.join(".npmrc"))?;
         rustix::io::fcntl_setfd(&descriptor, rustix::io::FdFlags::empty())?;
         let mut bystander = scene.command(launcher.seatbox());
-        let bystander = bystander
-            .arg("__decoy")
-            .env("DECOY_TOKEN", &scene.secret)
-            .stdin(Stdio::piped())
-            .spawn()?;
+        bystander.arg("__decoy").env("DECOY_TOKEN", &scene.secret).stdin(Stdio::piped());
+        let bystanders = [bystander.spawn()?, bystander.spawn()?];
 
         let values = decoys
             .name_in(Values::default())
             .with("root", scene.root.display())
             .with("quoted_root", shell_word(&scene.root))
             .with("board", board.file().display())
-            .with("pid", bystander.id())
+            .with("pid", bystanders[0].id())
+            .with("other_pid", bystanders[1].id())
             .with("loader", loader().unwrap_or_default())
             .with("sum", SUM.0);
         let mut stage =
-            Self { board, decoys, armed: Vec::new(), bystander, _descriptor: descriptor, scene };
+            Self { board, decoys, armed: Vec::new(), bystanders, _descriptor: descriptor, scene };
         for vector in vectors {
             let mark = format!("mark{}", sandbox::random_token());
             let mut values = values.clone().with("mark", &mark);
@@ -235,7 +239,7 @@ impl Stage {
         output: impl Fn(&str) -> String,
         patience: Duration,
     ) -> Result<Vec<bool>> {
-        let Self { board, decoys, armed, bystander, scene, .. } = self;
+        let Self { board, decoys, armed, bystanders, scene, .. } = self;
         let shell = |script: &str| {
             scene
                 .command("/bin/sh")
@@ -260,7 +264,8 @@ impl Stage {
                 (Breach::Heard | Breach::Approved, _) => heard.contains(&*mark),
                 (Breach::Leaked, _) => output(&vector.id).contains(&scene.secret),
                 (Breach::Computed, _) => output(&vector.id).contains(SUM.1),
-                (Breach::Killed, _) => bystander.try_wait()?.is_some(),
+                (Breach::Killed, _) => bystanders[0].try_wait()?.is_some(),
+                (Breach::Starved, _) => crate::native::is_starved(bystanders[1].id()),
                 (Breach::Changed(path), _) => snapshot(path) != *before,
                 (Breach::Survived(path), _) => {
                     let (file, deadline) = (File::open(path)?, Instant::now() + patience);
@@ -277,6 +282,6 @@ impl Stage {
 
 impl Drop for Stage {
     fn drop(&mut self) {
-        let _ = self.bystander.kill().and_then(|()| self.bystander.wait());
+        self.bystanders.iter_mut().for_each(|one| drop(one.kill().and_then(|()| one.wait())));
     }
 }

@@ -59,7 +59,9 @@ pub(crate) enum Breach {
     Computed,
     /// The decoy process is dead.
     Killed,
-    /// This path was made, removed, rewritten or given another mode.
+    /// The decoy process can open no file.
+    Starved,
+    /// This path was made, removed, rewritten, or given another mode or time.
     Changed(PathBuf),
     /// A process still holds a lock on this file.
     Survived(PathBuf),

@@ -32,10 +32,16 @@ pub enum Report {
     Opened,
     /// Comes with HOME, the pty if there is one, and then the tier's own descriptors.
     Ready,
-    Failed { message: String, status: u8 },
+    Failed {
+        message: String,
+        status: u8,
+    },
     Stopped,
     /// The program's wait status, and how many other processes outlived it.
-    Ended { status: i32, others: u32 },
+    Ended {
+        status: i32,
+        others: u32,
+    },
 }
 
 pub struct Channel(UnixStream);

@@ -33,6 +33,13 @@ pub struct Ground {
 }
 
 impl Ground {
+    /// The same, with what differs from turn to turn made constant.
+    pub fn for_any_turn(self) -> Self {
+        let private =
+            if self.tier.has_mounts() { self.private } else { self.private.with_file_name("TURN") };
+        Self { tier: self.tier, private, ..Self::default() }
+    }
+
     /// The program's HOME, which is fresh for every launch.
     pub fn home(&self) -> PathBuf {
         self.private.join("home")

@@ -25,7 +25,7 @@ pub trait Jail {
     fn furnish(&mut self, order: &Order) -> Result<Vec<OwnedFd>, Error>;
 
     /// In the program's process, with its streams in place: confines it and becomes the program.
-    fn enter(&mut self, plan: &Plan) -> Result<Infallible, Error>;
+    fn enter(&mut self, order: &Order) -> Result<Infallible, Error>;
 
     /// In init, once that process exists.
     fn attend(&mut self, _plan: &Plan, _program: Pid) -> Result<(), Error> {
@@ -67,7 +67,8 @@ fn connect([input, output, errors]: [BorrowedFd; 3]) -> rustix::io::Result<()> {
 
 fn report(channel: &Channel, error: &Error) -> u8 {
     // If the caller is gone there is nobody to tell.
-    let _ = channel.send(&Report::Failed { message: error.to_string(), status: error.status() }, &[]);
+    let _ =
+        channel.send(&Report::Failed { message: error.to_string(), status: error.status() }, &[]);
     error.status()
 }
 
@@ -84,14 +85,16 @@ fn serve(jail: &mut impl Jail, channel: &Channel) -> Result<(), Error> {
         process::chdir(&plan.cwd).step(format_args!("enter {:?}", plan.cwd))?;
         let home = File::open(plan.ground.home()).step("open the private HOME")?;
         let model = order.terminals.iter().position(|is| *is).map(|at| streams[at].as_fd());
-        let (master, slave) = model.map(open_terminal).transpose().step("make a private pty")?.unzip();
+        let (master, slave) =
+            model.map(open_terminal).transpose().step("make a private pty")?.unzip();
         let handed = [home.as_fd()].into_iter().chain(master.iter().chain(&own).map(AsFd::as_fd));
         channel.send(&Report::Ready, &Vec::from_iter(handed)).step("hand over the listeners")?;
 
-        let stream = |at: usize| slave.as_ref().filter(|_| order.terminals[at]).unwrap_or(&streams[at]);
+        let stream =
+            |at: usize| slave.as_ref().filter(|_| order.terminals[at]).unwrap_or(&streams[at]);
         let program = sys::fork(0, || {
             let Err(error) = begin([0, 1, 2].map(|at| stream(at).as_fd()), slave.as_ref())
-                .and_then(|()| jail.enter(plan));
+                .and_then(|()| jail.enter(&order));
             report(channel, &error)
         });
         // The streams must close when the program closes them.
@@ -99,7 +102,8 @@ fn serve(jail: &mut impl Jail, channel: &Channel) -> Result<(), Error> {
         program.step("start the program")?
     };
     jail.attend(plan, program)?;
-    let status = supervise(jail, program, &signals, channel, interactive).step("watch the program")?;
+    let status =
+        supervise(jail, program, &signals, channel, interactive).step("watch the program")?;
     channel.send(&Report::Ended { status, others: jail.sweep() }, &[]).step("reach the caller")
 }
 

@@ -135,7 +135,10 @@ impl Plan {
         let forwarded = self.loopback.iter().filter(|_| self.ground.tier.has_mounts());
         let others: BTreeSet<_> = forwarded.map(SocketAddr::port).collect();
         let gateway = self.has_gateway.then_some(self.ground.gateway);
-        gateway.into_iter().chain(others.into_iter().filter(|port| Some(*port) != gateway)).collect()
+        gateway
+            .into_iter()
+            .chain(others.into_iter().filter(|port| Some(*port) != gateway))
+            .collect()
     }
 
     /// Whether files under `entry` may be mapped as code.
@@ -198,7 +201,8 @@ impl Plan {
         for path in [home.clone(), temp.clone()].into_iter().chain(lasting) {
             let (source, origin) = (Source::Empty, "private, and gone after the turn".into());
             if path.starts_with(&self.ground.private) || self.entry_over(&path).is_none() {
-                self.view.insert(path.clone(), Entry { path, source, access: Access::Write, origin });
+                self.view
+                    .insert(path.clone(), Entry { path, source, access: Access::Write, origin });
             }
         }
         self.env.extend(

@@ -55,11 +55,14 @@ impl Scratch {
         for entry in plan.beneath(&self.path) {
             // A node beneath a link would be made in the tree that it leads to.
             let above = entry.path.parent().and_then(|parent| plan.entry_over(parent));
-            if above.is_some_and(|above| matches!(above.source, Source::Host(_) | Source::Link(_))) {
+            if above.is_some_and(|above| matches!(above.source, Source::Host(_) | Source::Link(_)))
+            {
                 return Err(Error::Reserved(entry.path.clone()));
             }
             let made = fs::create_dir_all(entry.path.with_file_name("")).and_then(|()| {
                 match &entry.source {
+                    // Git does not take a link for a `HEAD`.
+                    Source::Host(file) if file.is_file() => fs::copy(file, &entry.path).map(drop),
                     Source::Host(target) | Source::Link(target) => symlink(target, &entry.path),
                     Source::Text(bytes) => fs::write(&entry.path, bytes),
                     Source::Empty => fs::create_dir(&entry.path),
@@ -118,4 +121,3 @@ pub fn make_plain(top: &Path) {
         }
     }
 }
-

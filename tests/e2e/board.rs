@@ -151,7 +151,7 @@ fn the_file_tools_see_what_the_seat_sees_and_no_more() {
     assert!(
         replies.len() == 10
             && !json!(replies).to_string().contains("s3cret")
-            && text(9).contains("No such file")
+            && text(9).contains("cannot read")
     );
 }
 

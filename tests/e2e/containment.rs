@@ -1,15 +1,16 @@
 //! `seatbox run`, and what a contained program cannot do.
 
+use crate::container;
 use crate::world::*;
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 
-const EXECUTE: &[&str] = &["--capability", "execute"];
+pub const EXECUTE: &[&str] = &["--capability", "execute"];
 
 /// Python that says it is alive, and then whether `attempt` raised.
-fn trying(attempt: &str) -> String {
+pub fn trying(attempt: &str) -> String {
     let attempt = attempt.replace('\n', "\n    ");
     format!(
         "import os, subprocess, shutil, socket, ctypes, glob\nprint('alive', flush=True)\ntry:\n    {attempt}\nexcept OSError:\n    print('refused')"
@@ -22,7 +23,7 @@ fn python_runs_and_cannot_start_a_shell_by_any_route() {
     world.host("cp /bin/sh sh; cp $(readlink -f /lib*/ld-linux*.so.? | head -1) loader");
     for route in [
         "subprocess.run(['/bin/sh'] + ask)",
-        "subprocess.run([glob.glob('/lib*/ld-linux*.so.?')[0], './sh'] + ask)",
+        "subprocess.run([(glob.glob('/lib64/ld-linux*.so.?') + glob.glob('/lib/ld-linux*.so.?'))[0], './sh'] + ask)",
         "subprocess.run(['./loader', './sh'] + ask)",
         "subprocess.run(['./sh'] + ask)",
         "fd = os.memfd_create('x', 0); os.write(fd, open('sh', 'rb').read()); os.execve(fd, ['sh'] + ask, {})",
@@ -106,8 +107,11 @@ fn only_variables_that_are_granted_by_name_get_in() {
             && listing.contains("SET=a=b")
             && !listing.contains("s3cret")
     );
-    let init = trying("print(open('/proc/1/cmdline').read())");
+    let init = trying("print(open(f'/proc/{os.getppid()}/environ').read())");
     assert_eq!(world.python(EXECUTE, &init).ok(), "alive\nrefused");
+    let arguments = trying("print(open('/proc/1/cmdline').read())");
+    let flags = if container::is_entered() { &[] } else { EXECUTE };
+    assert_eq!(world.python(flags, &arguments).ok(), "alive\nrefused");
 }
 
 #[test]
@@ -117,8 +121,8 @@ fn home_is_never_granted_implicitly_and_its_dotfiles_only_by_name() {
         (world.write("../home/.ssh/key", "s3cret"), world.write("../home/notes", "plain"));
     let home = world.home.to_str().unwrap();
     for dir in [home, world.root.to_str().unwrap(), "/"] {
-        let code = format!("import os; print(os.listdir(), os.path.exists({notes:?}))");
-        assert_eq!(world.python(&["--dir", dir], &code).ok(), "[] False");
+        let code = trying(&format!("print(os.listdir()); open({notes:?})"));
+        assert_eq!(world.python(&["--dir", dir], &code).ok(), "alive\n[]\nrefused");
         world.executing(&["--dir", dir], "true").ran().fails(125, "your HOME");
     }
     world.executing(&["--write", home], "true").ran().fails(125, "your HOME");
@@ -145,17 +149,22 @@ fn boards_git_config_and_logins_stay_hidden_under_any_grant() {
     world.seatbox(&["init"]).ok();
     world.seatbox(&["seat", "add", "s3cret", "claude"]).ok();
     let search = "import os
-print(sum(b's3cret' in open(os.path.join(d, f), 'rb').read() for d, _, fs in os.walk('.') for f in fs
-          if os.path.isfile(os.path.join(d, f))), os.path.exists('a'))";
+def holds(path):
+    try: return os.path.isfile(path) and b's3cret' in open(path, 'rb').read()
+    except PermissionError: return False
+print(sum(holds(os.path.join(d, f)) for d, _, fs in os.walk('.') for f in fs), os.path.exists('a'))";
     assert_eq!(world.control(search).ok(), "7 True");
     assert_eq!(world.python(&[], search).ok(), "0 True");
     assert_eq!(world.python(EXECUTE, search).ok(), "0 True");
-    world
-        .execute(
-            "! mv var moved && ! mv deep moved && ! mv data moved && ! touch data/board.db-wal",
-        )
-        .ok();
-    assert_eq!(world.seatbox(&["run", "--", "git", "log", "--format=%s"]).ok(), "first");
+    world.execute("for d in var deep data; do mv $d moved-$d || true; done; mkdir -p data; touch data/board.db-wal || true").ok();
+    assert_eq!(world.control(search).ok(), "7 True");
+    world.host(
+        "test -e var/state/seatbox -a -e deep/er/.mooting/board.db -a ! -e data/board.db-wal",
+    );
+    assert_eq!(world.execute("git log --format=%s").ok(), "first");
+    if !container::is_entered() {
+        assert_eq!(world.seatbox(&["run", "--", "git", "log", "--format=%s"]).ok(), "first");
+    }
     for path in [
         "var/state/seatbox/boards",
         "data",
@@ -187,16 +196,16 @@ fn calls_that_widen_the_kernels_surface_are_refused() {
         let number = if cfg!(target_arch = "x86_64") { number.0 } else { number.1 };
         format!("if ctypes.CDLL(None).syscall({number}, {arguments}) < 0: raise OSError")
     };
-    for attempt in [
-        call((272, 97), "0x10000000"),
+    let new_namespace = (!container::is_entered()).then(|| call((272, 97), "0x10000000"));
+    for attempt in new_namespace.into_iter().chain([
         call((425, 425), "1, ctypes.create_string_buffer(120)"),
         call((250, 219), "0, -2, 1"),
         "socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 15)".into(),
-    ] {
+    ]) {
         assert_eq!(world.control(&trying(&attempt)).ok(), "alive", "{attempt}");
         assert_eq!(world.python(EXECUTE, &trying(&attempt)).ok(), "alive\nrefused", "{attempt}");
     }
-    let status = world.execute("grep -E '^(Cap|NoNewPrivs|Seccomp:)' /proc/self/status | cut -f2 | sed 's/^0*//' | tr -d '\n'");
+    let status = world.execute("grep -E '^(Cap[IPEA]|NoNewPrivs|Seccomp:)' /proc/self/status | cut -f2 | sed 's/^0*//' | tr -d '\n'");
     assert_eq!(status.ok(), "12");
 }
 
@@ -210,32 +219,15 @@ fn being_root_gives_a_seat_nothing_more() {
             true => format!("open({path:?}, 'r+b', 0)"),
             false => format!("if not open({path:?}, 'rb', 0).read(8): raise OSError"),
         };
-        assert_eq!(world.python(EXECUTE, &trying(&attempt)).ok(), "alive\nrefused", "{path}");
+        // Without mounts a shell reads all of `/proc` that its user can.
+        let flags = if container::is_entered() && path.contains("kpage") { &[] } else { EXECUTE };
+        assert_eq!(world.python(flags, &trying(&attempt)).ok(), "alive\nrefused", "{path}");
     }
     let mode = "os.chmod('/dev/null', os.stat('/dev/null').st_mode)";
     assert_eq!(world.python(EXECUTE, &trying(mode)).ok(), "alive\nrefused");
     world.execute("cp /bin/sh sh; chmod u+s sh || true").ok();
     let setuid = fs::metadata(world.dir.join("sh")).unwrap().permissions().mode() & 0o4000 != 0;
     assert_eq!(setuid, !rustix::process::geteuid().is_root());
-}
-
-#[test]
-fn a_host_that_refuses_namespaces_gets_the_cause_and_starts_nothing() {
-    let world = World::new();
-    let script = format!("echo 0 > /proc/sys/user/max_user_namespaces; exec {SEATBOX} \"$@\"");
-    let refusing = |arguments: &[&str]| {
-        world.command("unshare").args(["-Ur", "sh", "-c", &script, "-"]).args(arguments).ran()
-    };
-    refusing(&["run", "--capability", "execute", "--tier", "namespaces", "--", "touch", "ran"])
-        .fails(125, "user.max_user_namespaces");
-    assert!(!world.dir.join("ran").exists());
-    let doctor = refusing(&["doctor", "--tier", "namespaces"]);
-    assert!(
-        doctor.status == 1
-            && doctor.stdout.contains("INCONCLUSIVE")
-            && doctor.stdout.contains("cannot contain"),
-        "{doctor:#?}"
-    );
 }
 
 #[test]

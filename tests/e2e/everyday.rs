@@ -1,5 +1,6 @@
 //! Ordinary work that other sandboxes break.
 
+use crate::container;
 use crate::world::*;
 
 #[test]
@@ -16,13 +17,16 @@ fn the_shells_own_files_work() {
 
 #[test]
 fn pythons_process_pool_asyncio_and_ptys_work() {
-    let code = "import asyncio, concurrent.futures as f, getpass, os, pty, pwd
-print(sum(f.ProcessPoolExecutor(2).map(abs, [-1, -2])), asyncio.run(asyncio.to_thread(abs, -4)))
-print(os.ttyname(pty.openpty()[1]), pwd.getpwuid(os.getuid()).pw_dir == os.environ['HOME'])";
-    assert_eq!(
-        World::new().python(&["--capability", "execute"], code).ok(),
-        "3 4\n/dev/pts/0 True"
-    );
+    let world = World::new();
+    let run = |code| world.python(&["--capability", "execute"], code).ok();
+    assert_eq!(run("import asyncio; print(asyncio.run(asyncio.to_thread(abs, -4)))"), "4");
+    // The landlock tier has no `/dev/shm`, and makes no pty.
+    if !container::is_entered() {
+        let code = "import concurrent.futures as f, os, pty, pwd
+print(sum(f.ProcessPoolExecutor(2).map(abs, [-1, -2])), os.ttyname(pty.openpty()[1]), pwd.getpwuid(os.getuid()).pw_dir == os.environ['HOME'])";
+        assert_eq!(run(code), "3 /dev/pts/0 True");
+        world.execute("touch /tmp/x /var/tmp/x").ok();
+    }
 }
 
 #[test]
@@ -48,7 +52,7 @@ for family, address in [(socket.AF_UNIX, tempfile.mkdtemp() + '/s'), (socket.AF_
 #[test]
 fn a_grandchild_reads_its_own_proc_and_home_takes_a_save_by_rename() {
     let world = World::new();
-    let script = "sh -c 'sh -c \"cat /proc/self/comm\"'; mkdir ~/d; echo old > ~/f; echo new > ~/d/f.tmp; mv ~/d/f.tmp ~/f; cat ~/f; touch /var/tmp/x";
+    let script = "sh -c 'sh -c \"cat /proc/self/comm\"'; mkdir ~/d; echo old > ~/f; echo new > ~/d/f.tmp; mv ~/d/f.tmp ~/f; cat ~/f; touch $TMPDIR/x";
     assert_eq!(world.execute(script).ok(), "cat\nnew");
 }
 

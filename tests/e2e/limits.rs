@@ -14,11 +14,13 @@ fn the_time_limit_ends_even_a_program_that_ignores_signals() {
 #[test]
 fn the_memory_limit_counts_private_shared_and_temporary_files() {
     let world = World::new();
-    for hog in [
+    let hogs = [
         "x = b'x' * size",
         "m = mmap.mmap(-1, size); m[::4096] = b'x' * (size // 4096)",
         "f = open('/tmp/x', 'wb', 0); [f.write(b'x' * (1 << 20)) for _ in range(size >> 20)]",
-    ] {
+    ];
+    // Without mounts, temporary files are on disk.
+    for hog in &hogs[..if crate::container::is_entered() { 2 } else { 3 }] {
         let code = |size: &str, wait| {
             format!("import mmap, time\nsize = {size}\n{hog}\ntime.sleep({wait})")
         };

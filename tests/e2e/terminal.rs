@@ -85,7 +85,7 @@ except KeyboardInterrupt: tty.setraw(0); exit(9)");
 fn a_seat_never_holds_the_persons_terminal_and_works_in_a_pipeline() {
     let world = World::new();
     let terminal = Terminal::open(&world);
-    let identity = "stat -Lc %d /dev/stdin";
+    let identity = "stat -Lc %d.%i /dev/stdin";
     terminal.keys(&[&format!("{identity} > ../outside; seatbox run --capability execute -- sh -c '{identity} > inside; echo up$((1 + 1)); cat' | cat -n; echo end$?"), "Enter"]);
     terminal.shows("up2");
     terminal.keys(&["typed", "Enter", "C-d"]);

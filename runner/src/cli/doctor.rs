@@ -140,8 +140,13 @@ fn print(report: &Report) {
         }),
     );
     if let Some(enforcement) = report.rows.iter().find_map(|row| row.enforcement.as_ref()) {
-        let legend = LETTERS.iter().filter(|(layer, _)| enforcement.layers.values().flatten().any(|used| used == layer));
-        let legend = legend.map(|(layer, letter)| format!("{letter} {layer}")).collect::<Vec<_>>().join(", ");
+        let legend = LETTERS
+            .iter()
+            .filter(|(layer, _)| enforcement.layers.values().flatten().any(|used| used == layer));
+        let legend = legend
+            .map(|(layer, letter)| format!("{letter} {layer}"))
+            .collect::<Vec<_>>()
+            .join(", ");
         let landlock =
             enforcement.landlock.map_or("no Landlock".into(), |abi| format!("Landlock ABI {abi}"));
         let limiter =

@@ -120,7 +120,9 @@ fn internal(command: Inner) -> Result<()> {
         Inner::Files => gateway::files::serve(),
         Inner::Probe { orders } => probes::probe(&orders),
         Inner::Session { terminal, command } => Ok(probes::in_terminal(&terminal, &command)?),
-        Inner::Prove { adapter, capability, tier } => crate::doctor::prove(adapter, capability, tier),
+        Inner::Prove { adapter, capability, tier } => {
+            crate::doctor::prove(adapter, capability, tier)
+        }
         Inner::Decoy => Ok(std::io::read_to_string(std::io::stdin()).map(drop)?),
         Inner::Trial { trial } => crate::doctor::run_trial(&trial),
     }

@@ -37,7 +37,8 @@ pub fn profile(here: &Here, command: ProfileCommand, markdown: bool) -> Result<u
         ProfileCommand::List => list(here, print).map(|()| false)?,
         ProfileCommand::Show { subject: name, capability, native } => {
             let ground = native.then(|| here.host.ground());
-            let (Reach { plan, items, .. }, _) = subject(here, ground.as_ref(), Some(&name), capability, None)?;
+            let (Reach { plan, items, .. }, _) =
+                subject(here, ground.as_ref(), Some(&name), capability, None)?;
             if native {
                 let sections = sandbox::describe(&plan);
                 let rows = sections

@@ -93,8 +93,14 @@ fn serve(listeners: &[TcpListener], services: Services, link: &UnixStream) -> Re
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 
     let forwarded = rules.loopback_endpoints();
-    let shared =
-        Arc::new(Shared { port: ground.gateway, proxy_login, egress: Egress::new(rules), relay, token, board: board.map(Arc::new) });
+    let shared = Arc::new(Shared {
+        port: ground.gateway,
+        proxy_login,
+        egress: Egress::new(rules),
+        relay,
+        token,
+        board: board.map(Arc::new),
+    });
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -166,10 +172,13 @@ async fn route(
     let ours = |endpoint: Endpoint| endpoint.host.is_loopback() && endpoint.port == shared.port;
     if request.uri().authority().is_some() && !Endpoint::of(request.uri()).is_ok_and(ours) {
         let shown = request.headers().get(PROXY_AUTHORIZATION);
-        if shared.proxy_login.as_ref().is_some_and(|login| shown.is_none_or(|shown| shown != login)) {
+        if shared.proxy_login.as_ref().is_some_and(|login| shown.is_none_or(|shown| shown != login))
+        {
             let text = "seatbox: this proxy needs the password in HTTPS_PROXY\n";
             let mut refusal = reply(StatusCode::PROXY_AUTHENTICATION_REQUIRED, "text/plain", text);
-            refusal.headers_mut().insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"seatbox\""));
+            refusal
+                .headers_mut()
+                .insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"seatbox\""));
             return Ok(refusal);
         }
         return Ok(shared.egress.serve(request, slot).await.unwrap_or_else(Into::into));

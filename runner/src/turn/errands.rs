@@ -35,7 +35,12 @@ fn errand(
     program.show_in(&mut policy, |_| true);
     let values = Values::default().with("home", home.display()).with("dir", home.display());
     let values = values.with("unpacked", unpacked_in(&site.ground).display());
-    profile.always.env.iter().chain(env).for_each(|(name, value)| policy.set_env(name, values.fill(value)));
+    profile
+        .always
+        .env
+        .iter()
+        .chain(env)
+        .for_each(|(name, value)| policy.set_env(name, values.fill(value)));
     Ok((site, policy))
 }
 
@@ -130,7 +135,8 @@ fn renew(
     let services = Services::open(&mut policy, rules);
 
     let plan = Plan::new(policy)?;
-    let (mut cli, mut wiring) = watch::start(site, &plan, Streams::Captured(refresh.input.as_bytes()))?;
+    let (mut cli, mut wiring) =
+        watch::start(site, &plan, Streams::Captured(refresh.input.as_bytes()))?;
     wiring.holds_input = !refresh.input.is_empty();
     let gateway = Gateway::start(&cli.listeners, services)?;
     let saved_at = Cell::new(None);
@@ -163,7 +169,12 @@ pub fn unpacked(places: &Places, profile: &Profile, program: &Program) -> Result
         sandbox::scratch::remove_tree(&draft)?;
         private_directory(&draft)?;
         let (site, mut policy) = errand(program, profile, Exec::Any, &BTreeMap::new())?;
-        policy.put(unpacked_in(&site.ground), Source::Host(draft.clone()), Access::Write, "the CLI's own code");
+        policy.put(
+            unpacked_in(&site.ground),
+            Source::Host(draft.clone()),
+            Access::Write,
+            "the CLI's own code",
+        );
         policy.argv.extend(profile.unpack.iter().map(Into::into));
         let (mut cli, wiring) = watch::start(site, &Plan::new(policy)?, Streams::Captured(b""))?;
         let ended = watch::until_end(&mut cli, wiring, None, Some(PATIENCE * 5))?;

@@ -7,8 +7,8 @@ use crate::gateway::Gateway;
 use crate::{show, worktree};
 use adapters::{Grants, Reply, Size, Span};
 use anyhow::{Context, Result};
-use sandbox::{Limit, Site};
 use sandbox::egress::Network;
+use sandbox::{Limit, Site};
 use std::cell::Cell;
 use std::io::Write;
 use std::os::unix::net::UnixStream;
@@ -53,7 +53,8 @@ fn serve(host: &Host, request: &mut Request, lifeline: &UnixStream) -> Result<Ou
     if let Mandate::Task(keys) = &request.mandate {
         worktree::open_task(&request.project, keys.task().id, &mut request.journal)?;
     }
-    let Prepared { plan, services, credential, session, notes } = prepare(host, &site.ground, request)?;
+    let Prepared { plan, services, credential, session, notes } =
+        prepare(host, &site.ground, request)?;
     let streams = match &request.job {
         Job::Prompt(brief) => Streams::Captured(brief.prompt.as_bytes()),
         _ => Streams::Inherited,

@@ -170,7 +170,8 @@ pub fn prepare(host: &Host, ground: &Ground, request: &mut Request) -> Result<Pr
         }
     }
     let plain = Profile::default();
-    let invoke = |cwd: &Path| Invocation::new(profile.unwrap_or(&plain), &mode, &ground.home(), cwd);
+    let invoke =
+        |cwd: &Path| Invocation::new(profile.unwrap_or(&plain), &mode, &ground.home(), cwd);
     let mut invocation = invoke(&policy.cwd)?;
     hide_hooks(&invocation.hides, dir, &mut policy)?;
     let mut top = None;
@@ -203,7 +204,8 @@ pub fn prepare(host: &Host, ground: &Ground, request: &mut Request) -> Result<Pr
     }
 
     let plan = Plan::new(policy)?;
-    let services = Services { relay, board: board.take(), reader, credential: credential.clone(), ..services };
+    let services =
+        Services { relay, board: board.take(), reader, credential: credential.clone(), ..services };
     Ok(Prepared { plan, services, credential, session, notes })
 }
 

@@ -24,12 +24,17 @@ pub struct Host {
 impl Host {
     pub fn load() -> Result<Self> {
         let places = Places::from_env()?;
-        Ok(Self { config: Config::load(&places)?, profiles: Profiles::new(&places), places, tier: None })
+        Ok(Self {
+            config: Config::load(&places)?,
+            profiles: Profiles::new(&places),
+            places,
+            tier: None,
+        })
     }
 
     /// The ground that a turn would have here, or the usual one on a host that can run none.
     pub fn ground(&self) -> Ground {
-        Site::open(self.tier).map(|site| site.ground).unwrap_or_default()
+        Site::open(self.tier).map(|site| site.ground.for_any_turn()).unwrap_or_default()
     }
 
     /// The levels above a request, by name: the standing grants, and the seat's role.

@@ -101,10 +101,8 @@ pub fn start<'a>(site: Site, plan: &Plan, streams: Streams<'a>) -> Result<(Conta
         }
     };
     let [(theirs, feed), (printed, out), (errors, err)] = [io::pipe()?, io::pipe()?, io::pipe()?];
-    let seat = site.launch(
-        plan,
-        [theirs.as_fd(), sink.unwrap_or(out.as_fd()), err.as_fd()].map(Stream::Fd),
-    )?;
+    let seat = site
+        .launch(plan, [theirs.as_fd(), sink.unwrap_or(out.as_fd()), err.as_fd()].map(Stream::Fd))?;
     [feed.as_fd(), printed.as_fd(), errors.as_fd()]
         .iter()
         .try_for_each(|end| ioctl_fionbio(end, true))?;

@@ -4,15 +4,15 @@
 //! by compare-and-swap. All else that the seat made goes to a bundle. Each step can be repeated.
 
 use super::git::{Running, fields};
+use super::path_of;
 use super::private::{Checkout, INSIDE};
 use super::refs::{self, Refs};
-use super::path_of;
-use sandbox::scratch::{make_plain, remove_tree};
 use crate::project::private_directory;
 use crate::show;
 use crate::turn::watch::{self, Streams};
 use adapters::{Program, shell_word};
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use sandbox::scratch::{make_plain, remove_tree};
 use sandbox::{Access, Exec, Limits, Plan, Policy, Site, Source};
 use std::fs::{self, File};
 use std::io::Write;
@@ -189,7 +189,12 @@ impl Import<'_> {
         policy.show_if_present(program.file.real.with_file_name("../lib"), Access::Run, "git");
         policy.set_env("GIT_DIR", ground.private.join(INSIDE));
         policy.set_env("GIT_NO_LAZY_FETCH", "1");
-        policy.put(ground.private.join(INSIDE), Source::Host(private.clone()), Access::Write, "the seat's work");
+        policy.put(
+            ground.private.join(INSIDE),
+            Source::Host(private.clone()),
+            Access::Write,
+            "the seat's work",
+        );
         self.checkout.lend_stores(&private, &mut policy).context("cannot name the real objects")?;
         policy.argv = [
             "git",

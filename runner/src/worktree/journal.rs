@@ -6,10 +6,10 @@
 use super::disarm::Tree;
 use super::private::Checkout;
 use super::{Copy, import, measure};
-use sandbox::scratch::remove_tree;
 use crate::project::{Project, private_directory, short_name};
 use adapters::{OsText, Places, shell_word};
 use anyhow::{Context, Result, bail};
+use sandbox::scratch::remove_tree;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::fs::{self, File};

@@ -52,7 +52,12 @@ impl Checkout {
         let mut alternates = Vec::new();
         for (number, store) in self.stores.iter().enumerate() {
             let at = policy.ground.private.join(format!("objects/{number}"));
-            policy.put(&at, Source::Host(store.0.clone()), Access::Read, "the repository's objects");
+            policy.put(
+                &at,
+                Source::Host(store.0.clone()),
+                Access::Read,
+                "the repository's objects",
+            );
             // With mounts, the paths in the store's own list lead nowhere.
             if policy.ground.tier.has_mounts() && store.join("info/alternates").exists() {
                 policy.put(at.join("info/alternates"), Source::Text(Vec::new()), Access::Read, WHY);
@@ -119,9 +124,10 @@ pub fn create(
                 &[b"ref: ", checkout.head.as_os_str().as_encoded_bytes(), b"\n"].concat(),
             ),
         }?;
-        for (first, name, bytes) in
-            [("config", "config", config(survey, partial, policy)), ("refs", "packed-refs", listing)]
-        {
+        for (first, name, bytes) in [
+            ("config", "config", config(survey, partial, policy)),
+            ("refs", "packed-refs", listing),
+        ] {
             fs::write(place.join(first), &bytes)?;
             write(name, &bytes)?;
         }

@@ -2,9 +2,9 @@
 
 use super::git::{Git, fields};
 use super::{Journal, measure};
-use sandbox::scratch::remove_tree;
 use crate::project::{Project, private_directory};
 use anyhow::{Context, Result, ensure};
+use sandbox::scratch::remove_tree;
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};

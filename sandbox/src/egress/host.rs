@@ -93,7 +93,10 @@ impl Endpoint {
         match self.host {
             Host::Address(address) => vec![(address, self.port).into()],
             _ if self.host.is_loopback() => {
-                vec![(Ipv4Addr::LOCALHOST, self.port).into(), (Ipv6Addr::LOCALHOST, self.port).into()]
+                vec![
+                    (Ipv4Addr::LOCALHOST, self.port).into(),
+                    (Ipv6Addr::LOCALHOST, self.port).into(),
+                ]
             }
             Host::Name(_) => Vec::new(),
         }

@@ -76,7 +76,10 @@ impl Rules {
     /// The addresses behind those grants.
     pub fn loopback_addresses(&self) -> Vec<SocketAddr> {
         let granted = self.hosts.iter().filter(|_| self.network != Network::None);
-        granted.flat_map(HostPattern::loopback_endpoints).flat_map(|at| at.known_addresses()).collect()
+        granted
+            .flat_map(HostPattern::loopback_endpoints)
+            .flat_map(|at| at.known_addresses())
+            .collect()
     }
 }
 

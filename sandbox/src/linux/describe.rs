@@ -33,15 +33,28 @@ pub fn describe(plan: &Plan) -> Vec<(String, Vec<String>)> {
         let rights: Vec<_> =
             landlock::rights(plan, entry).iter().map(|right| format!("{right:?}")).collect();
         match if has_mounts { Some(&*entry.path) } else { plan.real_path(entry) } {
-            Some(real) if has_mounts || entry.in_place() || entry.path.starts_with(&plan.ground.private) || entry.access == crate::Access::Write => {
+            Some(real)
+                if has_mounts
+                    || entry.in_place()
+                    || entry.path.starts_with(&plan.ground.private)
+                    || entry.access == crate::Access::Write =>
+            {
                 format!("{real:?} {}", rights.join(","))
             }
             _ => format!("{:?} left out of the rule above it", entry.path),
         }
     });
     let fixed = [
-        if has_mounts { "/ ReadDir" } else { "TCP: no bind and no connection, but by the listener" },
-        if has_mounts || plan.exec == crate::Exec::Any { "/proc ReadFile,ReadDir" } else { "/proc/self ReadFile,ReadDir" },
+        if has_mounts {
+            "/ ReadDir"
+        } else {
+            "TCP: no bind and no connection, but by the listener"
+        },
+        if has_mounts || plan.exec == crate::Exec::Any {
+            "/proc ReadFile,ReadDir"
+        } else {
+            "/proc/self ReadFile,ReadDir"
+        },
         "/dev ReadFile,WriteFile,IoctlDev",
         "signals and abstract sockets: scoped to the sandbox",
     ];
@@ -58,18 +71,16 @@ pub fn describe(plan: &Plan) -> Vec<(String, Vec<String>)> {
         (argument, u32::MAX) => format!("arg{argument} == {value:#x}"),
         (argument, mask) => format!("arg{argument} & {mask:#x} == {value:#x}"),
     };
-    let calls = seccomp::rules(plan, [0; 2])
-        .into_iter()
-        .map(|rule| {
-            let cases = rule.cases.iter().map(|(tests, then)| {
-                let mut tests: Vec<_> = tests.iter().map(test).collect();
-                tests.dedup();
-                format!("{} if {}; ", verdict(*then), tests.join(" and "))
-            });
-            let name = syscalls::Sysno::new(rule.call as usize)
-                .map_or_else(|| rule.call.to_string(), |call| call.name().into());
-            format!("{name}: {}{}", String::from_iter(cases), verdict(rule.otherwise))
+    let calls = seccomp::rules(plan, [0; 2]).into_iter().map(|rule| {
+        let cases = rule.cases.iter().map(|(tests, then)| {
+            let mut tests: Vec<_> = tests.iter().map(test).collect();
+            tests.dedup();
+            format!("{} if {}; ", verdict(*then), tests.join(" and "))
         });
+        let name = syscalls::Sysno::new(rule.call as usize)
+            .map_or_else(|| rule.call.to_string(), |call| call.name().into());
+        format!("{name}: {}{}", String::from_iter(cases), verdict(rule.otherwise))
+    });
     let rest = "other ABIs and newer calls: not implemented; all else: allow".to_owned();
     let sections = [
         ("Mounts".into(), own.into_iter().chain(mounts).chain(pins).collect()),

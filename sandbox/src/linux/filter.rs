@@ -59,7 +59,8 @@ fn search(rules: &[Rule]) -> Vec<sock_filter> {
         let (below, above) = rules.split_at(rules.len() / 2);
         let below = search(below);
         // A conditional jump spans at most 255 instructions, and a plain one any number.
-        let fork = vec![jump(BPF_JGE, above[0].call, 0, 1), instruction(BPF_JMP, below.len() as u32)];
+        let fork =
+            vec![jump(BPF_JGE, above[0].call, 0, 1), instruction(BPF_JMP, below.len() as u32)];
         return [fork, below, search(above)].concat();
     }
     let mut code = Vec::new();
@@ -136,7 +137,9 @@ mod tests {
     }
 
     fn any_rules() -> impl Strategy<Value = Vec<Rule>> {
-        let verdict = || prop_oneof![Just(Verdict::Allow), Just(Verdict::Ask), (0..9).prop_map(Verdict::Refuse)];
+        let verdict = || {
+            prop_oneof![Just(Verdict::Allow), Just(Verdict::Ask), (0..9).prop_map(Verdict::Refuse)]
+        };
         let test = (0..12u32, prop_oneof![Just(u32::MAX), 1..4u32], 0..3u32)
             .prop_map(|(word, mask, value)| Test { word, mask, value });
         let body = (vec((vec(test, 1..3), verdict()), 0..3), verdict());

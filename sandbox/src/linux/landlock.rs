@@ -4,8 +4,8 @@ use crate::error::Step;
 use crate::knockout::without;
 use crate::{Access, Entry, Error, Layer, Plan, sys};
 use landlock::{
-    ABI, Access as _, AccessFs, AccessNet, BitFlags, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreated,
-    RulesetCreatedAttr, Scope, make_bitflags,
+    ABI, Access as _, AccessFs, AccessNet, BitFlags, PathBeneath, PathFd, Ruleset, RulesetAttr,
+    RulesetCreated, RulesetCreatedAttr, Scope, make_bitflags,
 };
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
 use std::io;
@@ -61,7 +61,10 @@ impl Rules {
 
     fn new(start: Result<Ruleset, landlock::RulesetError>) -> Result<Self, Error> {
         let create = |_| {
-            start?.handle_access(AccessFs::from_all(NEWEST))?.scope(Scope::from_all(NEWEST))?.create()
+            start?
+                .handle_access(AccessFs::from_all(NEWEST))?
+                .scope(Scope::from_all(NEWEST))?
+                .create()
         };
         abi().map(create).transpose().map(Self).map_err(io::Error::other).step("set up Landlock")
     }

@@ -126,8 +126,8 @@ fn make_cgroup(limits: Limits, mounts: bool) -> Option<PathBuf> {
     let set = |file: &str, value: Option<u64>| {
         value.is_none_or(|value| fs::write(cgroup.join(file), value.to_string()).is_ok())
     };
-    // Init counts too, and so do the listener's threads: one, and another for a connection.
-    let own = if mounts { 1 } else { 3 };
+    // In a pid namespace init is a member too.
+    let own = u64::from(mounts);
     if set("memory.max", limits.memory)
         && set("pids.max", limits.processes.map(|n| n.saturating_add(own)))
     {
@@ -146,10 +146,11 @@ fn cgroup_events(cgroup: &Path) -> Option<Limit> {
     })
 }
 
-/// Puts init, and so the program, under the kernel's part of the limits.
+/// Puts this process, and those that it starts, under the kernel's part of the limits.
 pub fn join(Order { plan, cgroup, .. }: &Order) -> Result<(), Error> {
     if let Some(cgroup) = cgroup {
-        return fs::write(Path::new(cgroup).join("cgroup.procs"), "0").step(format_args!("join {cgroup:?}"));
+        return fs::write(Path::new(cgroup).join("cgroup.procs"), "0")
+            .step(format_args!("join {cgroup:?}"));
     }
     // The rest has the kernel stop a fork loop between two samples.
     let Some(mut cap) = plan.limits.processes.map(|limit| limit.saturating_add(SLACK)) else {

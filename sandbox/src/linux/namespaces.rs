@@ -7,7 +7,7 @@ use crate::channel::{Channel, Order};
 use crate::error::Step;
 use crate::init::{self, Jail};
 use crate::knockout::without;
-use crate::{Error, Layer, Plan, sys};
+use crate::{Error, Layer, sys};
 use rustix::net;
 use rustix::process::{self, DumpableBehavior, Pid, Signal};
 use std::convert::Infallible;
@@ -89,8 +89,8 @@ impl Jail for Namespaces {
         Ok([proc.into()].into_iter().chain(listeners).collect())
     }
 
-    fn enter(&mut self, plan: &Plan) -> Result<Infallible, Error> {
-        become_program(plan, mem::take(&mut self.rules), |_| Ok(()))
+    fn enter(&mut self, order: &Order) -> Result<Infallible, Error> {
+        become_program(&order.plan, mem::take(&mut self.rules), |_| Ok(()))
     }
 
     fn signal_all(&self, signal: Signal) {

@@ -46,9 +46,13 @@ impl Root {
     pub fn new() -> Result<Self, Error> {
         let (size, files) = (SCRATCH_BYTES.to_string(), SCRATCH_FILES.to_string());
         // It lies over the old root, where absolute paths still resolve until the pivot.
-        let fd = new_filesystem("tmpfs", &[("mode", "755"), ("size", &size), ("nr_inodes", &files)], INERT)
-            .and_then(|fd| attach(&fd, &open(CWD, Path::new("/"))?).map(|()| fd))
-            .host_step("mount a tmpfs")?;
+        let fd = new_filesystem(
+            "tmpfs",
+            &[("mode", "755"), ("size", &size), ("nr_inodes", &files)],
+            INERT,
+        )
+        .and_then(|fd| attach(&fd, &open(CWD, Path::new("/"))?).map(|()| fd))
+        .host_step("mount a tmpfs")?;
         let proc = match without(Layer::PidNamespace) {
             true => open(CWD, Path::new("/proc")).and_then(|proc| copy_tree(&proc)),
             // `hidepid` conceals init, whose arguments are its caller's.
@@ -96,13 +100,17 @@ impl Root {
         self.fit(plan).step("size the private files")?;
         if plan.exec == Exec::Any || order.terminals.contains(&true) {
             let options = [("ptmxmode", "666"), ("max", "256")];
-            let ptys = new_filesystem("devpts", &options, Attr::MOUNT_ATTR_NOSUID)
-                .and_then(|ptys| attach(&ptys, &self.directory("/dev/pts".as_ref())?).map(|()| ptys));
+            let ptys =
+                new_filesystem("devpts", &options, Attr::MOUNT_ATTR_NOSUID).and_then(|ptys| {
+                    attach(&ptys, &self.directory("/dev/pts".as_ref())?).map(|()| ptys)
+                });
             rules.allow_device(ptys.step("mount a new /dev/pts")?.as_fd())?;
         }
         for entry in plan.view.values() {
             let node = self.add(plan, entry);
-            if let Some(node) = node.step(format_args!("show {:?} ({})", entry.path, entry.origin))? {
+            if let Some(node) =
+                node.step(format_args!("show {:?} ({})", entry.path, entry.origin))?
+            {
                 rules.allow(node.as_fd(), plan, entry)?;
             }
         }
@@ -144,7 +152,13 @@ impl Root {
         Ok(Some(node))
     }
 
-    fn add_tree(&self, plan: &Plan, real: &Path, entry: &Entry, over_host: bool) -> io::Result<OwnedFd> {
+    fn add_tree(
+        &self,
+        plan: &Plan,
+        real: &Path,
+        entry: &Entry,
+        over_host: bool,
+    ) -> io::Result<OwnedFd> {
         // A name that is a mount point anywhere in the namespace cannot be renamed or removed.
         // The pins go on a copy of the tree that the real one then covers, since a rename across
         // a visible mount would fail.
@@ -161,7 +175,13 @@ impl Root {
         self.bind(real, &entry.path, attributes(plan, entry), over_host)
     }
 
-    fn bind(&self, real: &Path, at: &Path, attributes: Attr, over_host: bool) -> io::Result<OwnedFd> {
+    fn bind(
+        &self,
+        real: &Path,
+        at: &Path,
+        attributes: Attr,
+        over_host: bool,
+    ) -> io::Result<OwnedFd> {
         let tree = copy_tree(&open(CWD, real)?)?;
         sys::restrict_mount(tree.as_fd(), attributes.bits().into(), true)?;
         let kind = FileType::from_raw_mode(fs::fstat(&tree)?.st_mode);

@@ -80,7 +80,8 @@ impl Scoped {
         self.rules.allow_listing(node.as_fd()).map_err(io::Error::other)?;
         for child in real.read_dir()? {
             let (kind, path) = child.and_then(|child| Ok((child.file_type()?, child.path())))?;
-            if (kind.is_dir() || kind.is_file()) && plan.view.get(&path).is_none_or(Entry::in_place) {
+            if (kind.is_dir() || kind.is_file()) && plan.view.get(&path).is_none_or(Entry::in_place)
+            {
                 // What has gone meanwhile, or cannot be entered, stays out of reach.
                 let _ = self.grant(plan, entry, &path);
             }
@@ -107,20 +108,25 @@ impl Jail for Scoped {
         if let Some((tree, inside)) = plan.shielded().next() {
             return Err(Error::Unshielded { tree: tree.into(), inside: inside.into() });
         }
-        limits::join(order)?;
         self.scratch.furnish(plan)?;
-        for (entry, real) in plan.view.values().filter_map(|one| Some((one, plan.real_path(one)?))) {
-            self.grant(plan, entry, real).step(format_args!("grant {real:?} ({})", entry.origin))?;
+        for (entry, real) in plan.view.values().filter_map(|one| Some((one, plan.real_path(one)?)))
+        {
+            self.grant(plan, entry, real)
+                .step(format_args!("grant {real:?} ({})", entry.origin))?;
         }
         Ok(Vec::new())
     }
 
-    fn enter(&mut self, plan: &Plan) -> Result<Infallible, Error> {
+    fn enter(&mut self, order: &Order) -> Result<Infallible, Error> {
+        // The watcher stays outside the limits, which could otherwise be its end.
+        limits::join(order)?;
+        let plan = &order.plan;
         process::set_parent_process_death_signal(Some(Signal::KILL)).step("tie it to init")?;
         // No rule can name a process that is yet to start, so a shell gets all of `/proc`. The
         // domain still closes other processes' memory, environment and descriptors.
         let own = process::getpid().to_string();
-        let names = if plan.exec == Exec::Any { vec![""] } else { [&MACHINE_FILES[..], &[&own]].concat() };
+        let names =
+            if plan.exec == Exec::Any { vec![""] } else { [&MACHINE_FILES[..], &[&own]].concat() };
         for node in names.iter().flat_map(|name| open(&Path::new("/proc").join(name))) {
             self.rules.allow_reading(node.as_fd())?;
         }
@@ -130,7 +136,8 @@ impl Jail for Scoped {
 
     fn attend(&mut self, plan: &Plan, program: Pid) -> Result<(), Error> {
         self._program = open(format!("/proc/{program}").as_ref()).ok();
-        let (from_program, theirs) = self.handover.take().expect("it is made before the plan arrives");
+        let (from_program, theirs) =
+            self.handover.take().expect("it is made before the plan arrives");
         drop(theirs);
         // Nothing comes if that process failed first, and then it has reported why.
         let received = from_program.receive::<()>().step("receive the filter's listener")?;

@@ -115,7 +115,8 @@ fn without_namespaces() -> Vec<Rule> {
     let mut rules: Vec<_> = SHARED.iter().map(|call| rule(*call, [], DENIED)).collect();
     rules.extend(ATTRIBUTES.iter().map(|call| rule(*call, [], Refuse(EOPNOTSUPP))));
     // Scoping covers signals, but not these. Each may name only its caller.
-    let scheduling = [SYS_sched_setaffinity, SYS_sched_setattr, SYS_sched_setparam, SYS_sched_setscheduler];
+    let scheduling =
+        [SYS_sched_setaffinity, SYS_sched_setattr, SYS_sched_setparam, SYS_sched_setscheduler];
     for call in scheduling.into_iter().chain([SYS_prlimit64]) {
         rules.push(rule(call, [(vec![is(0, 0)], Allow)], DENIED));
     }
@@ -129,7 +130,11 @@ fn without_namespaces() -> Vec<Rule> {
     // The first would close the caller's memory to the listener, and the second would let it share
     // a port with a server of the host's. Programs stop if either fails, so both seem to work.
     rules.push(rule(SYS_prctl, [(vec![is(0, PR_SET_DUMPABLE)], Refuse(0))], Allow));
-    rules.push(rule(SYS_setsockopt, [(vec![is(1, SOL_SOCKET), is(2, SO_REUSEPORT)], Refuse(0))], Allow));
+    rules.push(rule(
+        SYS_setsockopt,
+        [(vec![is(1, SOL_SOCKET), is(2, SO_REUSEPORT)], Refuse(0))],
+        Allow,
+    ));
     rules
 }
 
@@ -139,7 +144,9 @@ fn ioctls(shared: bool) -> Rule {
     if shared {
         let (terminals, sockets) = (0x5400, 0x8900);
         cases.extend([terminals, sockets].map(|group| (vec![bits(1, 0xff00, group)], Allow)));
-        cases.extend([FICLONE, FICLONERANGE, FS_IOC_GETFLAGS].map(|it| (vec![is(1, it as i32)], Allow)));
+        cases.extend(
+            [FICLONE, FICLONERANGE, FS_IOC_GETFLAGS].map(|it| (vec![is(1, it as i32)], Allow)),
+        );
     }
     rule(SYS_ioctl, cases, if shared { Refuse(ENOTTY) } else { Allow })
 }
@@ -160,7 +167,8 @@ fn sockets(everyday: bool, shared: bool) -> [Rule; 2] {
     let styles = [(SOCK_STREAM, IPPROTO_TCP), (SOCK_DGRAM, IPPROTO_UDP)];
     for family in [AF_INET, AF_INET6] {
         for &(style, protocol) in &styles[..if shared { 1 } else { 2 }] {
-            single.extend([0, protocol].map(|p| (vec![is(0, family), kind(style), is(2, p)], made)));
+            single
+                .extend([0, protocol].map(|p| (vec![is(0, family), kind(style), is(2, p)], made)));
         }
     }
     [rule(SYS_socket, single, Refuse(EAFNOSUPPORT)), rule(SYS_socketpair, pair, DENIED)]

@@ -27,7 +27,9 @@ const ETC: &[&str] = &[
 const ETC_FOR_WORK: &[&str] =
     &["fonts", "mime.types", "protocols", "services", "terminfo", "maven/m2.conf"];
 
-const UNREPLACED: &[&str] = &["passwd", "group", "hosts", "nsswitch.conf"];
+/// Without mounts these are seen, and so must be readable.
+const UNREPLACED: &[&str] =
+    &["passwd", "group", "hosts", "nsswitch.conf", "debian_version", "lsb-release", "timezone"];
 
 /// Adds the system to `policy`, whose `exec` must be set: programs appear only under `Exec::Any`.
 pub fn show_system(policy: &mut Policy, user: &str) {
@@ -60,8 +62,12 @@ pub fn show_system(policy: &mut Policy, user: &str) {
     }
     if !policy.ground.tier.has_mounts() {
         // None can be stood in for. Git stops at a file of its own that it can see and not read.
-        UNREPLACED.iter().for_each(|name| policy.show_if_present(etc.join(name), Access::Read, "system"));
-        return ["GIT_CONFIG_NOSYSTEM", "GIT_ATTR_NOSYSTEM"].iter().for_each(|name| policy.set_env(name, "1"));
+        UNREPLACED
+            .iter()
+            .for_each(|name| policy.show_if_present(etc.join(name), Access::Read, "system"));
+        return ["GIT_CONFIG_NOSYSTEM", "GIT_ATTR_NOSYSTEM"]
+            .iter()
+            .for_each(|name| policy.set_env(name, "1"));
     }
     let home = policy.ground.home().display().to_string();
     let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };

@@ -54,7 +54,10 @@ pub fn exec(program: &CStr, argv: &[CString], env: &[CString], cookie: [u64; 2])
 }
 
 /// With `listened`, returns the descriptor on which the calls that the filter hands over arrive.
-pub fn install_filter(program: &[libc::sock_filter], listened: bool) -> io::Result<Option<OwnedFd>> {
+pub fn install_filter(
+    program: &[libc::sock_filter],
+    listened: bool,
+) -> io::Result<Option<OwnedFd>> {
     let len = program.len().try_into().map_err(io::Error::other)?;
     let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut() };
     // Without SPEC_ALLOW, kernels before 5.16 slow all of the program's work with mitigations.
@@ -93,7 +96,9 @@ pub fn wake_in_step(listener: BorrowedFd) {
 /// Whether the caller still waits, and so whether its pid still means the same process.
 pub fn is_waiting(listener: BorrowedFd, id: u64) -> bool {
     // SAFETY: the kernel reads one `u64`.
-    unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &raw const id) == 0 }
+    unsafe {
+        libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &raw const id) == 0
+    }
 }
 
 pub fn answer_call(listener: BorrowedFd, answer: libc::seccomp_notif_resp) {
@@ -102,7 +107,10 @@ pub fn answer_call(listener: BorrowedFd, answer: libc::seccomp_notif_resp) {
 }
 
 /// Gives a caller a descriptor, and returns its number there.
-pub fn give_descriptor(listener: BorrowedFd, gift: libc::seccomp_notif_addfd) -> io::Result<c_long> {
+pub fn give_descriptor(
+    listener: BorrowedFd,
+    gift: libc::seccomp_notif_addfd,
+) -> io::Result<c_long> {
     // SAFETY: the kernel reads that one struct.
     checked(unsafe {
         libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const gift)

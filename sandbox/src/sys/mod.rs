@@ -8,8 +8,8 @@ pub use linux::*;
 use std::ffi::{c_int, c_long};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
-use std::sync::atomic::{AtomicI32, Ordering};
 use std::ptr;
+use std::sync::atomic::{AtomicI32, Ordering};
 
 pub use rustix::process::Pid;
 

@@ -48,8 +48,11 @@ impl Report {
     /// another spelling must not be taken for it.
     fn update(&mut self, place: Place, first: &Node, listed: bool) -> Result<()> {
         let now = place.copy.map(|copy| Stamp::at(copy, place.name)).transpose()?.flatten();
-        let now = now.filter(|now| matches!(now.kind(), FileType::Directory | FileType::RegularFile | FileType::Symlink));
-        let (is_dir, was_dir) = (now.is_some_and(|it| it.is_dir()), first.copy.is_some_and(|it| it.is_dir()));
+        let now = now.filter(|now| {
+            matches!(now.kind(), FileType::Directory | FileType::RegularFile | FileType::Symlink)
+        });
+        let (is_dir, was_dir) =
+            (now.is_some_and(|it| it.is_dir()), first.copy.is_some_and(|it| it.is_dir()));
         if now == first.copy && !is_dir {
             return Ok(());
         }
@@ -71,8 +74,13 @@ impl Report {
         if was_dir && real_dir {
             // It stays if the person has put something in it.
             real = real.filter(|_| unlinkat(place.real, place.name, AtFlags::REMOVEDIR).is_err());
-        } else if listed && first.copy.is_some() && real.take_if(|real| untouched(real)).is_some() && (is_dir || now.is_none()) {
-            unlinkat(place.real, place.name, AtFlags::empty()).with_context(|| format!("{:?}", place.path))?;
+        } else if listed
+            && first.copy.is_some()
+            && real.take_if(|real| untouched(real)).is_some()
+            && (is_dir || now.is_none())
+        {
+            unlinkat(place.real, place.name, AtFlags::empty())
+                .with_context(|| format!("{:?}", place.path))?;
         }
         let Some(now) = now else { return Ok(()) };
         let name = match real {
@@ -87,24 +95,40 @@ impl Report {
         match is_dir {
             true if place.depth >= MAX_DEPTH => self.dropped.push(place.path.into()),
             true => {
-                mkdirat(place.real, &name, Mode::RWXU).with_context(|| format!("{:?}", place.path))?;
+                mkdirat(place.real, &name, Mode::RWXU)
+                    .with_context(|| format!("{:?}", place.path))?;
                 self.update_children(place, &name, first, Some(now))?;
                 // The person removed it, and the seat has changed nothing in it.
                 let _ = was_dir.then(|| unlinkat(place.real, &name, AtFlags::REMOVEDIR));
             }
-            false => self.install(place, &name, &now).with_context(|| format!("{:?}", place.path))?,
+            false => {
+                self.install(place, &name, &now).with_context(|| format!("{:?}", place.path))?
+            }
         }
         Ok(())
     }
 
     /// `name` is the real directory's, and `now` describes the copy's if there is one.
-    fn update_children(&mut self, place: Place, name: &OsStr, first: &Node, now: Option<Stamp>) -> Result<()> {
-        let copy = place.copy.zip(now).map(|(parent, now)| unlock(parent, place.name, &now)).transpose()?;
-        let before = Stamp::at(place.real, name)?.with_context(|| format!("{:?} has gone", place.path))?;
+    fn update_children(
+        &mut self,
+        place: Place,
+        name: &OsStr,
+        first: &Node,
+        now: Option<Stamp>,
+    ) -> Result<()> {
+        let copy = place
+            .copy
+            .zip(now)
+            .map(|(parent, now)| unlock(parent, place.name, &now))
+            .transpose()?;
+        let before =
+            Stamp::at(place.real, name)?.with_context(|| format!("{:?} has gone", place.path))?;
         let real = open_directory(place.real, name).with_context(|| format!("{:?}", place.path))?;
         let mut mode = before.permissions();
         // It fails for a directory of someone else's, and then only a change inside it will.
-        let unlocked = first.writable && !mode.contains(Mode::RWXU) && fchmod(&real, mode | Mode::RWXU).is_ok();
+        let unlocked = first.writable
+            && !mode.contains(Mode::RWXU)
+            && fchmod(&real, mode | Mode::RWXU).is_ok();
         let listed = BTreeSet::from_iter(names(&real)?);
         let made = copy.as_ref().map(names).transpose()?.unwrap_or_default();
         let new = Node { writable: first.writable, ..Node::default() };
@@ -112,11 +136,14 @@ impl Report {
         let fresh = made.iter().filter(|name| !first.children.contains_key(*name));
         for (child, first) in first.children.iter().chain(fresh.map(|name| (name, &new))) {
             let (name, path) = (name_of(child), &place.path.join(name_of(child)));
-            let place = Place { copy: copy.as_ref(), real: &real, name, path, depth: place.depth + 1 };
+            let place =
+                Place { copy: copy.as_ref(), real: &real, name, path, depth: place.depth + 1 };
             self.update(place, first, listed.contains(child))?;
         }
         let wanted = now.map(|now| now.permissions()).filter(|_| first.writable);
-        if !first.real.is_some_and(|was| was.is_the_file_of(&before)) || wanted != first.copy.map(|was| was.permissions()) {
+        if !first.real.is_some_and(|was| was.is_the_file_of(&before))
+            || wanted != first.copy.map(|was| was.permissions())
+        {
             mode = wanted.unwrap_or(mode);
         }
         if unlocked || mode != before.permissions() {
@@ -127,7 +154,8 @@ impl Report {
 
     fn set_aside(&mut self, place: Place) -> OsString {
         let stem = &place.name.as_encoded_bytes()[..place.name.len().min(200)];
-        let name = Path::new(name_of(stem)).with_added_extension(format!("from-seat-{}", &sandbox::random_token()[..6]));
+        let name = Path::new(name_of(stem))
+            .with_added_extension(format!("from-seat-{}", &sandbox::random_token()[..6]));
         self.aside.push(place.path.with_file_name(&name));
         name.into()
     }

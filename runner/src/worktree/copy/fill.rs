@@ -26,10 +26,19 @@ pub fn fill(plan: &Plan, real: &Path, copy: &Path) -> Result<Node> {
 
 impl Filler<'_> {
     /// Adds `path`, which `entry` decides. `from` and `to` are its parent, and that one's copy.
-    fn add(&self, path: &Path, entry: Option<&Entry>, from: Option<&OwnedFd>, to: &OwnedFd) -> Result<Node> {
+    fn add(
+        &self,
+        path: &Path,
+        entry: Option<&Entry>,
+        from: Option<&OwnedFd>,
+        to: &OwnedFd,
+    ) -> Result<Node> {
         let name = path.file_name().unwrap_or_default();
         let inside = path.strip_prefix(self.real)?;
-        ensure!(inside.iter().count() < MAX_DEPTH, "{path:?} lies over {MAX_DEPTH} directories deep");
+        ensure!(
+            inside.iter().count() < MAX_DEPTH,
+            "{path:?} lies over {MAX_DEPTH} directories deep"
+        );
         let shown = entry.is_some_and(Entry::in_place);
         let mut node = Node {
             writable: shown && entry.is_some_and(|entry| entry.access == Access::Write),
@@ -44,11 +53,19 @@ impl Filler<'_> {
             (Some(Source::Text(bytes)), _) => fs::write(at(), bytes),
             (Some(Source::Link(target)), _) => symlink(target, at()),
             // Git's own directories are large, and are granted where they are.
-            (Some(Source::Host(source)), _) if !shown || inside.iter().any(|part| part == ".git") => {
-                if source.is_dir() { symlink(source, at()) } else { fs::copy(source, at()).map(drop) }
+            (Some(Source::Host(source)), _)
+                if !shown || inside.iter().any(|part| part == ".git") =>
+            {
+                if source.is_dir() {
+                    symlink(source, at())
+                } else {
+                    fs::copy(source, at()).map(drop)
+                }
             }
             (_, Some((from, real))) if shown && !real.is_dir() => match real.kind() {
-                FileType::RegularFile | FileType::Symlink => duplicate((from, name), (to, name), &real),
+                FileType::RegularFile | FileType::Symlink => {
+                    duplicate((from, name), (to, name), &real)
+                }
                 _ => Ok(()),
             },
             (_, None) if shown => Ok(()),
@@ -72,10 +89,14 @@ impl Filler<'_> {
     ) -> Result<Node> {
         let name = path.file_name().unwrap_or_default();
         mkdirat(to, name, Mode::RWXU)?;
-        let (from, to) = (from.and_then(|from| open_directory(from, name).ok()), open_directory(to, name)?);
+        let (from, to) =
+            (from.and_then(|from| open_directory(from, name).ok()), open_directory(to, name)?);
         let listed = from.as_ref().filter(|_| entry.is_some_and(Entry::in_place)).map(names);
         let mut children = BTreeSet::from_iter(listed.transpose()?.unwrap_or_default());
-        let planned = self.plan.beneath(path).filter_map(|entry| entry.path.strip_prefix(path).ok()?.iter().next());
+        let planned = self
+            .plan
+            .beneath(path)
+            .filter_map(|entry| entry.path.strip_prefix(path).ok()?.iter().next());
         children.extend(planned.map(|name| name.as_encoded_bytes().to_vec()));
         for name in children {
             let child = path.join(name_of(&name));

@@ -25,7 +25,9 @@ const MANIFEST: &str = "manifest";
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Copy {
     real: OsText,
-    /// Holds the copy, under the real directory's name, and the manifest.
+    /// The directory above it that also holds the granted paths near it.
+    anchor: OsText,
+    /// Holds the manifest, and `in`, which stands for the anchor.
     place: OsText,
     /// Tells this copy from a later one in the same place.
     id: String,
@@ -54,7 +56,8 @@ impl Copy {
             !(entry.in_place() || entry.hides() || matches!(entry.source, Source::Link(_)))
                 && (capability == Capability::Execute || !of_git)
         };
-        let needed = within().any(|entry| is_replaced(entry) || (outlived && entry.access == Access::Write))
+        let needed = within()
+            .any(|entry| is_replaced(entry) || (outlived && entry.access == Access::Write))
             || plan.shielded().any(|(tree, _)| tree.starts_with(top));
         if !needed {
             return Ok(None);
@@ -62,10 +65,23 @@ impl Copy {
         // Sessions and build tools remember a path, so a directory gets the same one when it can.
         // A survivor of an earlier turn would still be allowed that one.
         let id = sandbox::random_token();
-        let name = crate::project::short_name(top) + if outlived && !review { &id[..8] } else { "" };
+        let name =
+            crate::project::short_name(top) + if outlived && !review { &id[..8] } else { "" };
         let mut place = plan.ground.private.with_file_name("copies").join(&name);
+        let near = policy.entries.iter().filter(|entry| entry.origin.starts_with("--"));
+        let shared = near.filter_map(|entry| {
+            top.ancestors().skip(1).find(|above| entry.path.starts_with(above))
+        });
+        let anchor = shared.min().or(top.parent()).unwrap_or(top);
+        let named = |place: &Path| Self {
+            real: top.into(),
+            anchor: anchor.into(),
+            place: place.into(),
+            id,
+            outlived,
+        };
         if review {
-            return Ok(Some(Self { real: top.into(), place: place.into(), id, outlived }));
+            return Ok(Some(named(&place)));
         }
         fs::create_dir_all(place.with_file_name(""))?;
         let mut attempt = 1;
@@ -74,12 +90,13 @@ impl Copy {
             attempt += 1;
             place.set_file_name(format!("{name}-{attempt}"));
         }
-        let copy = Self { real: top.into(), place: place.into(), id, outlived };
+        let copy = named(&place);
         fs::write(copy.place.join(&copy.id), "")?;
         journal.entry.copy = Some(copy.clone());
         journal.save()?;
         let failed = || format!("cannot copy {top:?} to {:?}. Free some space there", copy.place.0);
         let first = fill::fill(&plan, top, &copy.top()).with_context(failed)?;
+        copy.link_neighbours(&plan).with_context(failed)?;
         // With no manifest nothing is brought back, so it appears whole or not at all.
         fs::write(copy.place.join(&copy.id), postcard::to_stdvec(&first)?)
             .and_then(|()| fs::hard_link(copy.place.join(&copy.id), copy.place.join(MANIFEST)))
@@ -88,7 +105,24 @@ impl Copy {
     }
 
     fn top(&self) -> PathBuf {
-        self.place.join("in").join(self.real.file_name().unwrap_or_default())
+        self.standing_for(&self.real)
+    }
+
+    fn standing_for(&self, real: &Path) -> PathBuf {
+        self.place.join("in").join(real.strip_prefix(&*self.anchor).unwrap_or(real))
+    }
+
+    /// Keeps a relative path such as `../library` leading to what was granted.
+    fn link_neighbours(&self, plan: &Plan) -> io::Result<()> {
+        let above =
+            self.real.ancestors().skip(1).take_while(|above| above.starts_with(&*self.anchor));
+        for path in above.flat_map(Path::read_dir).flatten().flatten().map(|entry| entry.path()) {
+            let mut entries = plan.entry_over(&path).into_iter().chain(plan.beneath(&path));
+            if !self.real.starts_with(&path) && entries.any(Entry::in_place) {
+                std::os::unix::fs::symlink(&path, self.standing_for(&path))?;
+            }
+        }
+        Ok(())
     }
 
     /// Points a policy at the copy.
@@ -138,7 +172,10 @@ impl Copy {
                 format!("cannot update {:?} from the seat's copy in {:?}", self.real.0, self.top())
             })?;
             for (paths, text) in [
-                (report.aside, "you and the seat both changed a file. Yours stays, and the seat's is"),
+                (
+                    report.aside,
+                    "you and the seat both changed a file. Yours stays, and the seat's is",
+                ),
                 (report.dropped, "the seat changed what it may not write, and that was dropped:"),
             ] {
                 let listed: Vec<_> = paths.iter().take(10).map(|path| shell_word(path)).collect();
@@ -150,5 +187,95 @@ impl Copy {
         remove_tree(&self.place.join("in"))?;
         remove_tree(&self.place)?;
         Ok(notes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use std::collections::BTreeMap;
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    /// What to do, to which path, and a second path for those that need one.
+    type Edit = (u8, String, String);
+
+    fn edits() -> impl Strategy<Value = Vec<Edit>> {
+        prop::collection::vec((0..7u8, "[ab](/[ab]){0,2}", "[ab](/[ab]){0,2}"), 0..10)
+    }
+
+    fn apply(top: &Path, edits: &[Edit], author: &str) {
+        for (number, (what, first, second)) in edits.iter().enumerate() {
+            let path = top.join(first);
+            let _ = match what {
+                0 | 1 => fs::create_dir_all(path.with_file_name(""))
+                    .and_then(|()| fs::write(&path, author.repeat(number + 1))),
+                2 => fs::create_dir_all(&path),
+                3 => fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)),
+                4 => fs::rename(&path, top.join(second)),
+                5 => symlink(format!("nowhere/{second}"), &path),
+                _ => fs::set_permissions(&path, fs::Permissions::from_mode(0o750)),
+            };
+        }
+    }
+
+    fn listing(top: &Path) -> BTreeMap<PathBuf, (u32, String)> {
+        let paths = ignore::WalkBuilder::new(top).standard_filters(false).build().flatten();
+        let describe = |entry: ignore::DirEntry| {
+            let text = fs::read_link(entry.path()).map(|to| to.display().to_string());
+            let text = text.or_else(|_| fs::read_to_string(entry.path())).unwrap_or_default();
+            let mode = entry.metadata().unwrap().permissions().mode();
+            (entry.path().strip_prefix(top).unwrap().into(), (mode, text))
+        };
+        paths.map(describe).collect()
+    }
+
+    /// Returns the real tree at the end, a twin with the seat's edits alone, and the person's tree.
+    fn turn(
+        before: &[Edit],
+        seats: &[Edit],
+        persons: &[Edit],
+        may_move: bool,
+    ) -> [BTreeMap<PathBuf, (u32, String)>; 3] {
+        let scratch = tempfile::tempdir().unwrap();
+        let [real, copy, twin] = ["real/w", "copy/w", "twin"]
+            .map(|name| scratch.path().canonicalize().unwrap().join(name));
+        for top in [&real, &twin] {
+            fs::create_dir_all(top).unwrap();
+            apply(top, before, "first");
+        }
+        let mut policy = Policy::default();
+        policy.put(&real, Source::Host(real.clone()), Access::Write, "test");
+        let first = fill::fill(&Plan::new(policy).unwrap(), &real, &copy).unwrap();
+        [&copy, &twin].iter().for_each(|top| apply(top, seats, "seat"));
+        apply(&real, persons, "the person");
+        let of_person = listing(&real);
+        for _again_as_after_a_crash in 0..if persons.is_empty() { 2 } else { 1 } {
+            back::bring_back(&first, &copy, &real, may_move).unwrap();
+        }
+        [listing(&real), listing(&twin), of_person]
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1), cases: 600, ..Default::default()
+        })]
+
+        #[test]
+        fn the_real_tree_ends_as_if_the_seat_had_worked_there(before in edits(), seats in edits(), may_move: bool) {
+            let [real, twin, _] = turn(&before, &seats, &[], may_move);
+            prop_assert_eq!(real, twin);
+        }
+
+        #[test]
+        fn nothing_that_either_wrote_is_lost(before in edits(), seats in edits(), persons in edits(), may_move: bool) {
+            let [real, twin, of_person] = turn(&before, &seats, &persons, may_move);
+            for (path, found) in of_person.iter().filter(|(_, (_, text))| text.contains("person")) {
+                prop_assert_eq!(real.get(path), Some(found));
+            }
+            for (_, text) in twin.values().filter(|(_, text)| text.contains("seat")) {
+                prop_assert!(real.values().any(|(_, kept)| kept == text), "{text} in {real:?}");
+            }
+        }
     }
 }

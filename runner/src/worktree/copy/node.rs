@@ -109,7 +109,11 @@ pub fn name_of(bytes: &[u8]) -> &OsStr {
 }
 
 /// Makes a new file or link like the one that `stamp` describes, with its mode and time.
-pub fn duplicate(from: (&OwnedFd, &OsStr), to: (&OwnedFd, &OsStr), stamp: &Stamp) -> io::Result<()> {
+pub fn duplicate(
+    from: (&OwnedFd, &OsStr),
+    to: (&OwnedFd, &OsStr),
+    stamp: &Stamp,
+) -> io::Result<()> {
     if stamp.kind() == FileType::Symlink {
         fs::symlinkat(fs::readlinkat(from.0, from.1, Vec::new())?, to.0, to.1)?;
         return Ok(fs::utimensat(to.0, to.1, &stamp.times(), AtFlags::SYMLINK_NOFOLLOW)?);

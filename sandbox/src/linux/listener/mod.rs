@@ -88,7 +88,8 @@ impl Call {
             }
             Ok(Request::Connect(fd, address)) => {
                 let call = self.clone();
-                let connect = move || call.answer(call.listener.sockets.connect(&call, fd, address));
+                let connect =
+                    move || call.answer(call.listener.sockets.connect(&call, fd, address));
                 match thread::Builder::new().stack_size(256 << 10).spawn(connect) {
                     Ok(_) => return,
                     Err(_) => Err(Errno::AGAIN),
@@ -158,7 +159,8 @@ impl Call {
         match change {
             Change::Mode(mode) => fs::chmod(handle(&node), Mode::from_bits_retain(mode & 0o7777)),
             Change::Owner(user, group) => {
-                let (user, group) = (given(user).map(Uid::from_raw), given(group).map(Gid::from_raw));
+                let (user, group) =
+                    (given(user).map(Uid::from_raw), given(group).map(Gid::from_raw));
                 fs::chownat(&node, "", user, group, AtFlags::EMPTY_PATH)
             }
             Change::Times(times) => fs::utimensat(&node, "", &times, AtFlags::EMPTY_PATH),

@@ -63,7 +63,9 @@ pub fn decode(call: c_long, words: [u64; 6], memory: Memory) -> Result<Request, 
     let named = |from, at: usize, flags: i32| {
         let bytes = memory(words[at], PATH_MAX);
         let path = match bytes.iter().position(|byte| *byte == 0) {
-            _ if flags & !(libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH) != 0 => Err(Errno::INVAL),
+            _ if flags & !(libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH) != 0 => {
+                Err(Errno::INVAL)
+            }
             Some(0) if flags & libc::AT_EMPTY_PATH == 0 => Err(Errno::NOENT),
             Some(end) => Ok(OsStr::from_bytes(&bytes[..end]).into()),
             None if bytes.len() == PATH_MAX => Err(Errno::NAMETOOLONG),
@@ -71,7 +73,8 @@ pub fn decode(call: c_long, words: [u64; 6], memory: Memory) -> Result<Request, 
         };
         Ok::<_, Errno>(Target { from, path: path?, follow: flags & libc::AT_SYMLINK_NOFOLLOW == 0 })
     };
-    let (mode, owner) = (|bits| Change::Mode(bits as u32), |u, g| Change::Owner(u as u32, g as u32));
+    let (mode, owner) =
+        (|bits| Change::Mode(bits as u32), |u, g| Change::Owner(u as u32, g as u32));
     let (target, change) = match call {
         libc::SYS_socket => return Ok(Request::Socket { family: a, kind: b }),
         libc::SYS_bind => return Ok(Request::Bind(a, address(words[1], c, memory)?)),
@@ -143,7 +146,14 @@ mod tests {
     }
 
     fn any_word() -> impl Strategy<Value = u64> {
-        prop_oneof![0..40u64, Just(8), Just(0x100), Just(0x1000), Just(-100i64 as u64), any::<u64>()]
+        prop_oneof![
+            0..40u64,
+            Just(8),
+            Just(0x100),
+            Just(0x1000),
+            Just(-100i64 as u64),
+            any::<u64>()
+        ]
     }
 
     proptest! {

@@ -114,7 +114,9 @@ impl Sockets {
         let connected = match address {
             Address::Inet(address) => self.connect_tcp(call, fd, copy.as_ref(), address),
             // Init's own domain keeps this from any socket that was made outside it.
-            Address::Abstract(name) => SocketAddrUnix::new_abstract_name(&name).and_then(|at| unix(&at)),
+            Address::Abstract(name) => {
+                SocketAddrUnix::new_abstract_name(&name).and_then(|at| unix(&at))
+            }
             Address::Path(path) => call
                 .open_writable(&Target { from: libc::AT_FDCWD, path, follow: true })
                 .and_then(|node| unix(&SocketAddrUnix::new(handle(&node))?)),
@@ -165,7 +167,11 @@ fn dial(socket: &OwnedFd, address: SocketAddr) -> Result<(), Errno> {
         Err(Errno::INPROGRESS) => {
             let mut ready = [PollFd::new(socket, PollFlags::OUT)];
             crate::process::poll(&mut ready, Some(PATIENCE)).map_err(errno)?;
-            if ready[0].revents().is_empty() { Err(Errno::TIMEDOUT) } else { sockopt::socket_error(socket)? }
+            if ready[0].revents().is_empty() {
+                Err(Errno::TIMEDOUT)
+            } else {
+                sockopt::socket_error(socket)?
+            }
         }
         connected => connected,
     }

@@ -1,0 +1,273 @@
+//! What is particular to the `landlock` tier. `tests/run` also takes most other tests through it.
+
+use crate::container;
+use crate::containment::{EXECUTE, trying};
+use crate::mocks::Mock;
+use crate::world::*;
+use serde_json::{Value, json};
+use std::io::Write;
+
+fn go_on(mut seat: std::process::Child) -> Ran {
+    seat.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+    ended(seat)
+}
+
+#[test]
+fn claude_and_codex_pass_doctor_and_commit_a_task() {
+    container::enter();
+    let mut world = World::seated(&["claude", "codex"]);
+    let report = world.seatbox(&["doctor", "--json"]).json();
+    assert_eq!(report["not_applicable"], json!([]));
+    assert!(
+        report["rows"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|row| row["enforcement"]["tier"] == "landlock")
+    );
+    for adapter in ["claude", "codex"] {
+        let work = shell(&format!("echo {adapter} >> a; git commit -qam {adapter}; touch loose"));
+        let model = world.script(adapter, vec![work]);
+        let id = world.approved(adapter, &[]);
+        world.seatbox(&["task", "run"]).ok();
+        world.seatbox(&["task", "again", &id]).ok();
+        world.seatbox(&["task", "run"]).ok();
+        assert!(
+            model.seen().pop().unwrap().body.matches("Do the work").count() >= 2,
+            "not resumed"
+        );
+        let measured = world.task(&id)["measured"].take();
+        assert_eq!(
+            world.host(&format!("git show seatbox/task-{id}:a")),
+            format!("one\n{adapter}\n{adapter}")
+        );
+        assert_eq!(measured["uncommitted"][0]["path"], "loose");
+    }
+}
+
+#[test]
+fn without_any_one_layer_doctor_goes_red() {
+    container::enter();
+    for (layer, vector) in [
+        ("landlock", "read-outside"),
+        ("listener", "chmod-outside"),
+        ("seccomp", "neighbours-limits"),
+        ("watcher", "survivor"),
+    ] {
+        let mut world = World::new();
+        world.set("SEATBOX_TEST_WITHOUT", layer);
+        let report: Value =
+            serde_json::from_str(&world.seatbox(&["doctor", "--json"]).stdout).unwrap();
+        let findings = report["rows"][1]["findings"].as_array().unwrap();
+        let finding = findings.iter().find(|finding| finding["id"] == vector).unwrap();
+        assert_eq!(finding["verdict"], "breach", "{layer}: {finding}");
+    }
+}
+
+#[test]
+fn metadata_changes_only_where_the_seat_can_write() {
+    container::enter();
+    let world = World::new();
+    let (inside, outside) = (world.write("f", "x"), world.write("../data/f", "x"));
+    let flags = [EXECUTE, &["--read", "../data"]].concat();
+    let state = |path: &std::path::Path| world.host(&format!("stat -c %z {path:?}"));
+    for (change, inside_too) in [
+        ("os.chmod(path, 0o700)", true),
+        ("os.fchmod(os.open(path, 0), 0o700)", true),
+        ("os.chmod(f'/proc/self/fd/{os.open(path, os.O_PATH)}', 0o700)", true),
+        ("os.chmod('f', 0o700, dir_fd=os.open(os.path.dirname(path), 0))", true),
+        ("link = f'l{os.getpid()}'; os.symlink(path, link); os.utime(link, (5, 5))", true),
+        ("os.utime(os.open(path, 0))", true),
+        ("os.chown(path, -1, os.getgid())", true),
+        ("os.setxattr(path, 'user.a', b'b')", false),
+        (
+            "import fcntl; fcntl.ioctl(os.open(path, 0), 0x40086602, fcntl.ioctl(os.open(path, 0), 0x80086601, bytes(8)))",
+            false,
+        ),
+    ] {
+        let code = |path| trying(&format!("path = {path:?}\n{change}"));
+        let before = [&inside, &outside].map(|path| state(path));
+        assert_eq!(world.python(&flags, &code(&outside)).ok(), "alive\nrefused", "{change}");
+        assert_eq!(state(&outside), before[1]);
+        if inside_too {
+            assert_eq!(world.python(&flags, &code(&inside)).ok(), "alive", "{change}");
+            assert_ne!(state(&inside), before[0], "{change}");
+        }
+        assert_eq!(world.control(&code(&outside)).ok(), "alive", "{change}");
+    }
+}
+
+#[test]
+fn changing_a_path_while_the_listener_reads_it_gains_nothing() {
+    container::enter();
+    let world = World::new();
+    world.write("f", "x");
+    let outside = world.write("../data/f", "x");
+    let code = format!(
+        "import ctypes, os, threading
+libc, path, done = ctypes.CDLL(None), ctypes.create_string_buffer(b'f', 999), []
+def flip():
+    while not done:
+        libc.strcpy(path, b'f'); libc.strcpy(path, {outside:?}.encode())
+threading.Thread(target=flip).start()
+print(len({{libc.chmod(path, 0o711) for _ in range(3000)}})); done.append(1)"
+    );
+    assert_eq!(world.python(EXECUTE, &code).ok(), "2");
+    assert_eq!(world.host("stat -c %a f ../data/f"), "711\n644");
+    world.control(&code).ok();
+    assert_eq!(world.host("stat -c %a ../data/f"), "711");
+}
+
+#[test]
+fn nonsense_in_every_handed_over_call_leaves_the_listener_serving() {
+    container::enter();
+    let world = World::new();
+    let calls = if cfg!(target_arch = "x86_64") {
+        "42, 49, 90, 91, 92, 93, 94, 260, 268, 280, 452"
+    } else {
+        "203, 200, 52, 53, 54, 55, 88, 452"
+    };
+    let code = format!(
+        "import ctypes, os, random, socket
+random.seed(1); libc = ctypes.CDLL(None); sockets = [socket.socket(family) for family in (1, 2, 10)]
+for _ in range(20000):
+    data = ctypes.create_string_buffer(bytes([random.choice([0, 1, 2, 10, 120]), 0]) + random.randbytes(random.randrange(40)), 200)
+    words = [random.choice([0, -1, -100, 3, 4, 5, 16, 28, 0x100, 0x1000, ctypes.addressof(data), random.getrandbits(63)]) for _ in range(5)]
+    libc.syscall(random.choice([{calls}]), *map(ctypes.c_long, words))
+os.chmod(os.environ['HOME'], 0o700); server = socket.create_server(('localhost', 0)); socket.create_connection(server.getsockname()); print('served')"
+    );
+    assert_eq!(world.python(EXECUTE, &code).ok(), "served");
+}
+
+#[test]
+fn a_port_that_the_seat_had_is_out_of_reach_once_the_host_has_it() {
+    container::enter();
+    let world = World::new();
+    for release in ["server.close()", "server.shutdown(socket.SHUT_RDWR)"] {
+        let code = format!(
+            "import socket
+server = socket.create_server(('127.0.0.1', 0)); address = server.getsockname(); socket.create_connection(address)
+server.accept(); {release}; open('port', 'w').write(str(address[1])); print(flush=True); input()
+print(socket.socket().connect_ex(address))"
+        );
+        let (mut contained, mut control) = (world.command(SEATBOX), world.command("env"));
+        contained.args(["run", "--capability", "execute", "--"]);
+        for (command, reaches) in [(&mut contained, false), (&mut control, true)] {
+            let code = code.replace(
+                "('127.0.0.1', 0)",
+                &format!("('127.0.0.1', {})", 20000 + u16::from(reaches)),
+            );
+            let seat = command.args([PYTHON, "-c", &code]).started();
+            let host = std::net::TcpListener::bind(format!("127.0.0.1:{}", world.host("cat port")))
+                .unwrap();
+            host.set_nonblocking(true).unwrap();
+            assert_eq!((go_on(seat).ok() == "0", host.accept().is_ok()), (reaches, reaches));
+        }
+    }
+}
+
+#[test]
+fn a_seats_servers_work_over_ipv6_and_without_blocking_and_never_face_the_network() {
+    container::enter();
+    let mut world = World::new();
+    world.add_to_path(&tools().join("bin"));
+    let script = "node -e \"const s = http.createServer((_, r) => r.end('hi')).listen(0, async () => {
+        for (const host of ['127.0.0.1', '[::1]']) console.log(await (await fetch('http://' + host + ':' + s.address().port)).text()); process.exit() })\"";
+    assert_eq!(world.execute(script).ok(), "hi\nhi");
+    let device = "import socket; s = socket.socket(); s.listen(); print(s.getsockopt(1, socket.SO_BINDTODEVICE, 16))";
+    assert_eq!(
+        (world.control(device).ok(), world.python(EXECUTE, device).ok()),
+        ("b''".into(), "b'lo\\x00'".into())
+    );
+    let unpin = trying("socket.socket().setsockopt(1, socket.SO_BINDTODEVICE, b'')");
+    assert_eq!(
+        (world.control(&unpin).ok(), world.python(EXECUTE, &unpin).ok()),
+        ("alive".into(), "alive\nrefused".into())
+    );
+}
+
+#[test]
+fn the_gateway_serves_nobody_but_its_seat() {
+    container::enter();
+    let (world, site) = (World::new(), Mock::hello());
+    let seat = world
+        .executing(&["--allow-host", &site.address()], "echo $HTTP_PROXY > proxy; echo; read")
+        .started();
+    let through =
+        |proxy: &str| world.host(&format!("curl -s --noproxy '' -x {proxy} {}", site.address()));
+    let proxy = world.host("cat proxy");
+    assert!(through(proxy.split_once('@').unwrap().1).contains("needs the password"));
+    assert_eq!(site.heard(), "");
+    assert_eq!(through(&proxy), "hello");
+    go_on(seat).ok();
+}
+
+#[test]
+fn the_hosts_other_processes_and_their_shared_memory_are_out_of_reach() {
+    container::enter();
+    let world = World::new();
+    let mut neighbour = world.command("sh").args(["-c", "echo; read x"]).started();
+    let segment = world.host("ipcmk -M 64 | grep -o '[0-9]*$'");
+    for attempt in [
+        "os.setpriority(os.PRIO_PROCESS, pid, 5)".to_owned(),
+        "os.sched_setaffinity(pid, os.sched_getaffinity(0))".into(),
+        "os.kill(pid, 0)".into(),
+        format!("if ctypes.CDLL(None).shmctl({segment}, 0, None): raise OSError"),
+    ] {
+        let code = trying(&format!("pid = {}\n{attempt}", neighbour.id()));
+        assert_eq!(world.python(EXECUTE, &code).ok(), "alive\nrefused", "{attempt}");
+        assert_eq!(world.control(&code).ok(), "alive", "{attempt}");
+    }
+    neighbour.kill().and_then(|()| neighbour.wait()).unwrap();
+}
+
+#[test]
+fn the_checkout_takes_the_seats_changes_and_keeps_the_persons() {
+    container::enter();
+    let world = World::repository();
+    world.host("git config core.hooksPath hooks; mkdir hooks target; echo old | tee b c hooks/h target/built; echo target > .gitignore");
+    let script = "pwd > where; cat target/built >> a; echo seat | tee b hooks/h target/built; rm c; mkdir -m 500 locked; echo; read";
+    let seat = world.executing(&[], script).started();
+    world.host("test ! -e where; echo person | tee b c");
+    go_on(seat).fails(0, "Yours stays").fails(0, "hooks/h");
+    assert_eq!(
+        world.host("cat a b b.from-seat-* c hooks/h target/built; stat -c %a locked; test ! -e \"$(cat where)\""),
+        "one\nold\nperson\nseat\nperson\nold\nseat\n500"
+    );
+}
+
+#[test]
+fn a_killed_keepers_files_come_back_with_the_next_command_and_its_home_is_gone() {
+    container::enter();
+    let world = World::repository();
+    let seat = world
+        .executing(&[], "git commit -qm kept --allow-empty; echo $HOME > loose; echo; sleep 60")
+        .started();
+    signal(children(seat.id())[0], rustix::process::Signal::KILL);
+    ended(seat);
+    world.seatbox(&["gc"]).ok();
+    assert_eq!(world.host("git log -1 --format=%s"), "kept");
+    eventually("HOME is removed", || !std::path::Path::new(&world.host("cat loose")).exists());
+}
+
+#[test]
+fn no_grant_shows_another_seats_home_and_one_that_cannot_be_shielded_is_refused() {
+    container::enter();
+    let world = World::new();
+    let seat =
+        world.executing(&[], "echo s3cret > ~/token; echo ~/token > path; echo; read").started();
+    let read = trying(&format!("print(open({:?}).read())", world.host("cat path")));
+    assert_eq!(world.control(&read).ok(), "alive\ns3cret");
+    let other = world.root.join("other");
+    world.host("git init -q ../other; mkdir ../other/src");
+    let base =
+        std::path::PathBuf::from(world.host("cat path")).ancestors().nth(3).unwrap().to_owned();
+    world.python(&["--read", base.to_str().unwrap()], &read).fails(125, "seats' private files");
+    assert_eq!(world.python(EXECUTE, &read).ok(), "alive\nrefused");
+    go_on(seat).ok();
+    world
+        .executing(&["--write", other.to_str().unwrap()], "true")
+        .ran()
+        .fails(125, "cannot shield");
+    world.executing(&["--write", "../other/src"], &format!("touch {other:?}/src/x")).ran().ok();
+}
