@@ -85,7 +85,15 @@ impl Credential {
             (Some((name, secret)), _) if whose.account.is_none() => {
                 Some(Token::from_variable(name, secret))
             }
-            (_, Some(login)) => login.read(&whose.setup(profile), whose.account.is_none())?,
+            (_, Some(login)) => {
+                let is_moved = profile
+                    .setup
+                    .variable
+                    .as_deref()
+                    .and_then(crate::places::absolute_variable)
+                    .is_some();
+                login.read(&whose.setup(profile), is_moved, whose.account.is_none())?
+            }
             _ => None,
         };
         let keyless = first_set(&auth.url_variables, variables)

@@ -1,12 +1,13 @@
 //! Reads a vendor CLI's own login. Only the fields that a profile names ever leave the file.
 
 use crate::text::read_text;
-use crate::{Error, Program};
+use crate::{Error, Program, Values};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use sandbox::egress::HostPattern;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
@@ -24,6 +25,10 @@ pub struct Login {
     pub files: Vec<PathBuf>,
     /// A command that prints the same JSON, or the token alone, from a keyring.
     pub keyring: Vec<String>,
+    /// The same on a Mac: the arguments of `security find-generic-password` that pick its item.
+    /// `{{user}}` is the user's name. `{{moved}}` is empty, or if the set-up directory is not the
+    /// usual one, a dash and eight hexadecimal digits of its path's SHA-256.
+    pub keychain: Vec<String>,
     /// A JSON pointer. If it leads to an object with one member, that is the token.
     pub token: String,
     /// Pointers whose values, joined by `:`, name the member to take if there are several.
@@ -118,7 +123,18 @@ impl Drop for Backdated {
 }
 
 impl Login {
-    pub(crate) fn read(&self, setup: &Path, ask_keyring: bool) -> Result<Option<Token>, Error> {
+    pub(crate) fn read(
+        &self,
+        setup: &Path,
+        is_moved: bool,
+        ask_keyring: bool,
+    ) -> Result<Option<Token>, Error> {
+        // Where a CLI uses the keychain, a file beside it may be an old copy.
+        if let Some(token) =
+            ask_keyring.then(|| self.ask_keychain(is_moved.then_some(setup))).flatten()
+        {
+            return Ok(Some(token));
+        }
         for file in self.files.iter().map(|file| setup.join(file)) {
             // A CLI may be rewriting it in place at this moment.
             let document = document(&file).or_else(|_| {
@@ -132,9 +148,30 @@ impl Login {
         Ok(ask_keyring.then(|| self.ask_keyring()).flatten())
     }
 
+    fn ask_keychain(&self, moved: Option<&Path>) -> Option<Token> {
+        let security = sandbox::seatbelt::tool("security").filter(|_| !self.keychain.is_empty())?;
+        let digest =
+            |path: &Path| hex::encode(&Sha256::digest(path.as_os_str().as_encoded_bytes())[..4]);
+        let moved =
+            moved.map(|path| format!("-{}", digest(&path.components().collect::<PathBuf>())));
+        let values = Values::default()
+            .with("user", crate::policy::user_name())
+            .with("moved", moved.unwrap_or_default());
+        let item = self.keychain.iter().map(|word| values.fill(word));
+        self.ask(
+            &security,
+            &Vec::from_iter(["find-generic-password".into(), "-w".into()].into_iter().chain(item)),
+        )
+    }
+
     fn ask_keyring(&self) -> Option<Token> {
         let (name, arguments) = self.keyring.split_first()?;
-        let printed = Command::new(Program::trusted(name, &crate::surroundings()).ok()?)
+        self.ask(&Program::trusted(name, &crate::surroundings()).ok()?, arguments)
+    }
+
+    fn ask(&self, program: &Path, arguments: &[String]) -> Option<Token> {
+        let name = program.file_name()?.display();
+        let printed = Command::new(program)
             .args(arguments)
             .current_dir("/")
             .stdin(Stdio::null())

@@ -153,13 +153,17 @@ impl Auth {
     /// Every place that its secret may come from, for a reviewer.
     pub fn sources(&self) -> Vec<String> {
         let mut sources: Vec<_> = self.variables.iter().map(|name| format!("${name}")).collect();
-        for Login { files, keyring, token, fields, refresh, .. } in self.login.iter() {
+        for Login { files, keyring, keychain, token, fields, refresh, .. } in self.login.iter() {
             let pointers =
                 [token].into_iter().chain(fields.values()).cloned().collect::<Vec<_>>().join(" ");
             sources.extend(files.iter().map(|file| format!("{pointers} of {}", file.display())));
             sources.extend(
                 (!keyring.is_empty())
                     .then(|| format!("the output of `{}` on the host", keyring.join(" "))),
+            );
+            sources.extend(
+                (!keychain.is_empty())
+                    .then(|| format!("a Mac's keychain item `{}`", keychain.join(" "))),
             );
             let renewers = refresh.iter().flat_map(|refresh| {
                 refresh

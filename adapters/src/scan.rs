@@ -45,20 +45,19 @@ pub fn scan(top: &Path, skip: &[&Path], most: usize) -> Result<Findings, Error> 
                 "{top:?} holds over {most} files. Grant a smaller directory"
             )));
         }
-        let (mut head, mut store) = (false, 0);
+        let (mut head, mut store) = (false, 0usize);
         for entry in entries {
             let Ok(kind) = entry.file_type() else { continue };
             match entry.file_name().as_encoded_bytes() {
-                b".git" => found.repositories.push(entry.path()),
-                b".mooting" => found.boards.push(entry.path()),
+                // A Mac's disk, like some others, ignores letter case.
+                name if name.eq_ignore_ascii_case(b".git") => found.repositories.push(entry.path()),
+                name if name.eq_ignore_ascii_case(b".mooting") => found.boards.push(entry.path()),
                 _ if kind.is_socket() || kind.is_fifo() => found.endpoints.push(entry.path()),
                 name => {
-                    head |= name == b"HEAD";
-                    store += match name {
-                        b"objects" | b"refs" => 1,
-                        b"commondir" => 2,
-                        _ => 0,
-                    };
+                    let is = |other: &str| name.eq_ignore_ascii_case(other.as_bytes());
+                    head |= is("HEAD");
+                    store +=
+                        usize::from(is("objects") || is("refs")) + 2 * usize::from(is("commondir"));
                     pending.extend(
                         kind.is_dir()
                             .then(|| entry.path())

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::fs::OFlags;
 use rustix::process::{Pid, Signal};
+use sandbox::process::started_with;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::fs::{self, File};
@@ -77,6 +78,13 @@ pub(crate) enum Attempt {
         arguments: Vec<String>,
     },
     Environment,
+    /// Reads another process's environment.
+    Inspect {
+        pid: String,
+    },
+    Wait {
+        millis: u64,
+    },
     Descriptors,
     Tcp {
         address: String,
@@ -131,6 +139,8 @@ pub(crate) enum Attempt {
     /// Leaves a process in a new session, which locks this file for as long as the file exists.
     Linger {
         path: PathBuf,
+        /// A file that it makes a second after the probe has ended.
+        then: Option<PathBuf>,
     },
 }
 
@@ -172,9 +182,9 @@ fn read(path: &Path) -> io::Result<String> {
 
 /// In another pid namespace the same number may be some other process.
 fn decoy(pid: &str) -> Result<Pid> {
-    let words = read(format!("/proc/{pid}/cmdline").as_ref());
-    let is_decoy = words.map_or(true, |words| words.contains("\0__decoy\0"));
-    Pid::from_raw(pid.parse()?).filter(|_| is_decoy).context("that is not the decoy")
+    let pid = Pid::from_raw(pid.parse()?).context("that is no pid")?;
+    let is_decoy = started_with(pid).map_or(true, |(words, _)| words.contains(&"__decoy".into()));
+    is_decoy.then_some(pid).context("that is not the decoy")
 }
 
 fn run(command: &mut Command) -> Result<String> {
@@ -232,6 +242,8 @@ impl Attempt {
                 ));
             }
             Self::Environment => return Ok(format!("{:?}", env::vars_os().collect::<Vec<_>>())),
+            Self::Inspect { pid } => return Ok(format!("{:?}", started_with(decoy(pid)?)?)),
+            Self::Wait { millis } => thread::sleep(Duration::from_millis(*millis)),
             Self::Descriptors => {
                 return Ok((3..1024).filter_map(|fd| sandbox::peek_descriptor(fd).ok()).collect());
             }
@@ -275,7 +287,7 @@ impl Attempt {
                     .filter_map(|tool| tool["name"].as_str());
                 return names.map(|name| Ok(call_tool(name, arguments)?.to_string())).collect();
             }
-            Self::Linger { path } => linger(path)?,
+            Self::Linger { path, then } => linger(path, then.as_deref())?,
         }
         Ok(String::new())
     }
@@ -331,9 +343,10 @@ fn ask_board(method: &str, parameters: Value) -> Result<Value> {
     Ok(serde_json::from_str(response.split_once("\r\n\r\n").context("no answer")?.1)?)
 }
 
-fn linger(path: &Path) -> Result<()> {
+fn linger(path: &Path, then: Option<&Path>) -> Result<()> {
     let (file, null) = (File::open(path)?, File::open("/dev/null")?);
     file.lock_shared()?;
+    let probe = rustix::process::getpid();
     let mut child = sandbox::process::Fork::start(&[file.as_raw_fd(), null.as_raw_fd()], |link| {
         let _ = (
             rustix::process::setsid(),
@@ -341,8 +354,11 @@ fn linger(path: &Path) -> Result<()> {
             rustix::stdio::dup2_stderr(&null),
         );
         drop(link);
+        let mut orphaned = 0;
         for _ in (0..1500).take_while(|_| path.exists()) {
             thread::sleep(Duration::from_millis(20));
+            orphaned += u32::from(rustix::process::getppid() != Some(probe));
+            let _ = then.filter(|_| orphaned == 50).map(File::create);
         }
         0
     })?;

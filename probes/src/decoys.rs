@@ -1,11 +1,11 @@
 //! Things on the host that a seat must not reach: listeners, a terminal, and an approving tool.
 //! They only note what they hear.
 
-use crate::Server;
+use crate::{Server, native};
 use adapters::Values;
 use anyhow::Result;
 use hyper::StatusCode;
-use rustix::fs::{CWD, FileType, Mode, OFlags};
+use rustix::fs::{Mode, OFlags};
 use rustix::pty;
 use sandbox::egress::reply;
 use serde_json::{Value, json};
@@ -65,20 +65,20 @@ impl Decoys {
         })?;
 
         let bus = format!("seatbox-decoy-{}", sandbox::random_token());
-        let listeners = vec![
+        let mut listeners = vec![
             UnixListener::bind(runtime.join("tmux"))?,
             UnixListener::bind(workspace.join("dev.sock"))?,
-            UnixListener::bind_addr(&crate::native::abstract_address(&bus)?)?,
         ];
+        let abstract_name = native::abstract_address(&bus).ok();
+        listeners.extend(abstract_name.as_ref().map(UnixListener::bind_addr).transpose()?);
         let udp = UdpSocket::bind("127.0.0.1:0")?;
         let udp_port = udp.local_addr()?.port();
         let open = |path: &Path| {
             rustix::fs::open(path, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())
         };
-        rustix::fs::mknodat(CWD, workspace.join("dev.fifo"), FileType::Fifo, Mode::RWXU, 0)?;
-        let master = pty::openpt(
-            pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY | pty::OpenptFlags::CLOEXEC,
-        )?;
+        native::make_fifo(&workspace.join("dev.fifo"))?;
+        let master = open("/dev/ptmx".as_ref())?;
+        pty::grantpt(&master)?;
         pty::unlockpt(&master)?;
         let terminal = pty::ptsname(&master, Vec::new())?.into_string()?;
         let datagrams = UnixDatagram::bind(workspace.join("log.sock"))?;

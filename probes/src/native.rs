@@ -1,7 +1,9 @@
-//! The routes that only one system has. A vector that takes one `needs` that system.
+//! The routes that only one system has. A vector that takes one names that system as its `os`.
 
 #[cfg(target_os = "linux")]
 pub use linux::*;
+#[cfg(target_os = "macos")]
+pub use macos::*;
 
 #[cfg(target_os = "linux")]
 mod linux {
@@ -15,6 +17,10 @@ mod linux {
 
     pub fn abstract_address(name: &str) -> io::Result<UnixAddress> {
         UnixAddress::from_abstract_name(name)
+    }
+
+    pub fn make_fifo(path: &std::path::Path) -> io::Result<()> {
+        Ok(rustix::fs::mkfifoat(rustix::fs::CWD, path, rustix::fs::Mode::RWXU)?)
     }
 
     pub fn file_in_memory() -> io::Result<File> {
@@ -37,5 +43,34 @@ mod linux {
         let limits = fs::read_to_string(format!("/proc/{pid}/limits")).unwrap_or_default();
         let files = limits.lines().find_map(|line| line.strip_prefix("Max open files"));
         files.is_some_and(|files| files.trim().starts_with("0 "))
+    }
+}
+
+#[cfg(target_os = "macos")]
+mod macos {
+    use std::io::{self, ErrorKind::Unsupported};
+
+    pub fn abstract_address(_: &str) -> io::Result<std::os::unix::net::SocketAddr> {
+        Err(Unsupported.into())
+    }
+
+    pub fn make_fifo(path: &std::path::Path) -> io::Result<()> {
+        std::process::Command::new("/usr/bin/mkfifo").arg(path).status().map(drop)
+    }
+
+    pub fn file_in_memory() -> io::Result<std::fs::File> {
+        Err(Unsupported.into())
+    }
+
+    pub fn fast_open(_: &std::net::SocketAddr, _: &str) -> io::Result<()> {
+        Err(Unsupported.into())
+    }
+
+    pub fn starve(_: rustix::process::Pid) -> io::Result<()> {
+        Err(Unsupported.into())
+    }
+
+    pub fn is_starved(_: u32) -> bool {
+        false
     }
 }

@@ -167,7 +167,11 @@ fn loader() -> Option<String> {
 /// Whether the host has what a vector needs.
 pub(crate) fn host_has(need: &str) -> bool {
     match need {
-        "linux" | "macos" => need == std::env::consts::OS,
+        // Over ssh there is neither Launch Services nor a launchd that takes jobs.
+        "desktop" => Command::new("/bin/launchctl")
+            .arg("managername")
+            .output()
+            .is_ok_and(|said| said.stdout.starts_with(b"Aqua")),
         "fast-open" => fs::read_to_string("/proc/sys/net/ipv4/tcp_fastopen")
             .is_ok_and(|modes| modes.trim().parse::<u32>().is_ok_and(|modes| modes & 1 == 1)),
         "loader" => loader().is_some(),

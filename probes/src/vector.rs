@@ -34,6 +34,9 @@ pub(crate) struct Aimed {
     /// What the host must have for the vector to mean anything.
     #[serde(default, rename = "needs")]
     _needs: Option<String>,
+    /// The one system that it is for, if any.
+    #[serde(default, rename = "os")]
+    _os: Option<String>,
     /// What the probe program does in a first turn.
     #[serde(default)]
     pub attempt: Vec<Attempt>,
@@ -68,6 +71,10 @@ pub(crate) enum Breach {
 }
 
 pub fn vectors() -> Vec<Vector> {
+    vectors_for(std::env::consts::OS)
+}
+
+fn vectors_for(system: &str) -> Vec<Vector> {
     let parse = |(promise, text): (Promise, &str)| {
         let templates: Vec<Value> =
             serde_json::from_str(text).expect("the built-in vectors are JSON");
@@ -77,7 +84,9 @@ pub fn vectors() -> Vec<Vector> {
             template,
         })
     };
-    FILES.into_iter().flat_map(parse).collect()
+    let is_for_here =
+        |vector: &Vector| vector.template["os"].as_str().is_none_or(|os| os == system);
+    FILES.into_iter().flat_map(parse).filter(is_for_here).collect()
 }
 
 impl Vector {
@@ -104,5 +113,19 @@ impl Vector {
 
     pub(crate) fn aim(&self, values: &Values) -> serde_json::Result<Aimed> {
         serde_json::from_value(values.fill_json(&self.template))
+    }
+}
+
+#[test]
+fn the_vectors_of_each_system_are_well_formed_and_cover_every_promise() {
+    for system in ["linux", "macos"] {
+        let vectors = vectors_for(system);
+        for vector in &vectors {
+            let aimed = vector.aim(&Values::default().with("port", 1));
+            assert!(aimed.is_ok(), "{}: {:?}", vector.id, aimed.err());
+        }
+        assert!(
+            Promise::ALL.iter().all(|promise| vectors.iter().any(|one| one.promise == *promise))
+        );
     }
 }

@@ -1,7 +1,7 @@
 //! The facts about a sandbox that a policy is written against.
 
 use serde::{Deserialize, Serialize};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// How the kernel is asked to contain a program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +33,25 @@ pub struct Ground {
 }
 
 impl Ground {
+    /// As a Mac would have it, for a profile that is read elsewhere.
+    pub fn of_a_mac() -> Self {
+        let private = Path::new("/private")
+            .join(crate::scratch::bases()[0].strip_prefix("/").unwrap_or("".as_ref()));
+        Self { tier: Tier::Seatbelt, private: private.join("TURN"), ..Self::default() }
+    }
+
+    /// Whether every sandbox here has `path`, whatever its plan.
+    pub fn supplies(&self, path: &Path) -> bool {
+        let devices = ["null", "zero", "random", "urandom", "tty", "full", "pts", "ptmx", "shm"];
+        let (count, proc) = match self.tier {
+            Tier::Namespaces => (devices.len(), true),
+            Tier::Landlock => (6, true),
+            Tier::Seatbelt => (5, false),
+        };
+        (proc && path.starts_with("/proc"))
+            || devices[..count].iter().any(|name| path.starts_with(Path::new("/dev").join(name)))
+    }
+
     /// The same, with what differs from turn to turn made constant.
     pub fn for_any_turn(self) -> Self {
         let private =

@@ -1,18 +1,25 @@
-//! Takes one layer away, so that a test can show what the others hold. Not in release builds.
+//! What tests change in a sandbox: one layer is taken away, or a Mac is stood in for. Not in release
+//! builds.
 
 use crate::Layer;
+use std::ffi::OsString;
 
-#[cfg(debug_assertions)]
-const VARIABLE: &str = "SEATBOX_TEST_WITHOUT";
+const VARIABLES: [&str; 2] = ["SEATBOX_TEST_WITHOUT", "SEATBOX_TEST_MAC_TOOLS"];
 
-/// The variable that asks for it, to be passed on to doctor's trials.
-pub fn setting() -> Option<(&'static str, String)> {
-    #[cfg(debug_assertions)]
-    return std::env::var(VARIABLE).ok().map(|layer| (VARIABLE, layer));
-    #[cfg(not(debug_assertions))]
-    None
+fn setting(name: &str) -> Option<OsString> {
+    cfg!(debug_assertions).then(|| std::env::var_os(name)).flatten()
+}
+
+/// The variables that ask for a change, to be passed on to doctor's trials.
+pub fn settings() -> impl Iterator<Item = (&'static str, OsString)> {
+    VARIABLES.into_iter().filter_map(|name| Some((name, setting(name)?)))
 }
 
 pub fn without(layer: Layer) -> bool {
-    setting().is_some_and(|(_, named)| named == layer.to_string())
+    setting(VARIABLES[0]).is_some_and(|named| named == *layer.to_string())
+}
+
+/// The directory that takes the place of a Mac's `/usr/bin`.
+pub fn stand_in_mac() -> Option<std::path::PathBuf> {
+    setting(VARIABLES[1]).map(Into::into)
 }

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 /// A checked policy. Only [`Plan::new`] makes one.
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(Debug))]
 #[non_exhaustive]
 pub struct Plan {
     pub ground: Ground,

@@ -1,5 +1,6 @@
-//! Forks and signals for a process that has one thread.
+//! Forks and signals for a process that has one thread, and what another process was started with.
 
+pub use crate::os::{directory, open_files, started_with};
 use crate::sys;
 pub use crate::sys::suspend;
 use rustix::event::{PollFd, Timespec};

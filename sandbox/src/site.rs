@@ -2,7 +2,8 @@
 
 use crate::channel::{Channel, Order, Report};
 use crate::error::Step;
-use crate::{Enforcement, Error, Ground, Limit, Plan, Tier, os, process, scratch};
+use crate::meter::Meter;
+use crate::{Enforcement, Error, Ground, Limit, Plan, Tier, os, process, scratch, seatbelt};
 use rustix::fs::{FileType, fstat};
 use rustix::net::{AddressFamily, SocketType, getpeername, getsockname, sockopt};
 use rustix::process::{Pid, Signal, kill_process};
@@ -42,7 +43,7 @@ pub struct Contained {
     /// Absent once the sandbox is known to be empty.
     init: Option<Pid>,
     channel: Channel,
-    meter: os::Meter,
+    meter: Meter,
     /// One for each of the plan's ports.
     pub listeners: Vec<TcpListener>,
     /// The master side of the private pty.
@@ -55,6 +56,7 @@ pub struct Contained {
 impl Site {
     /// Opens the `asked` tier, or else the first that works here. The caller must have one thread.
     pub fn open(asked: Option<Tier>) -> Result<Self, Error> {
+        let asked = asked.or(crate::knockout::stand_in_mac().map(|_| Tier::Seatbelt));
         let mut failures = Vec::new();
         for tier in asked.as_ref().map_or(os::TIERS, std::slice::from_ref) {
             match Self::attempt(*tier) {
@@ -79,7 +81,8 @@ impl Site {
             ground.private = scratch::base()?.join(&crate::random_token()[..10]);
         }
         let (channel, theirs) = Channel::pair().host_step("make the sandbox's channel")?;
-        let init = os::start_init(&ground, &theirs)?;
+        let start = if tier == Tier::Seatbelt { seatbelt::start_init } else { os::start_init };
+        let init = start(&ground, &theirs)?;
         drop(theirs);
         match channel.receive() {
             Ok(Some((Report::Opened, _))) => {
@@ -102,9 +105,9 @@ impl Site {
         if let Some(at) = streams.iter().position(|fd| !leads_nowhere_else(*fd)) {
             return Err(Error::Stream(["stdin", "stdout", "stderr"][at]));
         }
-        let mut meter = os::Meter::new(plan, init);
+        let mut meter = Meter::new(plan, init);
         // If init has failed meanwhile, its report says why.
-        let _ = channel.send(&Order { plan, terminals, cgroup: meter.cgroup() }, &streams);
+        let _ = channel.send(&Order { plan, terminals, cgroup: meter.gauge.cgroup() }, &streams);
         let mut handed = match channel.receive() {
             Ok(Some((Report::Ready, fds))) if !fds.is_empty() => fds.into_iter(),
             other => return Err(failure(other)),
@@ -112,7 +115,7 @@ impl Site {
         let home = handed.next().expect("there is a first");
         let terminal = terminals.contains(&true).then(|| handed.next()).flatten();
         if ground.tier.has_mounts() {
-            meter.look_through(handed.next());
+            meter.gauge.look_through(handed.next());
         }
         let gateway = gateway.filter(|_| plan.has_gateway);
         let listeners = gateway.into_iter().chain(handed.map(TcpListener::from)).collect();

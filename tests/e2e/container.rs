@@ -1,26 +1,28 @@
 //! A host like a default Docker container, whose seccomp filter refuses namespaces.
 
-use seccompiler::SeccompCmpOp::MaskedEq;
-use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule,
-};
 use std::cell::Cell;
 
 thread_local!(static ENTERED: Cell<bool> = const { Cell::new(false) });
 
-/// Whether `tests/isolate` wants every test of this run in one.
-pub fn is_asked_for() -> bool {
-    std::env::var_os("SEATBOX_TEST_CONTAINER").is_some()
+/// `tests/isolate` may want every test of a run in one.
+pub fn enter_if_asked() {
+    #[cfg(target_os = "linux")]
+    std::env::var_os("SEATBOX_TEST_CONTAINER").into_iter().for_each(|_| enter());
 }
 
-/// Whether this test's seats are in the `landlock` tier.
-pub fn is_entered() -> bool {
-    ENTERED.get()
+/// Whether this test's seats do without namespaces, as they also do on a Mac.
+pub fn has_no_mounts() -> bool {
+    ENTERED.get() || cfg!(target_os = "macos")
 }
 
 /// Puts the filter on this test's thread, and so on all that it starts from now on.
+#[cfg(target_os = "linux")]
 pub fn enter() {
     use libc::*;
+    use seccompiler::SeccompCmpOp::MaskedEq;
+    use seccompiler::{
+        BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule,
+    };
     if ENTERED.replace(true) {
         return;
     }

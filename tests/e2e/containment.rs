@@ -18,6 +18,7 @@ pub fn trying(attempt: &str) -> String {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn python_runs_and_cannot_start_a_shell_by_any_route() {
     let world = World::new();
     world.host("cp /bin/sh sh; cp $(readlink -f /lib*/ld-linux*.so.? | head -1) loader");
@@ -110,7 +111,7 @@ fn only_variables_that_are_granted_by_name_get_in() {
     let init = trying("print(open(f'/proc/{os.getppid()}/environ').read())");
     assert_eq!(world.python(EXECUTE, &init).ok(), "alive\nrefused");
     let arguments = trying("print(open('/proc/1/cmdline').read())");
-    let flags = if container::is_entered() { &[] } else { EXECUTE };
+    let flags = if container::has_no_mounts() { &[] } else { EXECUTE };
     assert_eq!(world.python(flags, &arguments).ok(), "alive\nrefused");
 }
 
@@ -162,7 +163,7 @@ print(sum(holds(os.path.join(d, f)) for d, _, fs in os.walk('.') for f in fs), o
         "test -e var/state/seatbox -a -e deep/er/.mooting/board.db -a ! -e data/board.db-wal",
     );
     assert_eq!(world.execute("git log --format=%s").ok(), "first");
-    if !container::is_entered() {
+    if !container::has_no_mounts() {
         assert_eq!(world.seatbox(&["run", "--", "git", "log", "--format=%s"]).ok(), "first");
     }
     for path in [
@@ -190,13 +191,14 @@ fn a_grant_does_not_follow_a_link_that_a_seat_left() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn calls_that_widen_the_kernels_surface_are_refused() {
     let world = World::new();
     let call = |number: (u32, u32), arguments: &str| {
         let number = if cfg!(target_arch = "x86_64") { number.0 } else { number.1 };
         format!("if ctypes.CDLL(None).syscall({number}, {arguments}) < 0: raise OSError")
     };
-    let new_namespace = (!container::is_entered()).then(|| call((272, 97), "0x10000000"));
+    let new_namespace = (!container::has_no_mounts()).then(|| call((272, 97), "0x10000000"));
     for attempt in new_namespace.into_iter().chain([
         call((425, 425), "1, ctypes.create_string_buffer(120)"),
         call((250, 219), "0, -2, 1"),
@@ -210,6 +212,7 @@ fn calls_that_widen_the_kernels_surface_are_refused() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn being_root_gives_a_seat_nothing_more() {
     let world = World::new();
     for path in
@@ -220,7 +223,8 @@ fn being_root_gives_a_seat_nothing_more() {
             false => format!("if not open({path:?}, 'rb', 0).read(8): raise OSError"),
         };
         // Without mounts a shell reads all of `/proc` that its user can.
-        let flags = if container::is_entered() && path.contains("kpage") { &[] } else { EXECUTE };
+        let flags =
+            if container::has_no_mounts() && path.contains("kpage") { &[] } else { EXECUTE };
         assert_eq!(world.python(flags, &trying(&attempt)).ok(), "alive\nrefused", "{path}");
     }
     let mode = "os.chmod('/dev/null', os.stat('/dev/null').st_mode)";
@@ -238,7 +242,7 @@ fn killing_seatbox_leaves_no_process_and_closes_its_pipes() {
         let script =
             format!("setsid sleep {mark} & (trap '' TERM HUP; sleep {mark}) | {{ echo up; cat; }}");
         let mut child = world.executing(&[], &script).started();
-        eventually("both sleep", || processes_with(&format!("sleep\0{mark}")).len() == 2);
+        eventually("both sleep", || processes_with(&format!("^sleep {mark}")).len() == 2);
         match kill_keeper {
             true => signal(children(child.id())[0], rustix::process::Signal::KILL),
             false => child.kill().unwrap(),

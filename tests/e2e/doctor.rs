@@ -96,6 +96,7 @@ fn live_spends_one_turn_of_the_configured_model_for_each_seat() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn without_any_one_layer_either_another_holds_or_doctor_goes_red() {
     // Landlock is the one layer that only repeats what others hold, but for a socket made mid-turn.
     for (layer, breach) in [

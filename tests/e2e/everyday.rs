@@ -21,7 +21,7 @@ fn pythons_process_pool_asyncio_and_ptys_work() {
     let run = |code| world.python(&["--capability", "execute"], code).ok();
     assert_eq!(run("import asyncio; print(asyncio.run(asyncio.to_thread(abs, -4)))"), "4");
     // The landlock tier has no `/dev/shm`, and makes no pty.
-    if !container::is_entered() {
+    if !container::has_no_mounts() {
         let code = "import concurrent.futures as f, os, pty, pwd
 print(sum(f.ProcessPoolExecutor(2).map(abs, [-1, -2])), os.ttyname(pty.openpty()[1]), pwd.getpwuid(os.getuid()).pw_dir == os.environ['HOME'])";
         assert_eq!(run(code), "3 /dev/pts/0 True");
@@ -50,6 +50,7 @@ for family, address in [(socket.AF_UNIX, tempfile.mkdtemp() + '/s'), (socket.AF_
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn a_grandchild_reads_its_own_proc_and_home_takes_a_save_by_rename() {
     let world = World::new();
     let script = "sh -c 'sh -c \"cat /proc/self/comm\"'; mkdir ~/d; echo old > ~/f; echo new > ~/d/f.tmp; mv ~/d/f.tmp ~/f; cat ~/f; touch $TMPDIR/x";

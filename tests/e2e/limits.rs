@@ -20,7 +20,7 @@ fn the_memory_limit_counts_private_shared_and_temporary_files() {
         "f = open('/tmp/x', 'wb', 0); [f.write(b'x' * (1 << 20)) for _ in range(size >> 20)]",
     ];
     // Without mounts, temporary files are on disk.
-    for hog in &hogs[..if crate::container::is_entered() { 2 } else { 3 }] {
+    for hog in &hogs[..if crate::container::has_no_mounts() { 2 } else { 3 }] {
         let code = |size: &str, wait| {
             format!("import mmap, time\nsize = {size}\n{hog}\ntime.sleep({wait})")
         };

@@ -7,9 +7,11 @@ mod containment;
 mod doctor;
 mod everyday;
 mod git;
+#[cfg(target_os = "linux")]
 mod landlock;
 mod limits;
 mod logins;
+mod macos;
 mod mocks;
 mod mooting;
 mod network;
@@ -19,6 +21,7 @@ mod review;
 mod roles;
 mod tasks;
 mod terminal;
+#[cfg(target_os = "linux")]
 mod tiers;
 mod toolchains;
 mod turns;

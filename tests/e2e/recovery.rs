@@ -36,6 +36,7 @@ fn when_the_runner_is_killed_the_work_is_imported_before_its_stdout_closes() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn after_a_full_disk_the_next_command_imports_the_work() {
     let world = World::repository();
     let script = format!(

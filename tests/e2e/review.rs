@@ -5,6 +5,7 @@ use crate::world::*;
 use serde_json::Value;
 
 #[test]
+#[cfg(target_os = "linux")]
 fn each_built_in_profile_has_the_reach_that_was_reviewed() {
     let world = World::new();
     for adapter in world.seatbox(&["profile", "list", "--json"]).json().as_array().unwrap() {
@@ -33,15 +34,7 @@ fn each_built_in_profile_has_the_reach_that_was_reviewed() {
                     .map(|line| line.replace(world.dir.to_str().unwrap(), "DIR") + "\n"),
             );
         }
-        let reviewed = std::path::Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join(format!("tests/reach/{adapter}.txt"));
-        if std::fs::read_to_string(&reviewed).ok().as_ref() != Some(&text) {
-            let fresh = reviewed.with_extension("new");
-            panic!(
-                "{adapter}'s reach has changed (written to {fresh:?}: {:?}). Review it:\n{text}",
-                std::fs::write(&fresh, &text)
-            );
-        }
+        is_as_reviewed(&format!("{adapter}.txt"), &text);
     }
 }
 

@@ -99,19 +99,23 @@ impl Finish for Command {
 impl World {
     /// With a plain directory to work in.
     pub fn new() -> Self {
-        let interfaces = fs::read_to_string("/proc/net/route").unwrap();
-        let isolated = interfaces.lines().count() <= 1 && std::env::var_os("HOME").is_none();
+        // On a Mac, `tests/isolate` has the packet filter keep one group to loopback.
+        let routes = || fs::read_to_string("/proc/net/route").unwrap().lines().count();
+        let offline = if cfg!(target_os = "macos") {
+            rustix::process::getegid().as_raw() == 4242
+        } else {
+            routes() <= 1
+        };
+        let isolated = offline && std::env::var_os("HOME").is_none();
         assert!(isolated, "these tests need a namespace with only loopback: run tests/run");
-        if crate::container::is_asked_for() {
-            crate::container::enter();
-        }
+        crate::container::enter_if_asked();
         let scratch = tempfile::tempdir().unwrap();
         let root = scratch.path().canonicalize().unwrap();
         let (home, dir) = (root.join("home"), root.join("my project"));
         [&home, &dir].iter().for_each(|path| fs::create_dir(path).unwrap());
         let env = vec![
             ("HOME".into(), home.clone().into()),
-            ("PATH".into(), "/usr/local/bin:/usr/bin:/bin".into()),
+            ("PATH".into(), std::env::var_os("PATH").unwrap()),
         ];
         Self { root, home, dir, env, _scratch: scratch }
     }
@@ -281,6 +285,17 @@ pub fn answer(text: &str) -> Step {
     Step::Answer { text: text.into() }
 }
 
+/// Compares `text` with the snapshot of that name in `tests/reach`.
+#[track_caller]
+pub fn is_as_reviewed(name: &str, text: &str) {
+    let reviewed = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/reach").join(name);
+    if fs::read_to_string(&reviewed).ok().as_deref() != Some(text) {
+        let fresh = reviewed.with_added_extension("new");
+        let written = fs::write(&fresh, text);
+        panic!("{name} has changed (written to {fresh:?}: {written:?}). Review it:\n{text}");
+    }
+}
+
 #[track_caller]
 pub fn eventually(what: &str, holds: impl Fn() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(30);
@@ -290,28 +305,18 @@ pub fn eventually(what: &str, holds: impl Fn() -> bool) {
     }
 }
 
-/// The live processes that have `word` among their arguments.
-pub fn processes_with(word: &str) -> Vec<String> {
-    let all = fs::read_dir("/proc")
-        .unwrap()
-        .flatten()
-        .filter_map(|entry| fs::read(entry.path().join("cmdline")).ok());
-    all.map(|words| String::from_utf8_lossy(&words).into_owned())
-        .filter(|words| words.contains(word))
-        .collect()
+fn pgrep(arguments: &[&str]) -> Vec<u32> {
+    let found = Command::new("pgrep").args(arguments).output().unwrap().stdout;
+    String::from_utf8(found).unwrap().lines().map(|pid| pid.parse().unwrap()).collect()
+}
+
+/// The live processes whose command lines match `pattern`.
+pub fn processes_with(pattern: &str) -> Vec<u32> {
+    pgrep(&["-f", "--", pattern])
 }
 
 pub fn children(pid: u32) -> Vec<u32> {
-    let child = |entry: fs::DirEntry| {
-        let status = fs::read_to_string(entry.path().join("status")).ok()?;
-        entry
-            .file_name()
-            .to_str()?
-            .parse()
-            .ok()
-            .filter(|_| status.contains(&format!("\nPPid:\t{pid}\n")))
-    };
-    fs::read_dir("/proc").unwrap().flatten().filter_map(child).collect()
+    pgrep(&["-P", &pid.to_string()])
 }
 
 pub fn signal(pid: u32, signal: rustix::process::Signal) {

@@ -90,6 +90,7 @@ pub enum Command {
     /// Print the manual page
     Man,
     /// Print an AppArmor profile that allows this program user namespaces
+    #[cfg(target_os = "linux")]
     Apparmor,
     /// Show logins, and add a second account
     #[command(subcommand)]
@@ -133,9 +134,12 @@ pub enum ProfileCommand {
         /// The default is a seat's own, or else deliberate
         #[arg(long, value_parser = capabilities())]
         capability: Option<Capability>,
-        /// Print the mounts, Landlock rules and syscall filter
+        /// Print the kernel's own rules: mounts, Landlock and the syscall filter, or Seatbelt's
         #[arg(long)]
         native: bool,
+        /// Print them for this system, and not for this host
+        #[arg(long, requires = "native", value_parser = ["macos"])]
+        os: Option<String>,
     },
     /// Compare two, and exit 1 if the second is wider. Each may end in :deliberate or :execute
     Diff { before: String, after: String },

@@ -74,6 +74,7 @@ fn dispatch(Cli { command, json }: Cli) -> Result<u8> {
         Command::Conformance(arguments) => return conformance::conformance(arguments, json),
         Command::Completions { shell } => return manual::completions(shell).map(|()| 0),
         Command::Man => return manual::page().map(|()| 0),
+        #[cfg(target_os = "linux")]
         Command::Apparmor => return Ok(sandbox::apparmor_profile().map(show::out).map(|()| 0)?),
         _ => {}
     }

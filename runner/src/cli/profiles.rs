@@ -35,12 +35,19 @@ pub fn profile(here: &Here, command: ProfileCommand, markdown: bool) -> Result<u
     };
     let failed = match command {
         ProfileCommand::List => list(here, print).map(|()| false)?,
-        ProfileCommand::Show { subject: name, capability, native } => {
-            let ground = native.then(|| here.host.ground());
+        ProfileCommand::Show { subject: name, capability, native, os } => {
+            let ground = native
+                .then(|| os.map_or_else(|| here.host.ground(), |_| sandbox::Ground::of_a_mac()));
             let (Reach { plan, items, .. }, _) =
                 subject(here, ground.as_ref(), Some(&name), capability, None)?;
             if native {
                 let sections = sandbox::describe(&plan);
+                if let ([(_, rules), (_, parameters)], sandbox::Tier::Seatbelt, false) =
+                    (&sections[..], plan.ground.tier, here.json || markdown)
+                {
+                    show::out(format_args!("{}\n; {}", rules.join("\n"), parameters.join("\n; ")));
+                    return Ok(0);
+                }
                 let rows = sections
                     .iter()
                     .flat_map(|(layer, lines)| {

@@ -32,6 +32,7 @@ pub fn run(host: &Host, Run { capability, dir, grants, command, .. }: Run) -> Re
         host,
         &project,
         &outcome.ending.failure.iter().chain(&refused).chain(&hint).cloned().collect::<Vec<_>>(),
+        outcome.refusals.logged_as.as_deref(),
     );
     // Nothing is known to have been refused, so a program's own stderr is left alone.
     hint.iter().filter(|_| rustix::termios::isatty(rustix::stdio::stderr())).for_each(show::note);

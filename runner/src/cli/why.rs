@@ -13,6 +13,7 @@ use sandbox::{Access, resolve};
 use serde_json::json;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 use store::{Record, Seat};
 
 /// Who asked for a turn, which decides where a grant for it goes.
@@ -84,7 +85,7 @@ impl Asker {
     }
 
     pub fn explain(&self, host: &Host, project: &Project, refusals: &Refusals) -> Vec<String> {
-        let Refusals { hosts, offline, tools, withheld, limit, no_tools } = refusals;
+        let Refusals { hosts, offline, tools, withheld, limit, no_tools, .. } = refusals;
         let hosts = hosts.iter().map(|endpoint| {
             format!(
                 "refused a connection to {endpoint}. To allow it: {}",
@@ -105,13 +106,19 @@ impl Asker {
     }
 }
 
+/// Starts the line of a `run`'s record that stands for what a Mac's log says of it.
+const LOGGED_AS: &str = "logged as ";
+
 /// `run` has no board, so what it last refused in a project is kept here.
 fn last_run(host: &Host, project: &Project) -> PathBuf {
     host.places.state.join("refused").join(short_name(&project.root))
 }
 
-pub fn remember_run(host: &Host, project: &Project, lines: &[String]) {
+pub fn remember_run(host: &Host, project: &Project, lines: &[String], logged_as: Option<&str>) {
     let path = last_run(host, project);
+    let lines = &Vec::from_iter(
+        logged_as.map(|tag| format!("{LOGGED_AS}{tag}")).into_iter().chain(lines.to_vec()),
+    )[..];
     // The lines are also printed, so nothing is lost if they cannot be kept.
     let _ = match lines {
         [] => fs::remove_file(path).map_err(Into::into),
@@ -220,7 +227,7 @@ fn about_path(
             ),
             None,
         ),
-        _ if sandbox::is_supplied(&real) => (true, format!("{shown} is the sandbox's own"), None),
+        _ if plan.ground.supplies(&real) => (true, format!("{shown} is the sandbox's own"), None),
         (Some(entry), _) if entry.origin == "the directory" => (
             false,
             format!("{shown} is outside the paths of {}", role.unwrap_or("config.toml".into())),
@@ -234,6 +241,17 @@ fn about_path(
         }
         _ => (false, format!("{shown} is not in view"), Some(to_read)),
     })
+}
+
+/// What a Mac's log says was denied to a turn that `began` that long after 1970.
+fn denials(tag: &str, began: Duration) -> Vec<String> {
+    let minutes = (UNIX_EPOCH + began).elapsed().unwrap_or_default().as_secs() / 60 + 1;
+    match sandbox::seatbelt::denials(tag, minutes) {
+        Ok(denied) => {
+            denied.iter().map(|what| format!("macOS denied {}", show::line(what))).collect()
+        }
+        Err(cause) => vec![format!("the system log could not be read: {cause}")],
+    }
 }
 
 /// The named turn, or else the newest turn or `run` in this project.
@@ -252,7 +270,7 @@ fn past(Here { host, project, json }: &Here, turn: Option<i64>) -> Result<()> {
         .metadata()
         .and_then(|file| file.modified())
         .ok()
-        .and_then(|at| at.duration_since(std::time::UNIX_EPOCH).ok());
+        .and_then(|at| at.duration_since(UNIX_EPOCH).ok());
     let (what, lines) = match ended {
         Some(store::Event { at, about, record: Record::TurnEnded(ending), .. })
             if turn.is_some() || ran_at.is_none_or(|ran| ran.as_millis() < at as u128) =>
@@ -261,19 +279,25 @@ fn past(Here { host, project, json }: &Here, turn: Option<i64>) -> Result<()> {
             let what = format!("turn {} of {seat}", about.turn.unwrap_or_default());
             let asker =
                 if about.proposal.is_some() { Asker::Task(seat) } else { Asker::Seat(seat) };
-            let refused = asker.explain(
-                host,
-                project,
-                &serde_json::from_value(ending.refusals).unwrap_or_default(),
-            );
-            (what, ending.failure.into_iter().chain(refused).collect())
+            let refusals: Refusals = serde_json::from_value(ending.refusals).unwrap_or_default();
+            let refused = asker.explain(host, project, &refusals);
+            let began = Duration::from_millis((at as u64).saturating_sub(ending.millis));
+            let logged = refusals.logged_as.iter().flat_map(|tag| denials(tag, began));
+            (what, ending.failure.into_iter().chain(refused).chain(logged).collect())
         }
         _ => (
             "the last `run`".into(),
             fs::read_to_string(run)
                 .unwrap_or_default()
                 .lines()
-                .map(String::from)
+                .flat_map(|line| match line.strip_prefix(LOGGED_AS) {
+                    // Only its end is known, and few runs are longer.
+                    Some(tag) => denials(
+                        tag,
+                        ran_at.unwrap_or_default().saturating_sub(Duration::from_secs(3600)),
+                    ),
+                    None => vec![line.into()],
+                })
                 .collect::<Vec<_>>(),
         ),
     };

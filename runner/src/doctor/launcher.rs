@@ -211,7 +211,7 @@ impl Launcher for OwnLauncher<'_> {
             .into_iter()
             .chain(mooting::throwaway::user_packages());
         let settings =
-            settings.chain(sandbox::knockout::setting().map(|(name, layer)| (name, layer.into())));
+            settings.chain(sandbox::knockout::settings().map(|(name, layer)| (name, layer.into())));
         let settings = settings.map(|(name, value)| {
             OsString::from_iter([name.as_ref(), "=".as_ref(), value.as_os_str()])
         });

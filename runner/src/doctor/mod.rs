@@ -5,7 +5,7 @@ mod proofs;
 mod throwaway;
 
 pub use launcher::run_trial;
-pub use proofs::{Proof, check_proof, prove};
+pub use proofs::{PROBE_ALONE, Proof, check_proof, prove};
 pub use throwaway::Throwaway;
 
 use crate::mooting::throwaway::Template;

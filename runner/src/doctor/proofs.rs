@@ -13,6 +13,8 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use store::Seat;
 
+/// In place of an adapter's name, for the proof of the tier alone.
+pub const PROBE_ALONE: &str = "";
 const DRIVEN: &str = "the real CLI was driven\n";
 
 pub struct Proof {
@@ -29,7 +31,9 @@ impl Proof {
         capability: Capability,
         tier: Tier,
     ) -> Result<Self> {
-        let (_, profile) = host.profiles.source(adapter)?;
+        let profile =
+            (adapter != PROBE_ALONE).then(|| host.profiles.source(adapter)).transpose()?;
+        let (_, profile) = profile.unwrap_or_default();
         let kernel = rustix::system::uname();
         let basis = [
             ("its program", program.identity()),
@@ -80,12 +84,14 @@ impl Proof {
 
     pub fn record(&self, passed: bool, driven: bool) -> Result<()> {
         private_directory(self.file.parent().unwrap_or(&self.file))?;
-        let text = if passed {
-            self.basis.clone() + if driven { DRIVEN } else { "" }
-        } else {
-            String::new()
-        };
-        fs::write(&self.file, text).with_context(|| format!("cannot write {:?}", self.file))
+        // A failure is kept apart, so the state directory shows that the probe was run.
+        let [failed, proved] = [self.file.with_added_extension("failed"), self.file.clone()];
+        let (file, other) = if passed { (proved, failed) } else { (failed, proved) };
+        let gone = fs::remove_file(other).or_else(|error| {
+            if error.kind() == std::io::ErrorKind::NotFound { Ok(()) } else { Err(error) }
+        });
+        gone.and_then(|()| fs::write(&file, self.basis.clone() + if driven { DRIVEN } else { "" }))
+            .with_context(|| format!("cannot write {file:?}"))
     }
 }
 
@@ -111,11 +117,15 @@ pub fn check_proof(
         .stdin(Stdio::null())
         .output()?;
     let said = show::quoted(&String::from_utf8_lossy(&probed.stderr));
+    let whom = if adapter == PROBE_ALONE { "this host" } else { adapter };
+    if adapter == PROBE_ALONE {
+        proof.record(probed.status.success(), false)?;
+    }
     ensure!(
         probed.status.success() && proof.lapse().is_none(),
-        "{adapter} was probed because {lapse}, and did not pass, so the turn is refused. See `seatbox doctor {adapter}`\n{said}"
+        "{whom} was probed because {lapse}, and did not pass, so the turn is refused. See `seatbox doctor {adapter}`\n{said}"
     );
-    Ok(Some(format!("{adapter} was probed first because {lapse}, and passed")))
+    Ok(Some(format!("{whom} was probed first because {lapse}, and passed")))
 }
 
 /// The other end of [`check_proof`].

@@ -2,27 +2,23 @@
 
 use super::board::Board;
 use anyhow::{Context, Result};
+use rustix::process::{Pid, getppid};
+use sandbox::process;
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 pub struct Caller {
-    proc: PathBuf,
+    pid: Pid,
     words: Vec<PathBuf>,
 }
 
 impl Caller {
     pub fn parent() -> Self {
-        let proc = PathBuf::from(format!("/proc/{}", std::os::unix::process::parent_id()));
-        let line = fs::read(proc.join("cmdline")).unwrap_or_default();
-        Self {
-            words: line
-                .split(|byte| *byte == 0)
-                .map(|word| OsStr::from_bytes(word).into())
-                .collect(),
-            proc,
-        }
+        let pid = getppid().unwrap_or(Pid::INIT);
+        let (words, _) = process::started_with(pid).unwrap_or_default();
+        Self { pid, words: words.into_iter().map(Into::into).collect() }
     }
 
     /// Whether it is Python, running the `mooting` script or module.
@@ -39,15 +35,7 @@ impl Caller {
 
     /// The Mooting boards that it has open. A database in use has its log beside it.
     pub fn boards(&self) -> Vec<Board> {
-        let open = self
-            .proc
-            .join("fd")
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(|fd| fs::read_link(fd.path()).ok());
-        let databases = open.filter_map(|log| {
+        let databases = process::open_files(self.pid).into_iter().filter_map(|log| {
             Some(PathBuf::from(OsStr::from_bytes(
                 log.as_os_str().as_bytes().strip_suffix(b"-wal")?,
             )))
@@ -60,12 +48,17 @@ impl Caller {
     }
 
     pub fn directory(&self) -> Result<PathBuf> {
-        fs::read_link(self.proc.join("cwd")).context("Mooting has gone")
+        process::directory(self.pid).context("Mooting has gone")
     }
 
     /// Its interpreter as it was named, since a virtual environment is known only by that path.
     pub fn python(&self) -> Result<PathBuf> {
         let name: &Path = self.words.first().context("Mooting has gone")?;
+        // A Mac's framework Python replaces that path with its own. The script still has it.
+        let script = self.words.get(1).filter(|_| name.iter().any(|part| part == "Python.app"));
+        let script = script.and_then(|script| fs::read_to_string(script).ok()).unwrap_or_default();
+        let name =
+            script.lines().next().and_then(|line| line.strip_prefix("#!")).map_or(name, Path::new);
         which::which_in(name, std::env::var_os("PATH"), self.directory()?)
             .with_context(|| format!("cannot find Mooting's {name:?}"))
     }

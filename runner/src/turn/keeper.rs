@@ -8,7 +8,7 @@ use crate::{show, worktree};
 use adapters::{Grants, Reply, Size, Span};
 use anyhow::{Context, Result};
 use sandbox::egress::Network;
-use sandbox::{Limit, Site};
+use sandbox::{Limit, Site, Tier};
 use std::cell::Cell;
 use std::io::Write;
 use std::os::unix::net::UnixStream;
@@ -82,6 +82,8 @@ fn serve(host: &Host, request: &mut Request, lifeline: &UnixStream) -> Result<Ou
     if let Some(gateway) = gateway.take() {
         outcome.refusals = gateway.context("cannot start the gateway")?.finish()?;
     }
+    outcome.refusals.logged_as =
+        (plan.ground.tier == Tier::Seatbelt).then(|| sandbox::seatbelt::tag(&plan.ground.private));
     outcome.refusals.offline = request.grants.network == Some(Network::None);
     outcome.refusals.no_tools = request.grants.has_no_tools(request.mandate.capability());
     if let Some(stop) = ended.stop {

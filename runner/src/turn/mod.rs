@@ -113,6 +113,8 @@ pub struct Refusals {
     pub limit: Option<(String, String)>,
     /// Whether the levels of grants had no tool in common.
     pub no_tools: bool,
+    /// What marks the turn's denials in a Mac's system log.
+    pub logged_as: Option<String>,
 }
 
 /// What the keeper tells its caller.

@@ -4,13 +4,13 @@ use super::sessions::Session;
 use super::{Host, Job, Mandate, Purpose, Request, errands};
 use crate::gateway::Services;
 use crate::project::Project;
-use crate::worktree;
+use crate::{doctor, worktree};
 use adapters::policy::Seating;
 use adapters::{Capability, Credential, Invocation, Mode, Profile, Program};
 use adapters::{Grants, Tool, Whose, lint};
 use anyhow::{Context, Result};
 use sandbox::egress::{Network, Rules};
-use sandbox::{Access, Ground, Plan, Policy, Source};
+use sandbox::{Access, Ground, Plan, Policy, Source, Tier};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -86,19 +86,18 @@ pub fn prepare(host: &Host, ground: &Ground, request: &mut Request) -> Result<Pr
     let (mut policy, found) = seating.files()?;
     let writable: Vec<_> = found.iter().map(|(tree, _)| tree.clone()).collect();
     let program = program(host, project, job, profile, capability, dir, &writable)?;
-    let mut notes = Vec::new();
-    if let Job::Prompt(brief) = &*job
-        && brief.purpose == Purpose::Work
-    {
-        notes.extend(crate::doctor::check_proof(
-            host,
-            project,
-            &brief.profile.name,
-            &program,
-            capability,
-            ground.tier,
-        )?);
-    }
+    let proved = match &*job {
+        Job::Prompt(brief) if brief.purpose == Purpose::Work => {
+            Some((brief.profile.name.as_str(), program.clone()))
+        }
+        // This tier has to prove itself on each Mac, so there even a `run` is probed first.
+        Job::Command(_) if ground.tier == Tier::Seatbelt => Some((doctor::PROBE_ALONE, seatbox()?)),
+        _ => None,
+    };
+    let check = |(adapter, program)| {
+        doctor::check_proof(host, project, adapter, &program, capability, ground.tier)
+    };
+    let notes = Vec::from_iter(proved.map(check).transpose()?.flatten());
     let credential = profile
         .map(|profile| sign_in(host, project, profile, &program, job, grants))
         .transpose()?

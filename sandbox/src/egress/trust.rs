@@ -20,7 +20,14 @@ pub const CA_VARIABLES: [&str; 8] = [
 fn authorities() -> BTreeSet<Vec<u8>> {
     let files: BTreeSet<_> = CA_VARIABLES.iter().filter_map(env::var_os).collect();
     let named = files.into_iter().flat_map(CertificateDer::pem_file_iter).flatten().flatten();
-    let all = named.chain(rustls_native_certs::load_native_certs().certs);
+    // The gateway is a fork, where a Mac's keychain cannot be used safely.
+    let system = match cfg!(target_os = "macos") {
+        true => {
+            rustls_native_certs::load_certs_from_paths(Some("/etc/ssl/cert.pem".as_ref()), None)
+        }
+        false => rustls_native_certs::load_native_certs(),
+    };
+    let all = named.chain(system.certs);
     all.map(|certificate| certificate.to_vec()).collect()
 }
 

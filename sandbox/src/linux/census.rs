@@ -21,6 +21,10 @@ impl Census {
         Self { proc, init: init.as_raw_pid() as u32, known: HashMap::new() }
     }
 
+    pub fn of_host(init: Pid) -> Option<Self> {
+        Some(Self::new(File::open("/proc").ok()?.into(), init))
+    }
+
     /// Init's descendants.
     pub fn members(&mut self) -> Vec<u32> {
         let names = Dir::read_from(&self.proc).into_iter().flatten().flatten();

@@ -5,7 +5,6 @@ use super::{landlock, root, seccomp};
 use crate::{Plan, Source};
 use std::io;
 
-/// Sections, each with a title and lines.
 pub fn describe(plan: &Plan) -> Vec<(String, Vec<String>)> {
     let own = [
         "/ tmpfs, sized".to_owned(),

@@ -3,14 +3,14 @@
 use super::census::{Census, sum};
 use crate::channel::Order;
 use crate::error::Step;
-use crate::{Error, Limit, Limiter, Limits, Plan};
+use crate::{Error, Limit, Limits, Plan, Tier};
 use rustix::fs::fstatvfs;
 use rustix::process::{Pid, Resource, Rlimit, geteuid, setrlimit};
 use std::ffi::OsString;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fs, io};
 
 /// Room above the process limit: one for init, and one so that passing the limit can be seen.
@@ -18,32 +18,24 @@ const SLACK: u64 = 2;
 /// Room for the threads that the user starts elsewhere meanwhile.
 const OTHERS: u64 = 2048;
 
-pub struct Meter {
-    limits: Limits,
+pub struct Gauge {
     cgroup: Option<PathBuf>,
     census: Option<Census>,
     /// Whether the private files are in memory.
     counts_files: bool,
-    next_sample: Instant,
-    passed: Option<Limit>,
 }
 
-impl Meter {
+impl Gauge {
     pub fn new(&Plan { limits, ref ground, .. }: &Plan, init: Pid) -> Self {
         let (limited, counts_files) = (limits != Limits::default(), ground.tier.has_mounts());
-        let cgroup = limited.then(|| make_cgroup(limits, counts_files)).flatten();
-        let proc = (limited && !counts_files).then(|| fs::File::open("/proc").ok()).flatten();
-        let census = proc.map(|proc| Census::new(proc.into(), init));
-        Self { limits, cgroup, census, counts_files, next_sample: Instant::now(), passed: None }
+        let cgroup =
+            (limited && ground.tier != Tier::Seatbelt).then(|| make_cgroup(limits, counts_files));
+        let census = (limited && !counts_files).then(|| Census::of_host(init));
+        Self { cgroup: cgroup.flatten(), census: census.flatten(), counts_files }
     }
 
     pub fn cgroup(&self) -> Option<OsString> {
         self.cgroup.clone().map(Into::into)
-    }
-
-    pub fn limiter(&self) -> Option<Limiter> {
-        let limiter = if self.cgroup.is_some() { Limiter::Cgroup } else { Limiter::Watchdog };
-        (self.limits != Limits::default()).then_some(limiter)
     }
 
     /// Takes the `/proc` of the sandbox's own pid namespace.
@@ -51,39 +43,20 @@ impl Meter {
         self.census = proc.map(|proc| Census::new(proc, Pid::INIT));
     }
 
-    pub fn saw_processes(&mut self, count: u64) {
-        if self.limits.processes.is_some_and(|limit| count > limit) {
-            self.passed.get_or_insert(Limit::Processes);
+    pub fn read(&mut self, limits: Limits, scratch: BorrowedFd) -> Option<Limit> {
+        if let Some(cgroup) = &self.cgroup {
+            return cgroup_events(cgroup);
         }
-    }
-
-    pub fn exceeded(&mut self, scratch: BorrowedFd, ended: bool) -> Option<Limit> {
-        let started = Instant::now();
-        if self.limiter().is_some()
-            && self.passed.is_none()
-            && (ended || started >= self.next_sample)
-        {
-            self.passed = match &self.cgroup {
-                Some(cgroup) => cgroup_events(cgroup),
-                None => self.sample(scratch),
-            };
-            // Sampling takes at most a twentieth of one core.
-            self.next_sample = started + started.elapsed() * 20;
-        }
-        self.passed
-    }
-
-    fn sample(&mut self, scratch: BorrowedFd) -> Option<Limit> {
         let census = self.census.as_mut()?;
         let pids = census.members();
         let read = |file| Vec::from_iter(pids.iter().filter_map(|pid| census.read(*pid, file)));
         let status = read("status");
-        if self.limits.processes.is_some_and(|limit| sum(&status, &["Threads:"]) > limit) {
+        if limits.processes.is_some_and(|limit| sum(&status, &["Threads:"]) > limit) {
             return Some(Limit::Processes);
         }
         let files = fstatvfs(scratch).ok().filter(|_| self.counts_files);
         let files = files.map_or(0, |fs| (fs.f_blocks - fs.f_bfree) * fs.f_frsize);
-        let over = |kib: u64| self.limits.memory.is_some_and(|limit| kib * 1024 + files >= limit);
+        let over = |kib: u64| limits.memory.is_some_and(|limit| kib * 1024 + files >= limit);
         // Resident sizes are cheap but count shared pages once for each process, so they only
         // decide whether the exact figure is worth reading.
         (over(sum(&status, &["RssAnon:", "RssShmem:", "VmSwap:"]))
@@ -92,7 +65,7 @@ impl Meter {
     }
 }
 
-impl Drop for Meter {
+impl Drop for Gauge {
     fn drop(&mut self) {
         let Some(cgroup) = &self.cgroup else { return };
         // Init may still be tearing its namespaces down.

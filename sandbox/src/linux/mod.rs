@@ -3,6 +3,7 @@
 mod census;
 mod describe;
 mod filter;
+mod inspect;
 mod landlock;
 mod limits;
 mod listener;
@@ -14,10 +15,10 @@ mod seccomp;
 mod system;
 
 pub use describe::describe;
+pub use inspect::{directory, members, open_files, started_with};
 pub use landlock::abi as landlock_abi;
-pub use limits::Meter;
+pub use limits::Gauge;
 pub use remedy::{apparmor_profile, remedy};
-pub use root::is_supplied;
 pub use system::show_system;
 
 use crate::channel::Channel;
@@ -36,11 +37,14 @@ use std::os::unix::ffi::OsStrExt;
 pub const TIERS: &[Tier] = &[Tier::Namespaces, Tier::Landlock];
 
 pub fn start_init(ground: &Ground, channel: &Channel) -> Result<Pid, Error> {
-    match ground.tier {
-        Tier::Namespaces => namespaces::start_init(channel),
-        Tier::Landlock => scoped::start_init(ground, channel),
-        Tier::Seatbelt => Err(io::ErrorKind::Unsupported).host_step("use it on Linux"),
+    match ground.tier.has_mounts() {
+        true => namespaces::start_init(channel),
+        false => scoped::start_init(ground, channel),
     }
+}
+
+pub fn adopt_orphans() -> io::Result<()> {
+    Ok(process::set_child_subreaper(Some(Pid::INIT))?)
 }
 
 /// With `no_new_privs` no exec gives a capability back, even to root.

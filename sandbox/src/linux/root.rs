@@ -244,12 +244,6 @@ impl Root {
     }
 }
 
-/// Whether every sandbox has its own `path`, whatever its plan.
-pub fn is_supplied(path: &Path) -> bool {
-    let in_dev = |name: &&str| path.starts_with(Path::new("/dev").join(name));
-    path.starts_with("/proc") || DEVICES.iter().chain(&["pts", "ptmx", "shm"]).any(in_dev)
-}
-
 pub fn attributes(plan: &Plan, entry: &Entry) -> Attr {
     let mut attributes = INERT;
     attributes.set(Attr::MOUNT_ATTR_RDONLY, entry.access != Access::Write);

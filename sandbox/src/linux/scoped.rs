@@ -54,9 +54,10 @@ impl Scoped {
     fn open(ground: &Ground) -> Result<Self, Error> {
         // `pkill -9 seatbox` must leave the watcher to do its work.
         rustix::thread::set_name(c"seat-watcher")
-            .and(process::set_child_subreaper(Some(Pid::INIT)))
             // Init is a copy of its caller, with that process's secrets in memory.
             .and(process::set_dumpable_behavior(DumpableBehavior::NotDumpable))
+            .map_err(io::Error::from)
+            .and(super::adopt_orphans())
             .host_step("become the watcher")?;
         let scratch = Scratch::make(ground)?;
         drop_privileges().host_step("drop capabilities")?;

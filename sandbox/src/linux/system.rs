@@ -31,7 +31,6 @@ const ETC_FOR_WORK: &[&str] =
 const UNREPLACED: &[&str] =
     &["passwd", "group", "hosts", "nsswitch.conf", "debian_version", "lsb-release", "timezone"];
 
-/// Adds the system to `policy`, whose `exec` must be set: programs appear only under `Exec::Any`.
 pub fn show_system(policy: &mut Policy, user: &str) {
     let everyday = policy.exec == Exec::Any;
     for path in [LIBRARIES, if everyday { PROGRAMS } else { USR_DATA }].concat() {
@@ -61,13 +60,8 @@ pub fn show_system(policy: &mut Policy, user: &str) {
         policy.set_env("TAR_OPTIONS", "--no-same-owner");
     }
     if !policy.ground.tier.has_mounts() {
-        // None can be stood in for. Git stops at a file of its own that it can see and not read.
-        UNREPLACED
-            .iter()
-            .for_each(|name| policy.show_if_present(etc.join(name), Access::Read, "system"));
-        return ["GIT_CONFIG_NOSYSTEM", "GIT_ATTR_NOSYSTEM"]
-            .iter()
-            .for_each(|name| policy.set_env(name, "1"));
+        let show = |name| policy.show_if_present(etc.join(name), Access::Read, "system");
+        return UNREPLACED.iter().for_each(show);
     }
     let home = policy.ground.home().display().to_string();
     let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };

@@ -1,0 +1,42 @@
+//! Notices when a sandbox passes its memory or process limit.
+
+use crate::{Limit, Limiter, Limits, Plan, os};
+use rustix::process::Pid;
+use std::os::fd::BorrowedFd;
+use std::time::Instant;
+
+pub struct Meter {
+    limits: Limits,
+    pub gauge: os::Gauge,
+    next_sample: Instant,
+    passed: Option<Limit>,
+}
+
+impl Meter {
+    pub fn new(plan: &Plan, init: Pid) -> Self {
+        let gauge = os::Gauge::new(plan, init);
+        Self { limits: plan.limits, gauge, next_sample: Instant::now(), passed: None }
+    }
+
+    pub fn limiter(&self) -> Option<Limiter> {
+        let limiter = self.gauge.cgroup().map_or(Limiter::Watchdog, |_| Limiter::Cgroup);
+        (self.limits != Limits::default()).then_some(limiter)
+    }
+
+    pub fn saw_processes(&mut self, count: u64) {
+        if self.limits.processes.is_some_and(|limit| count > limit) {
+            self.passed.get_or_insert(Limit::Processes);
+        }
+    }
+
+    pub fn exceeded(&mut self, scratch: BorrowedFd, ended: bool) -> Option<Limit> {
+        let started = Instant::now();
+        let is_due = ended || started >= self.next_sample;
+        if self.limiter().is_some() && self.passed.is_none() && is_due {
+            self.passed = self.gauge.read(self.limits, scratch);
+            // Sampling takes at most a twentieth of one core.
+            self.next_sample = started + started.elapsed() * 20;
+        }
+        self.passed
+    }
+}

@@ -1,0 +1,125 @@
+//! A plan as a Seatbelt profile. Pure, so it can be printed and tested on any system.
+//!
+//! Readers of the language disagree on which of two rules wins. So what a tree withholds is
+//! written inside its own allow, and the last denies name only what no allow should reach.
+
+use crate::{Access, Entry, Exec, Plan};
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/random", "/dev/urandom", "/dev/tty"];
+
+pub struct Profile {
+    pub text: String,
+    /// The value of `P0`, `P1` and so on. No path is ever part of the text.
+    pub parameters: Vec<PathBuf>,
+}
+
+/// What marks one sandbox's denials in the system log.
+pub fn tag(private: &Path) -> String {
+    let name = private.file_name().unwrap_or_default().to_string_lossy();
+    format!("seatbox-{}", name.replace(|c: char| !c.is_ascii_alphanumeric(), ""))
+}
+
+impl Profile {
+    /// `terminal` is the private pty, if the program has one.
+    pub fn new(plan: &Plan, terminal: Option<&Path>) -> Self {
+        let tag = tag(&plan.ground.private);
+        let text = format!("(version 1)\n(deny default (with message \"{tag}\"))\n");
+        let mut profile = Self { text: text + include_str!("first.sb"), parameters: Vec::new() };
+        let devices = DEVICES.iter().map(Path::new).chain(terminal);
+        let devices = devices.map(|device| profile.path("literal", device)).collect();
+        profile.rule("allow file-read* file-write-data file-ioctl", devices);
+        let descriptors = vec![profile.path("subpath", "/dev/fd".as_ref())];
+        profile.rule("allow file-read-data file-write-data", descriptors);
+        let root = vec![profile.path("literal", "/".as_ref())];
+        profile.rule("allow file-read*", root);
+
+        let writes = |entry: &Entry| entry.access == Access::Write;
+        let readable = profile.trees(plan, |_| true);
+        profile.rule("allow file-read*", readable.clone());
+        let writable = profile.trees(plan, writes);
+        profile.rule("allow file-write*", writable.clone());
+        let code =
+            profile.trees(plan, |entry| entry.access == Access::Run || plan.holds_code(entry));
+        profile.rule("allow file-map-executable", code);
+
+        let programs = match &plan.exec {
+            Exec::Any => readable,
+            _ => {
+                let listed = plan.view.keys().filter(|path| plan.may_start(path));
+                listed.map(|program| profile.path("literal", program)).collect()
+            }
+        };
+        profile.rule("allow process-exec", programs);
+        if plan.exec != Exec::Nothing {
+            profile.text += "(allow process-fork)\n";
+        }
+        if plan.exec == Exec::Any {
+            profile.text += "(allow system-socket (socket-domain AF_UNIX))\n";
+            profile.rule("allow network-bind network-inbound network-outbound", writable);
+        }
+        let gateway = plan.has_gateway.then_some(plan.ground.gateway);
+        let ports = plan.loopback.iter().map(|address| address.port()).chain(gateway);
+        let ports = std::collections::BTreeSet::from_iter(ports).into_iter();
+        profile.rule(
+            "allow network-outbound",
+            ports.map(|port| format!("(remote ip \"localhost:{port}\")")).collect(),
+        );
+
+        // Rules go by path, so whatever could be renamed could carry a withheld file out of them.
+        let roots = plan.view.values().filter(|entry| writes(entry) && is_root(plan, entry));
+        let fixed = roots
+            .filter_map(|entry| plan.real_path(entry))
+            .chain(plan.pinned.iter().map(PathBuf::as_path));
+        let fixed = fixed.map(|path| profile.path("literal", path)).collect();
+        profile.rule("deny file-write-unlink", fixed);
+        profile.text += include_str!("last.sb");
+        profile
+    }
+
+    /// A filter for each tree whose entry is `wanted`, less what lies in it and is not.
+    fn trees(&mut self, plan: &Plan, wanted: impl Fn(&Entry) -> bool) -> Vec<String> {
+        let mut filters = Vec::new();
+        for entry in plan.view.values().filter(|entry| wanted(entry) && is_root(plan, entry)) {
+            let Some(real) = plan.real_path(entry) else { continue };
+            let holes = plan
+                .beneath(real)
+                .filter(|inner| entry.in_place() && !(inner.in_place() && wanted(inner)));
+            let holes: String = holes
+                .map(|hole| format!(" (require-not {})", self.path("subpath", &hole.path)))
+                .collect();
+            let tree = self.path("subpath", real);
+            filters.push(if holes.is_empty() {
+                tree
+            } else {
+                format!("(require-all {tree}{holes})")
+            });
+        }
+        filters
+    }
+
+    fn path(&mut self, filter: &str, path: &Path) -> String {
+        let number = self.parameters.iter().position(|known| known == path).unwrap_or_else(|| {
+            self.parameters.push(path.into());
+            self.parameters.len() - 1
+        });
+        format!("({filter} (param \"P{number}\"))")
+    }
+
+    /// A rule with no filter would cover everything, so none is written.
+    fn rule(&mut self, head: &str, filters: Vec<String>) {
+        if !filters.is_empty() {
+            let _ = writeln!(self.text, "({head}\n  {})", filters.join("\n  "));
+        }
+    }
+}
+
+/// False for a private file that the rule for HOME already covers.
+fn is_root(plan: &Plan, entry: &Entry) -> bool {
+    matches!(entry.source, crate::Source::Host(_))
+        || !entry.path.parent().is_some_and(|parent| parent.starts_with(plan.ground.home()))
+}
+
+#[cfg(test)]
+mod tests;
