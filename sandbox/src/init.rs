@@ -92,7 +92,7 @@ fn serve(jail: &mut impl Jail, channel: &Channel) -> Result<(), Error> {
 
         let stream =
             |at: usize| slave.as_ref().filter(|_| order.terminals[at]).unwrap_or(&streams[at]);
-        let program = sys::fork(0, || {
+        let program = sys::fork(|| {
             let Err(error) = begin([0, 1, 2].map(|at| stream(at).as_fd()), slave.as_ref())
                 .and_then(|()| jail.enter(&order));
             report(channel, &error)

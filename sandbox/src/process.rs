@@ -22,7 +22,7 @@ impl Fork {
     /// and `keep`. Fails if this process has a second thread.
     pub fn start(keep: &[RawFd], child: impl FnOnce(UnixStream) -> u8) -> io::Result<Self> {
         let (link, theirs) = UnixStream::pair()?;
-        let pid = sys::fork(0, || {
+        let pid = sys::fork(|| {
             sys::close_all_but(&[keep, &[0, 1, 2, theirs.as_raw_fd()]].concat());
             child(theirs)
         });

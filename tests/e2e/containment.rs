@@ -5,7 +5,6 @@ use crate::world::*;
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 
 pub const EXECUTE: &[&str] = &["--capability", "execute"];
 
@@ -230,7 +229,7 @@ fn being_root_gives_a_seat_nothing_more() {
     let mode = "os.chmod('/dev/null', os.stat('/dev/null').st_mode)";
     assert_eq!(world.python(EXECUTE, &trying(mode)).ok(), "alive\nrefused");
     world.execute("cp /bin/sh sh; chmod u+s sh || true").ok();
-    let setuid = fs::metadata(world.dir.join("sh")).unwrap().permissions().mode() & 0o4000 != 0;
+    let setuid = world.host("find sh -perm -4000") == "sh";
     assert_eq!(setuid, !rustix::process::geteuid().is_root());
 }
 

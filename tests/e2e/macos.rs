@@ -40,6 +40,7 @@ fn each_built_in_profile_has_the_seatbelt_rules_that_were_reviewed() {
     // No toolchain of this host's, and a git that is found all the same.
     world.set("PATH", "/usr/bin:/bin");
     world.host("touch .mooting");
+    let varying = regex::Regex::new("[0-9a-f]{16,}|(seatbox-)[0-9]+").unwrap();
     for adapter in world.seatbox(&["profile", "list", "--json"]).json().as_array().unwrap() {
         let adapter = adapter["name"].as_str().unwrap();
         let mut text = String::new();
@@ -60,7 +61,6 @@ fn each_built_in_profile_has_the_seatbelt_rules_that_were_reviewed() {
         let text = text
             .replace(world.dir.to_str().unwrap(), "DIR")
             .replace(world.home.to_str().unwrap(), "~");
-        let varying = regex::Regex::new("[0-9a-f]{16,}|(seatbox-)[0-9]+").unwrap();
         is_as_reviewed(&format!("{adapter}.sb"), &varying.replace_all(&text, "${1}N"));
     }
 }

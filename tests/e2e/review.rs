@@ -2,7 +2,6 @@
 
 use crate::mocks::Mock;
 use crate::world::*;
-use serde_json::Value;
 
 #[test]
 #[cfg(target_os = "linux")]
@@ -15,7 +14,7 @@ fn each_built_in_profile_has_the_reach_that_was_reviewed() {
             let items = world
                 .seatbox(&["profile", "show", adapter, "--capability", capability, "--json"])
                 .json();
-            let line = |item: &Value| {
+            let line = |item: &serde_json::Value| {
                 ["kind", "what", "from"].map(|key| item[key].as_str().unwrap()).join("  ")
             };
             let of_this_host = |line: &String| {

@@ -29,7 +29,7 @@ pub fn start_init(channel: &Channel) -> Result<Pid, Error> {
         |all, (_, flag)| all | flag,
     );
     let identity = (process::geteuid().as_raw(), process::getegid().as_raw());
-    let start = || sys::fork(namespaces, || init::run(channel, || Namespaces::open(identity)));
+    let start = || sys::fork_into(namespaces, || init::run(channel, || Namespaces::open(identity)));
     patiently(start).host_step("create namespaces")
 }
 

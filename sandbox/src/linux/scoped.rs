@@ -47,7 +47,7 @@ pub fn start_init(ground: &Ground, channel: &Channel) -> Result<Pid, Error> {
         let cause = io::Error::other("kernel.yama.ptrace_scope is above 1");
         return Err(cause).host_step("read the arguments of a seat's calls");
     }
-    sys::fork(0, || init::run(channel, || Scoped::open(ground))).host_step("start the watcher")
+    sys::fork(|| init::run(channel, || Scoped::open(ground))).host_step("start the watcher")
 }
 
 impl Scoped {

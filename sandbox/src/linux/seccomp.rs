@@ -178,20 +178,22 @@ fn sockets(everyday: bool, shared: bool) -> [Rule; 2] {
 fn no_setuid_files() -> Vec<Rule> {
     let plain = |mode| (vec![bits(mode, S_ISUID as i32, 0)], Allow);
     let opens = |flags| (vec![bits(flags, O_CREAT | (O_TMPFILE & !O_DIRECTORY), 0)], Allow);
-    let mut rules = vec![
+    vec![
         rule(SYS_fchmod, [plain(1)], DENIED),
         rule(SYS_fchmodat, [plain(2)], DENIED),
         rule(SYS_FCHMODAT2, [plain(2)], DENIED),
         rule(SYS_mknodat, [plain(2)], DENIED),
         rule(SYS_openat, [opens(2), plain(3)], DENIED),
         rule(SYS_openat2, [], Refuse(ENOSYS)),
-    ];
-    #[cfg(target_arch = "x86_64")]
-    {
-        rules.extend([SYS_chmod, SYS_creat, SYS_mknod].map(|call| rule(call, [plain(1)], DENIED)));
-        rules.push(rule(SYS_open, [opens(1), plain(2)], DENIED));
-    }
-    rules
+        #[cfg(target_arch = "x86_64")]
+        rule(SYS_chmod, [plain(1)], DENIED),
+        #[cfg(target_arch = "x86_64")]
+        rule(SYS_creat, [plain(1)], DENIED),
+        #[cfg(target_arch = "x86_64")]
+        rule(SYS_mknod, [plain(1)], DENIED),
+        #[cfg(target_arch = "x86_64")]
+        rule(SYS_open, [opens(1), plain(2)], DENIED),
+    ]
 }
 
 fn rule(call: c_long, cases: impl Into<Vec<(Vec<Test>, Verdict)>>, otherwise: Verdict) -> Rule {

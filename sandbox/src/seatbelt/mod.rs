@@ -81,7 +81,7 @@ pub fn start_init(ground: &Ground, channel: &Channel) -> Result<Pid, Error> {
         os::adopt_orphans().host_step("become the watcher")?;
         Ok(Seatbelt { launcher, ground: ground.clone(), scratch: Scratch::make(ground)? })
     };
-    sys::fork(0, || init::run(channel, open)).host_step("start the watcher")
+    sys::fork(|| init::run(channel, open)).host_step("start the watcher")
 }
 
 impl Jail for Seatbelt {

@@ -25,6 +25,14 @@ pub fn close_all_but(keep: &[RawFd]) {
     }
 }
 
+/// [`fork`](super::fork), with the child inside new `namespaces`.
+pub fn fork_into(namespaces: c_int, child: impl FnOnce() -> u8) -> io::Result<Pid> {
+    assert_eq!(namespaces & libc::CLONE_VM, 0);
+    let flags = c_long::from(namespaces | libc::SIGCHLD);
+    // SAFETY: without a new stack or CLONE_VM this is `fork`, which `split` makes sound.
+    super::split(|| unsafe { libc::syscall(libc::SYS_clone, flags, 0, 0, 0, 0) }, child)
+}
+
 /// Moves this process into new `namespaces`.
 pub fn unshare(namespaces: c_int) -> io::Result<()> {
     assert_eq!(namespaces & (libc::CLONE_FILES | libc::CLONE_VM), 0);

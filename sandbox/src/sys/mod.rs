@@ -24,23 +24,17 @@ fn checked(result: impl Into<c_long>) -> io::Result<c_long> {
     }
 }
 
-/// Runs `child` in a copy of this process, inside the new `namespaces`. Refuses if the process has
-/// a second thread.
-pub fn fork(namespaces: c_int, child: impl FnOnce() -> u8) -> io::Result<Pid> {
+/// Runs `child` in a copy of this process. Refuses if the process has a second thread.
+pub fn fork(child: impl FnOnce() -> u8) -> io::Result<Pid> {
+    // SAFETY: `split` calls this with one thread, so no lock is held in the child's copy of memory.
+    split(|| unsafe { libc::fork() }.into(), child)
+}
+
+fn split(copy: impl FnOnce() -> c_long, child: impl FnOnce() -> u8) -> io::Result<Pid> {
     if !has_one_thread()? {
         return Err(io::Error::other("a process with threads cannot fork safely"));
     }
-    // SAFETY: with one thread, no lock is held in the child's copy of memory. Without a new stack
-    // or CLONE_VM, `clone` is `fork` in new namespaces.
-    let pid = checked(unsafe {
-        match namespaces {
-            #[cfg(target_os = "linux")]
-            1.. => {
-                libc::syscall(libc::SYS_clone, c_long::from(namespaces | libc::SIGCHLD), 0, 0, 0, 0)
-            }
-            _ => libc::fork().into(),
-        }
-    })?;
+    let pid = checked(copy())?;
     if let Some(pid) = Pid::from_raw(pid as i32) {
         return Ok(pid);
     }
