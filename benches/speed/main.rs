@@ -1,41 +1,33 @@
 //! `cargo bench [-- PART...]` times seatbox beside whichever peers are on PATH.
 
+mod board;
+#[allow(dead_code)]
+#[path = "../../tests/e2e/container.rs"]
+mod container;
+mod gateway;
 mod git;
 mod start;
+mod turns;
+#[allow(dead_code)]
+#[path = "../../tests/e2e/world.rs"]
+mod world;
 
-use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::env;
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-const SEATBOX: &str = env!("CARGO_BIN_EXE_seatbox");
-
-/// A scratch HOME, and a directory to work in.
-struct Bench {
-    home: PathBuf,
-    dir: PathBuf,
-    _scratch: tempfile::TempDir,
-}
-
-impl Bench {
-    fn new() -> Self {
-        let scratch = tempfile::tempdir().unwrap();
-        let [home, dir] = ["home", "work"].map(|name| scratch.path().join(name));
-        [&home, &dir].iter().for_each(|path| std::fs::create_dir(path).unwrap());
-        Self { home, dir, _scratch: scratch }
-    }
-
-    fn command<S: AsRef<OsStr>>(&self, words: &[S]) -> Command {
-        let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).env_clear().env("HOME", &self.home).current_dir(&self.dir);
-        command.env("PATH", "/usr/local/bin:/usr/bin:/bin").stdin(Stdio::null());
-        command
-    }
-
-    fn shell(&self, script: &str) {
-        assert!(self.command(&["bash", "-ec", script]).status().unwrap().success(), "{script}");
-    }
-}
+const PARTS: [(&str, fn()); 9] = [
+    ("start", start::start),
+    ("work", start::work),
+    ("build", start::build),
+    ("memory", start::memory),
+    ("turns", turns::turns),
+    ("doctor", turns::doctor),
+    ("gateway", gateway::run),
+    ("board", board::run),
+    ("git", git::run),
+];
 
 fn median(mut samples: Vec<f64>) -> f64 {
     samples.sort_by(f64::total_cmp);
@@ -45,26 +37,54 @@ fn median(mut samples: Vec<f64>) -> f64 {
 /// The median time of each command in milliseconds. They take turns, so that drift hits all alike.
 fn race(commands: &mut [Command], rounds: usize) -> Vec<f64> {
     let mut samples = vec![Vec::new(); commands.len()];
-    for _ in 0..rounds {
-        for (command, samples) in commands.iter_mut().zip(&mut samples) {
+    for round in 0..rounds {
+        for at in (0..commands.len()).map(|at| (at + round) % samples.len()).collect::<Vec<_>>() {
             // The kernel tears namespaces down in the background, which would be the next one's cost.
-            std::thread::sleep(std::time::Duration::from_millis(10));
+            std::thread::sleep(Duration::from_millis(20));
+            let command = commands[at].stdout(Stdio::null()).stderr(Stdio::null());
             let started = Instant::now();
-            let status = command.stdout(Stdio::null()).status().unwrap();
-            samples.push(started.elapsed().as_secs_f64() * 1e3);
-            assert!(status.success(), "{command:?}");
+            let status = command.status().unwrap();
+            samples[at].push(started.elapsed().as_secs_f64() * 1e3);
+            assert!(status.success(), "{command:?}: {:?}", command.stderr(Stdio::piped()).output());
         }
     }
     samples.into_iter().map(median).collect()
 }
 
+/// Races the named commands, and prints each beside the first.
+fn compare(title: &str, entrants: Vec<(String, Command)>, rounds: usize) {
+    let (names, mut commands): (Vec<_>, Vec<_>) = entrants.into_iter().unzip();
+    let times = race(&mut commands, rounds);
+    println!("{title}");
+    for (name, time) in names.iter().zip(&times) {
+        println!("  {name:28} {time:9.2} ms {:+9.2} ms {:6.2}x", time - times[0], time / times[0]);
+    }
+}
+
 fn main() {
-    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 2] = [("start", start::run), ("git", git::run)];
-    for (name, run) in parts {
-        if wanted.is_empty() || wanted.iter().any(|word| word == name) {
-            println!("\n== {name}");
-            run();
-        }
+    let words: Vec<_> = env::args().skip(1).filter(|word| word != "--bench").collect();
+    if let [role, rest @ ..] = &words[..]
+        && role == gateway::CLIENT
+    {
+        return gateway::client(rest);
+    }
+    if env::var_os("HOME").is_some() {
+        // As the tests run: as an ordinary user, with an empty environment and only loopback.
+        let tests = concat!(env!("CARGO_MANIFEST_DIR"), "/tests");
+        assert!(Command::new(format!("{tests}/install")).status().unwrap().success());
+        start::gather_sources();
+        let peers = start::PEERS
+            .iter()
+            .filter_map(|(_, prefix)| which::which(prefix.split(' ').next()?).ok());
+        let peers = env::join_paths(peers.map(|peer| peer.with_file_name(""))).unwrap();
+        let mut isolated = Command::new(format!("{tests}/isolate"));
+        isolated.args(["user", "env", &format!("PEERS={}", peers.display())]);
+        panic!("{}", isolated.arg(env::current_exe().unwrap()).args(words).exec());
+    }
+    for (name, run) in
+        PARTS.iter().filter(|(name, _)| words.is_empty() || words.iter().any(|word| word == name))
+    {
+        println!("\n== {name}");
+        run();
     }
 }

@@ -1,0 +1,58 @@
+//! Whole turns of the real CLIs against the scripted model, and `doctor`.
+
+use crate::compare;
+use crate::world::*;
+use adapters::{Capability, Credential, Invocation, Mode};
+use std::fs;
+
+pub fn turns() {
+    for adapter in ["claude", "codex", "copilot", "gemini", "opencode", "pi"] {
+        let mut world = World::seated(&[adapter]);
+        world.config("turns_per_hour = 1000");
+        let (model, profile) = (world.script(adapter, vec![]), world.profile(adapter));
+        let mut wake = world.command(SEATBOX);
+        wake.args(["wake", adapter, "--prompt", "Say done."]).ran().ok();
+
+        // The usual way: the command on PATH, with the same arguments and settings, and a HOME
+        // that stays warm from turn to turn.
+        let variables = model.env(KEY);
+        let variable = |name: &str| {
+            variables.iter().find(|(known, _)| known == name).map(|(_, value)| value.clone())
+        };
+        let named = profile.probe.as_ref().and_then(|probe| probe.model.as_deref());
+        let credential = Credential::for_control(&profile, named, &variable).unwrap();
+        let home = world.root.join("usual");
+        let mode = Mode {
+            turn: Some(Capability::Deliberate),
+            model: named,
+            credential: credential.as_ref().map(|found| (found, None)),
+            unpacked: home.to_str().unwrap(),
+            ..Mode::default()
+        };
+        let Invocation { args, env, files, .. } =
+            Invocation::new(&profile, &mode, &home, &world.dir).unwrap();
+        fs::create_dir(&home).unwrap();
+        for (path, contents) in files {
+            fs::create_dir_all(home.join(&path).with_file_name("")).unwrap();
+            fs::write(home.join(path), contents).unwrap();
+        }
+        let mut usual = world.command("/bin/sh");
+        usual
+            .args(["-c", "exec \"$@\" <<END\nSay done.\nEND", "-", &profile.command])
+            .args(args)
+            .env("HOME", &home)
+            .envs(env);
+        usual.ran().ok();
+        compare(adapter, vec![("the usual way".into(), usual), ("seatbox wake".into(), wake)], 9);
+    }
+}
+
+pub fn doctor() {
+    let doctor = |name: &str, world: &World| {
+        let mut command = world.command(SEATBOX);
+        command.arg("doctor");
+        (name.to_owned(), command)
+    };
+    let (bare, seated) = (World::new(), World::seated(&["claude", "codex"]));
+    compare("doctor", vec![doctor("no vendor CLI", &bare), doctor("claude and codex", &seated)], 5);
+}
