@@ -25,6 +25,8 @@ fn main() -> std::io::Result<()> {
         fs::write(scripts.join(format!("lib{name}.so")), script)?;
     }
     println!("cargo::rustc-link-arg-bins=-L{}", scripts.display());
-    println!("cargo::rustc-link-arg-bins=-static-pie");
+    // Relocating the program at each start would take a sixth of all that a sandbox adds.
+    println!("cargo::rustc-link-arg-bins=-static");
+    println!("cargo::rustc-link-arg-bins=-no-pie");
     Ok(())
 }

@@ -30,7 +30,7 @@ impl Whose<'_> {
             Some(account) => {
                 self.places.account_home(&profile.name, account).join(&profile.setup.directory)
             }
-            None => profile.setup_directory(self.places),
+            None => profile.setup.directory_in(self.places),
         }
     }
 }
@@ -86,12 +86,7 @@ impl Credential {
                 Some(Token::from_variable(name, secret))
             }
             (_, Some(login)) => {
-                let is_moved = profile
-                    .setup
-                    .variable
-                    .as_deref()
-                    .and_then(crate::places::absolute_variable)
-                    .is_some();
+                let is_moved = profile.setup.moved_to().is_some();
                 login.read(&whose.setup(profile), is_moved, whose.account.is_none())?
             }
             _ => None,

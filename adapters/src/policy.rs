@@ -4,7 +4,7 @@ use crate::locate::is_executable;
 use crate::places::absolute_variable;
 use crate::toolchains::Toolchains;
 use crate::{
-    Capability, Error, Findings, GitDirs, Grants, Places, Profile, Program, Tool, lint, repository,
+    Capability, Error, Findings, GitDirs, Grants, Places, Program, Setup, Tool, lint, repository,
     scan,
 };
 use sandbox::{Access, Concealment, Exec, Ground, Limits, Policy, Resolved, Source, resolve};
@@ -38,8 +38,8 @@ pub struct Seating<'a> {
     /// What the CLI's profile adds to them.
     pub needs: &'a Grants,
     pub places: &'a Places,
-    /// Every profile, since no seat may see any CLI's login.
-    pub profiles: &'a [Profile],
+    /// Of every CLI, since no seat may see any CLI's login.
+    pub setups: &'a [Setup],
 }
 
 /// Resolves the directory that a seat is to work in.
@@ -287,12 +287,11 @@ impl Seating<'_> {
             (config.clone(), "seatbox's policy"),
             (home.join(".mooting"), "Mooting's boards"),
         ];
-        for profile in self.profiles {
-            let setups =
-                [profile.setup_directory(self.places), home.join(&profile.setup.directory)];
-            let files = setups
-                .iter()
-                .flat_map(|setup| profile.setup.secrets.iter().map(|file| setup.join(file)));
+        for setup in self.setups {
+            let places = setup.moved_to().into_iter().chain([home.join(&setup.directory)]);
+            let places = places.filter(|place| place.exists());
+            let files =
+                places.flat_map(|place| setup.secrets.iter().map(move |file| place.join(file)));
             sealed.extend(files.filter(|file| file.exists()).map(|file| (file, "a CLI's login")));
         }
         for (path, what) in sealed {
@@ -357,12 +356,10 @@ impl Seating<'_> {
         let mut paths: Vec<_> =
             policies.map(|entry| entry.path()).chain(env::current_exe()).collect();
         paths.extend(absolute_variable("MOOTING_DB"));
-        for profile in self.profiles.iter().filter(|profile| !profile.setup.runs.is_empty()) {
-            let setup = profile.setup_directory(self.places);
-            if setup.exists() {
-                paths.extend(
-                    profile.setup.runs.iter().map(|file| setup.join(file)).chain([setup.clone()]),
-                );
+        for setup in self.setups.iter().filter(|setup| !setup.runs.is_empty()) {
+            let place = setup.directory_in(self.places);
+            if place.exists() {
+                paths.extend(setup.runs.iter().map(|file| place.join(file)).chain([place.clone()]));
             }
         }
         for found in paths.iter().filter_map(|path| resolve(path).ok()) {

@@ -2,24 +2,14 @@
 
 use crate::login::Login;
 use crate::template::placeholders;
-use crate::text::{MAX_SETTINGS, parse_toml, read_text};
+use crate::text::parse_toml;
 use crate::{EnvGrant, Error, Grants, Places};
 use sandbox::egress::HostPattern;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
-
-const BUILT_IN: &[(&str, &str)] = &[
-    ("agy", include_str!("../profiles/agy.toml")),
-    ("claude", include_str!("../profiles/claude.toml")),
-    ("codex", include_str!("../profiles/codex.toml")),
-    ("copilot", include_str!("../profiles/copilot.toml")),
-    ("gemini", include_str!("../profiles/gemini.toml")),
-    ("opencode", include_str!("../profiles/opencode.toml")),
-    ("pi", include_str!("../profiles/pi.toml")),
-];
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -342,14 +332,17 @@ impl Profile {
         }
         self.efforts.iter().map(String::as_str).find(|known| known.eq_ignore_ascii_case(effort))
     }
+}
 
-    /// The person's set-up directory: where the variable says, or in HOME.
-    pub fn setup_directory(&self, places: &Places) -> PathBuf {
-        let moved = self.setup.variable.as_deref().and_then(crate::places::absolute_variable);
-        moved.map_or_else(
-            || places.home.join(&self.setup.directory),
-            |base| base.join(&self.setup.beneath_variable),
-        )
+impl Setup {
+    /// The person's own: where the variable says, or in HOME.
+    pub fn directory_in(&self, places: &Places) -> PathBuf {
+        self.moved_to().unwrap_or_else(|| places.home.join(&self.directory))
+    }
+
+    pub(crate) fn moved_to(&self) -> Option<PathBuf> {
+        let base = self.variable.as_deref().and_then(crate::places::absolute_variable)?;
+        Some(base.join(&self.beneath_variable))
     }
 }
 
@@ -358,66 +351,5 @@ fn beneath_home(path: &Path) -> Result<(), String> {
     match plain && path.file_name().is_some() {
         true => Ok(()),
         false => Err(format!("{path:?} must be a relative path, with no `..`")),
-    }
-}
-
-/// The built-in profiles, and the person's own, which come first.
-pub struct Profiles(PathBuf);
-
-impl Profiles {
-    pub fn new(places: &Places) -> Self {
-        Self(places.config.join("profiles"))
-    }
-
-    pub fn names(&self) -> BTreeSet<String> {
-        let files = self.0.read_dir().into_iter().flatten().flatten();
-        let own = files
-            .filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".toml")?.to_owned()));
-        own.filter(|name| !name.starts_with('.'))
-            .chain(BUILT_IN.iter().map(|(name, _)| name.to_string()))
-            .collect()
-    }
-
-    /// A profile's text, and where it came from.
-    pub fn source(&self, name: &str) -> Result<(String, String), Error> {
-        let file = self.0.join(format!("{name}.toml"));
-        if let Some(text) = read_text(&file, MAX_SETTINGS)?.filter(|_| !name.contains('/')) {
-            return Ok((file.display().to_string(), text));
-        }
-        let built_in = BUILT_IN.iter().find(|(known, _)| *known == name);
-        built_in.map(|(_, text)| ("built in".into(), text.to_string())).ok_or_else(|| {
-            Error::NoAdapter { name: name.into(), known: Vec::from_iter(self.names()).join(", ") }
-        })
-    }
-
-    pub fn get(&self, name: &str) -> Result<Profile, Error> {
-        let (file, text) = self.source(name)?;
-        Profile::parse(name, &file, &text)
-    }
-
-    /// A profile from a file that need not be installed, named for the file.
-    pub fn from_file(path: &Path) -> Result<Profile, Error> {
-        let text = read_text(path, MAX_SETTINGS)?
-            .ok_or_else(|| Error::at(path)(std::io::ErrorKind::NotFound.into()))?;
-        Profile::parse(
-            &path.file_stem().unwrap_or_default().to_string_lossy(),
-            &path.display().to_string(),
-            &text,
-        )
-    }
-
-    /// Every profile, and then each built-in that one of the person's replaces: its CLI's login
-    /// must stay hidden all the same.
-    pub fn with_replaced(&self) -> Result<Vec<Profile>, Error> {
-        let replaced =
-            BUILT_IN.iter().filter(|(name, _)| self.0.join(format!("{name}.toml")).exists());
-        let replaced = replaced.map(|(name, text)| {
-            Ok(Profile { command: String::new(), ..Profile::parse(name, name, text)? })
-        });
-        self.all()?.into_iter().map(Ok).chain(replaced).collect()
-    }
-
-    pub fn all(&self) -> Result<Vec<Profile>, Error> {
-        self.names().iter().map(|name| self.get(name)).collect()
     }
 }

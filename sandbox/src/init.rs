@@ -50,6 +50,8 @@ pub fn run<J: Jail>(channel: &Channel, open: impl FnOnce() -> Result<J, Error>) 
         jail.sweep();
         return report(channel, &error);
     }
+    // Tearing down must not take the core on which the caller finishes.
+    let _ = process::setpriority_process(None, 19);
     // The caller may still want the private files, which go when the jail is dropped.
     while let Ok(Some(_)) = channel.receive::<i32>() {}
     0

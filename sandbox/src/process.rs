@@ -5,7 +5,7 @@ use crate::sys;
 pub use crate::sys::suspend;
 use rustix::event::{PollFd, Timespec};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::process::{Pid, Signal, WaitOptions, waitpid};
+use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, getrlimit, setrlimit, waitpid};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, RawFd};
 use std::os::unix::net::UnixStream;
@@ -79,4 +79,11 @@ pub fn poll(fds: &mut [PollFd], timeout: Option<Duration>) -> io::Result<()> {
         Ok(_) | Err(Errno::INTR) => Ok(()),
         Err(error) => Err(error.into()),
     }
+}
+
+/// Lets this process open as many files as it may. Failing that, it only serves fewer at once.
+pub fn allow_all_files() {
+    let most = getrlimit(Resource::Nofile).maximum;
+    // A Mac refuses "unlimited" here.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most.or(Some(10_240)), maximum: most });
 }

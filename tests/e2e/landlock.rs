@@ -271,3 +271,46 @@ fn no_grant_shows_another_seats_home_and_one_that_cannot_be_shielded_is_refused(
         .fails(125, "cannot shield");
     world.executing(&["--write", "../other/src"], &format!("touch {other:?}/src/x")).ran().ok();
 }
+
+#[test]
+fn work_comes_back_past_a_moved_directory_and_links_lead_to_the_real_one() {
+    container::enter();
+    let world = World::repository();
+    world.host("git init -q libs/inner; git init -q d/inner; touch d/inner/x gone edited");
+    let script = "echo new > libs/new; mv d e; ln -s \"$PWD/a\" link; echo x > gone; rm edited; ln a $TMPDIR; echo; read";
+    let seat = world.executing(&[], script).started();
+    world.host("mv libs vendor; rm gone; echo y > edited; echo person > a");
+    go_on(seat).fails(0, "d/inner/.git").fails(0, "removed a file that the other changed");
+    assert_eq!(
+        world.host("cat libs/new link gone edited; ls -A e/inner a*"),
+        "new\nperson\nx\ny\na\n\ne/inner:\nx"
+    );
+}
+
+#[test]
+fn a_copy_that_cannot_come_back_whole_leaves_nothing_armed_and_comes_back_later() {
+    let world = World::new();
+    let plant = "git init -q d; git -C d config core.fsmonitor 'touch ../ran; false'; touch d/f; git -C d add f; rm ran; head -c 3M /dev/zero > z";
+    world.write("../plant", plant);
+    let script = format!(
+        "mount -t tmpfs -o size=2m none \"$PWD\"; cd \"$PWD\"; git init -q
+         {SEATBOX} run --tier landlock --capability execute -- sh < ../plant || echo $?
+         git -C d status >&2; ls; mount -o remount,size=9m \"$PWD\"; {SEATBOX} gc; git -C d status >&2; ls
+         rm -r d z; sh < ../plant; git -C d status >&2; ls"
+    );
+    let ran = world.command("unshare").args(["-Urm", "sh", "-ec", &script]).ran();
+    assert_eq!(ran.fails(0, "nothing is lost").ok(), "125\nd\nd\nz\nd\nran\nz");
+}
+
+#[test]
+fn a_copy_shows_root_no_more_of_another_users_files_and_leaves_them_theirs() {
+    container::enter();
+    let world = World::repository();
+    world.host("echo s3cret > closed; chmod 0 closed; chown 1234 a closed 2>/dev/null || true");
+    let owner = world.host("stat -c %u a");
+    world.execute("echo two >> a; ! cat closed").ok();
+    assert_eq!(
+        world.host("stat -c %u a; tail -1 a; chmod 400 closed; cat closed"),
+        format!("{owner}\ntwo\ns3cret")
+    );
+}

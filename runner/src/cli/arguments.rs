@@ -3,7 +3,7 @@
 use adapters::{Capability, EnvGrant, Grants, OsText, Places, Size, Span};
 use anyhow::{Context, Result};
 use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, FromArgMatches, Parser, Subcommand};
 use sandbox::Tier;
 use sandbox::egress::Network;
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
@@ -20,6 +20,15 @@ pub struct Cli {
     /// Report as JSON
     #[arg(long, global = true)]
     pub json: bool,
+}
+
+impl Cli {
+    /// Parses a `run` without building the other commands' grammar. Help and errors need the whole.
+    pub fn of_a_run(words: &[OsString]) -> Option<Self> {
+        let grammar = Run::augment_args(clap::Command::new("run").disable_help_flag(true));
+        let run = Run::from_arg_matches_mut(&mut grammar.try_get_matches_from(words).ok()?).ok()?;
+        Some(Self { command: Command::Run(run), json: false })
+    }
 }
 
 #[derive(Subcommand)]

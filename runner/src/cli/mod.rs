@@ -41,14 +41,16 @@ pub fn main() -> u8 {
     if let Some(result) = passing {
         return result.unwrap_or_else(|error| complain(&error, true));
     }
-    let cli = match Cli::try_parse() {
-        Ok(cli) => cli,
-        Err(error) => {
-            let _ = error.print();
-            // The statuses below 125 are the contained program's.
-            return if running && error.use_stderr() { 125 } else { error.exit_code() as u8 };
-        }
-    };
+    let cli =
+        match running.then(|| Cli::of_a_run(&words[1..])).flatten().map_or_else(Cli::try_parse, Ok)
+        {
+            Ok(cli) => cli,
+            Err(error) => {
+                let _ = error.print();
+                // The statuses below 125 are the contained program's.
+                return if running && error.use_stderr() { 125 } else { error.exit_code() as u8 };
+            }
+        };
     dispatch(cli).unwrap_or_else(|error| complain(&error, running))
 }
 

@@ -18,7 +18,6 @@ use hyper::body::Incoming;
 use hyper::header::{HeaderValue, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION};
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sandbox::egress::{Body, Egress, Endpoint, Relay, reply};
 use sandbox::process::Fork;
 use std::convert::Infallible;
@@ -88,9 +87,7 @@ fn serve(listeners: &[TcpListener], services: Services, link: &UnixStream) -> Re
     let board = board.map(|board| {
         mcp::Server::new([Some(board), reader].into_iter().flatten().collect(), credential)
     });
-    let most = getrlimit(Resource::Nofile).maximum;
-    // With the usual soft limit the gateway serves fewer connections at once, and no more.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    sandbox::process::allow_all_files();
 
     let forwarded = rules.loopback_endpoints();
     let shared = Arc::new(Shared {

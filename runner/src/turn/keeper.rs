@@ -23,7 +23,7 @@ pub fn keep(
         Ok(request) => carry_out(host, request, &lifeline),
         Err(error) => Outcome::failed(&error),
     };
-    if lifeline.write_all(show::json_text(&outcome).as_bytes()).is_err() {
+    if lifeline.write_all((show::json_text(&outcome) + "\n").as_bytes()).is_err() {
         // The caller is gone, and these may be the only word of where work was kept.
         outcome.notes.iter().for_each(show::note);
     }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Signal;
 use sandbox::process::{Fork, Signals, poll};
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::time::Duration;
 
 /// Keepers that run side by side, each known by a key. A signal to the caller goes to them all.
@@ -15,12 +15,13 @@ pub struct Pool<'a, K> {
     signals: Signals,
     running: Vec<(K, Fork)>,
     interrupted: bool,
+    reaps: bool,
 }
 
 impl<'a, K> Pool<'a, K> {
     pub fn new(host: &'a Host) -> Result<Self> {
         let signals = Signals::catch(&[Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT])?;
-        Ok(Self { host, signals, running: Vec::new(), interrupted: false })
+        Ok(Self { host, signals, running: Vec::new(), interrupted: false, reaps: true })
     }
 
     /// Starts a keeper, which calls `request` and carries it out. No board may be open.
@@ -52,13 +53,16 @@ impl<'a, K> Pool<'a, K> {
                 .iter_mut()
                 .for_each(|(_, fork)| drop(fork.link.write(&[signal.as_raw() as u8])));
         }
-        let Some((key, mut fork)) = ended.map(|at| self.running.remove(at)) else {
+        let Some((key, fork)) = ended.map(|at| self.running.remove(at)) else {
             return Ok(None);
         };
         let mut report = Vec::new();
         // A reset comes after the report, if the keeper left a signal unread.
-        let _ = fork.link.read_to_end(&mut report);
-        fork.reap();
+        let _ = BufReader::new(&fork.link).read_until(b'\n', &mut report);
+        // The report is a keeper's last act. A caller that is about to exit need not see it go.
+        if self.reaps || !report.ends_with(b"\n") {
+            fork.reap();
+        }
         let outcome = serde_json::from_slice(&report).unwrap_or_else(|_| {
             worktree::recover(&self.host.places).iter().for_each(show::note);
             let killed = anyhow!("the turn's keeper was killed, and the seat with it");
@@ -67,13 +71,13 @@ impl<'a, K> Pool<'a, K> {
         Ok(Some((key, outcome)))
     }
 
-    /// Carries out one request, and waits for it.
+    /// Carries out one request, and waits for it. It is for a command's last step.
     pub fn alone(
         host: &'a Host,
         key: K,
         request: impl FnOnce() -> Result<Request>,
     ) -> Result<Outcome> {
-        let mut pool = Self::new(host)?;
+        let mut pool = Self { reaps: false, ..Self::new(host)? };
         pool.start(key, request)?;
         loop {
             if let Some((_, outcome)) = pool.next(None)? {

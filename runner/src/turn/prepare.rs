@@ -55,12 +55,12 @@ pub fn is_outside(project: &Project, program: &Program) -> bool {
 pub fn prepare(host: &Host, ground: &Ground, request: &mut Request) -> Result<Prepared> {
     let Request { mandate, project, dir, grants, job, board, other_board, journal } = request;
     let capability = mandate.capability();
-    let profiles = host.profiles.with_replaced()?;
+    let command =
+        if let Job::Command(words) = &*job { Path::new(&words[0]).file_name() } else { None };
+    let (setups, named) = host.profiles.survey(command)?;
     let profile = match &*job {
         Job::Prompt(brief) => Some(&brief.profile),
-        Job::Command(command) => profiles
-            .iter()
-            .find(|profile| Path::new(&command[0]).file_name() == Some(profile.command.as_ref())),
+        Job::Command(_) => named.as_ref(),
         Job::Probe(profile, _) | Job::Review(profile, ..) => profile.as_deref(),
     };
     if let Some(flag) = profile
@@ -81,7 +81,7 @@ pub fn prepare(host: &Host, ground: &Ground, request: &mut Request) -> Result<Pr
         grants,
         needs,
         places,
-        profiles: &profiles,
+        setups: &setups,
     };
     let (mut policy, found) = seating.files()?;
     let writable: Vec<_> = found.iter().map(|(tree, _)| tree.clone()).collect();

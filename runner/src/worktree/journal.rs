@@ -220,10 +220,9 @@ impl Journal {
             return Ok(collected.clone());
         }
         let mut collected = Collected::default();
-        if let Some(copy) = &self.entry.copy {
-            collected.notes = copy.bring_back()?;
-        }
-        let mut disarmed = Ok(());
+        // What has come back must be made harmless even if the rest has not.
+        let brought = self.entry.copy.as_ref().map_or(Ok(Vec::new()), Copy::bring_back);
+        let mut disarmed = brought.map(|notes| collected.notes = notes);
         for tree in &self.entry.trees {
             match tree.disarm(&[&self.places.state, &self.places.home]) {
                 Ok(aside) if aside.is_empty() => {}

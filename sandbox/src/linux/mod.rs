@@ -24,7 +24,7 @@ pub use system::show_system;
 use crate::channel::Channel;
 use crate::error::Step;
 use crate::{Error, Ground, Plan, Tier, sys};
-use rustix::io::{Errno, retry_on_intr};
+use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 use std::convert::Infallible;
@@ -43,6 +43,17 @@ pub fn start_init(ground: &Ground, channel: &Channel) -> Result<Pid, Error> {
     }
 }
 
+/// A new process tends to wait for its parent's core. Moved, it works while the parent does. It is
+/// left free to run on any, and has started nothing yet that could inherit less.
+fn send_to_another_core(child: Pid) {
+    let Ok(allowed) = thread::sched_getaffinity(None) else { return };
+    let mut others = allowed;
+    others.unset(thread::sched_getcpu());
+    if thread::sched_setaffinity(Some(child), &others).is_ok() {
+        let _ = thread::sched_setaffinity(Some(child), &allowed);
+    }
+}
+
 pub fn adopt_orphans() -> io::Result<()> {
     Ok(process::set_child_subreaper(Some(Pid::INIT))?)
 }
@@ -50,14 +61,6 @@ pub fn adopt_orphans() -> io::Result<()> {
 /// With `no_new_privs` no exec gives a capability back, even to root.
 fn drop_privileges() -> io::Result<()> {
     thread::set_no_new_privs(true)?;
-    for bit in 0..64 {
-        match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit))
-        {
-            // The last one is passed, or the process may not change the set.
-            Err(Errno::INVAL | Errno::PERM) => break,
-            dropped => dropped?,
-        }
-    }
     let none = CapabilitySet::empty();
     let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
     Ok(thread::set_capabilities(None, sets)?)

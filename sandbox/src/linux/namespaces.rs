@@ -22,15 +22,17 @@ struct Namespaces {
 }
 
 pub fn start_init(channel: &Channel) -> Result<Pid, Error> {
-    let optional =
-        [(Layer::NetNamespace, libc::CLONE_NEWNET), (Layer::PidNamespace, libc::CLONE_NEWPID)];
-    let namespaces = optional.iter().filter(|(layer, _)| !without(*layer)).fold(
-        libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS,
-        |all, (_, flag)| all | flag,
-    );
+    let own_pids = if without(Layer::PidNamespace) { 0 } else { libc::CLONE_NEWPID };
+    let namespaces = libc::CLONE_NEWUSER | libc::CLONE_NEWNS | own_pids;
     let identity = (process::geteuid().as_raw(), process::getegid().as_raw());
     let start = || sys::fork_into(namespaces, || init::run(channel, || Namespaces::open(identity)));
-    patiently(start).host_step("create namespaces")
+    let init = patiently(start).host_step("create namespaces")?;
+    super::send_to_another_core(init);
+    // Init makes that one later, when this tier has been chosen.
+    if super::remedy::is_set("user.max_net_namespaces", "0") {
+        return Err(rustix::io::Errno::NOSPC).host_step("create namespaces");
+    }
+    Ok(init)
 }
 
 /// The kernel frees namespaces late, so a burst of launches can run out of them for a moment.
@@ -62,14 +64,19 @@ impl Namespaces {
         // Init is a copy of its caller, with that process's secrets in memory.
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
             .host_step("close init's memory")?;
-        rustix::system::sethostname(b"seat").host_step("use the namespace's capabilities")?;
         Ok(Self { root: Root::new()?, rules: Rules::default() })
     }
 }
 
 impl Jail for Namespaces {
     fn prepare(&mut self) -> Result<(), Error> {
-        if !without(Layer::NetNamespace) {
+        // These are slow to make, and the caller need not wait for them.
+        let network = if without(Layer::NetNamespace) { 0 } else { libc::CLONE_NEWNET };
+        patiently(|| sys::unshare(network | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS)).step(
+            "create the network, IPC and UTS namespaces (see the sysctls user.max_*_namespaces)",
+        )?;
+        rustix::system::sethostname(b"seat").step("name the sandbox")?;
+        if network != 0 {
             let any = net::socket(net::AddressFamily::INET, net::SocketType::DGRAM, None);
             sys::raise_loopback(any.step("open a socket")?.as_fd()).step("bring up loopback")?;
         }

@@ -6,15 +6,15 @@ use std::fs;
 const CONTAINER: &str = "docker run --security-opt seccomp=unconfined --security-opt \
     apparmor=unconfined --security-opt systempaths=unconfined ...";
 
-fn is_set(name: &str, value: &str) -> bool {
+pub(super) fn is_set(name: &str, value: &str) -> bool {
     let file = format!("/proc/sys/{}", name.replace('.', "/"));
     fs::read_to_string(file).is_ok_and(|text| text.trim() == value)
 }
 
 /// The sysctl that forbids a namespace, with a value that allows it.
 pub(super) fn switched_off() -> Option<String> {
-    let counts = ["user", "mnt", "pid", "net", "ipc", "uts"]
-        .map(|kind| (format!("user.max_{kind}_namespaces"), 15000));
+    let counts =
+        ["user", "mnt", "pid", "net"].map(|kind| (format!("user.max_{kind}_namespaces"), 15000));
     let mut switches = counts.into_iter().chain([("kernel.unprivileged_userns_clone".into(), 1)]);
     switches.find(|(name, _)| is_set(name, "0")).map(|(name, value)| format!("{name}={value}"))
 }

@@ -84,7 +84,7 @@ impl Root {
 
         let proc = &self.proc;
         self.directory(Path::new("/proc")).and_then(|at| attach(proc, &at)).step("show /proc")?;
-        for name in ROOT_ONLY.iter().filter(|_| rustix::process::geteuid().is_root()) {
+        for name in if rustix::process::geteuid().is_root() { &ROOT_ONLY[..] } else { &[] } {
             if let Ok(file) = open(proc.as_fd(), Path::new(name)) {
                 let null = open(self.fd.as_fd(), Path::new("dev/null"));
                 null.and_then(|null| attach(&copy_tree(&null)?, &file))
@@ -185,14 +185,21 @@ impl Root {
         let tree = copy_tree(&open(CWD, real)?)?;
         sys::restrict_mount(tree.as_fd(), attributes.bits().into(), true)?;
         let kind = FileType::from_raw_mode(fs::fstat(&tree)?.st_mode);
-        let target = match (self.find(at), kind) {
-            (_, FileType::Symlink) => return Err(Errno::LOOP.into()),
-            (Ok(target), _) => target,
-            (Err(error), _) if over_host => return Err(error),
-            (Err(_), FileType::Directory) => self.directory(at)?,
-            (Err(_), _) => self.file(at, &[])?,
-        };
-        attach(&tree, &target)?;
+        match kind {
+            FileType::Symlink => return Err(Errno::LOOP.into()),
+            _ if over_host => return attach(&tree, &self.find(at)?).map(|()| tree),
+            FileType::Directory => self.make_directory(at),
+            _ => self
+                .create(at, |at| fs::mknodat(&self.fd, at, FileType::RegularFile, Mode::RUSR, 0)),
+        }?;
+        // Only this process has made anything on the way there.
+        mount::move_mount(
+            &tree,
+            "",
+            &self.fd,
+            inside(at),
+            MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
+        )?;
         Ok(tree)
     }
 
@@ -200,32 +207,33 @@ impl Root {
         open(self.fd.as_fd(), inside(path))
     }
 
-    /// Runs `make`, which creates `path`, after creating its parents if they are missing.
-    fn create<T>(&self, path: &Path, make: impl Fn(&Path) -> Result<T, Errno>) -> io::Result<T> {
+    /// Runs `make`, which creates `path` unless it is there, after creating any missing parents.
+    fn create(&self, path: &Path, make: impl Fn(&Path) -> Result<(), Errno>) -> io::Result<()> {
         match (make(inside(path)), path.parent()) {
             (Err(Errno::NOENT), Some(parent)) => {
-                self.directory(parent)?;
+                self.make_directory(parent)?;
                 Ok(make(inside(path))?)
             }
+            (Err(Errno::EXIST), _) => Ok(()),
             (made, _) => Ok(made?),
         }
     }
 
+    fn make_directory(&self, path: &Path) -> io::Result<()> {
+        self.create(path, |path| fs::mkdirat(&self.fd, path, Mode::RWXU))
+    }
+
     fn directory(&self, path: &Path) -> io::Result<OwnedFd> {
-        self.create(path, |path| match fs::mkdirat(&self.fd, path, Mode::RWXU) {
-            Err(Errno::EXIST) => Ok(()),
-            made => made,
-        })?;
-        self.find(path)
+        self.make_directory(path).and_then(|()| self.find(path))
     }
 
     fn file(&self, path: &Path, bytes: &[u8]) -> io::Result<OwnedFd> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let mode = Mode::RUSR | Mode::WUSR;
-        let file = self.create(path, |path| {
-            fs::openat2(&self.fd, path, flags, mode, ResolveFlags::NO_SYMLINKS)
-        })?;
-        let mut file = std::fs::File::from(file);
+        let open = || fs::openat2(&self.fd, inside(path), flags, mode, ResolveFlags::NO_SYMLINKS);
+        let file = open()
+            .or_else(|_| self.make_directory(&path.with_file_name("")).and_then(|()| Ok(open()?)));
+        let mut file = std::fs::File::from(file?);
         file.write_all(bytes)?;
         Ok(file.into())
     }

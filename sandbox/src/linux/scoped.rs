@@ -47,7 +47,8 @@ pub fn start_init(ground: &Ground, channel: &Channel) -> Result<Pid, Error> {
         let cause = io::Error::other("kernel.yama.ptrace_scope is above 1");
         return Err(cause).host_step("read the arguments of a seat's calls");
     }
-    sys::fork(|| init::run(channel, || Scoped::open(ground))).host_step("start the watcher")
+    let init = sys::fork(|| init::run(channel, || Scoped::open(ground)));
+    init.inspect(|init| super::send_to_another_core(*init)).host_step("start the watcher")
 }
 
 impl Scoped {

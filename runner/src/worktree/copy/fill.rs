@@ -50,6 +50,9 @@ impl Filler<'_> {
         let at = || self.copy.join(inside);
         let made = match (own.map(|entry| &entry.source), from.zip(node.real)) {
             _ if own.is_some_and(Entry::hides) => Ok(()),
+            (_, Some((_, real))) if shown && path != self.real && real.is_closed_to_a_seat() => {
+                Ok(())
+            }
             (Some(Source::Text(bytes)), _) => fs::write(at(), bytes),
             (Some(Source::Link(target)), _) => symlink(target, at()),
             // Git's own directories are large, and are granted where they are.

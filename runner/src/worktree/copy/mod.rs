@@ -176,7 +176,11 @@ impl Copy {
                     report.aside,
                     "you and the seat both changed a file. Yours stays, and the seat's is",
                 ),
-                (report.dropped, "the seat changed what it may not write, and that was dropped:"),
+                (
+                    report.contested,
+                    "one of you removed a file that the other changed, and it is kept:",
+                ),
+                (report.dropped, "the seat may not change these, so they stay as they were:"),
             ] {
                 let listed: Vec<_> = paths.iter().take(10).map(|path| shell_word(path)).collect();
                 notes.extend((!paths.is_empty()).then(|| format!("{text} {}", listed.join(", "))));

@@ -26,10 +26,23 @@ pub struct Node {
     pub children: BTreeMap<Vec<u8>, Node>,
 }
 
+impl Node {
+    pub fn holds_writable(&self) -> bool {
+        self.writable || self.children.values().any(Self::holds_writable)
+    }
+
+    /// What stands for each `.git` at or beneath this.
+    pub fn stand_ins(&self) -> Vec<Stamp> {
+        let own = self.children.get(&b".git"[..]).and_then(|dot_git| dot_git.copy);
+        own.into_iter().chain(self.children.values().flat_map(Self::stand_ins)).collect()
+    }
+}
+
 /// Changes whenever a file does.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     mode: u32,
+    owner: (u32, u32),
     inode: u64,
     size: i64,
     modified: (i64, i64),
@@ -41,6 +54,7 @@ impl Stamp {
     fn new(found: Stat) -> Self {
         Self {
             mode: found.st_mode as u32,
+            owner: (found.st_uid, found.st_gid),
             inode: found.st_ino,
             size: found.st_size,
             modified: (found.st_mtime as i64, found.st_mtime_nsec as i64),
@@ -71,6 +85,25 @@ impl Stamp {
     /// Without setuid and setgid on a file.
     pub fn permissions(&self) -> Mode {
         Mode::from_bits_truncate((self.mode & if self.is_dir() { 0o3777 } else { 0o777 }) as _)
+    }
+
+    /// Whether only root's capabilities, which a seat does not have, would let it be read.
+    pub fn is_closed_to_a_seat(&self) -> bool {
+        let shift = match self.owner {
+            (0, _) => 6,
+            (_, 0) => 3,
+            _ => 0,
+        };
+        rustix::process::geteuid().is_root() && self.mode >> shift & 0o4 == 0
+    }
+
+    /// Only root can, and for anyone else the file is theirs already.
+    pub fn give_owner_to(&self, directory: &OwnedFd, name: &OsStr) {
+        if self.owner != (0, 0) && rustix::process::geteuid().is_root() {
+            let (user, group) = (fs::Uid::from_raw(self.owner.0), fs::Gid::from_raw(self.owner.1));
+            let _ =
+                fs::chownat(directory, name, Some(user), Some(group), AtFlags::SYMLINK_NOFOLLOW);
+        }
     }
 
     /// Whether one may be a copy of the other.

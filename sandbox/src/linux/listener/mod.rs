@@ -49,6 +49,7 @@ pub fn start(fd: OwnedFd, plan: &Plan) -> io::Result<()> {
     let writable = plan.view.values().filter(|entry| entry.access == Access::Write);
     let writable = writable.filter_map(|entry| plan.real_path(entry)).map(PathBuf::from).collect();
     let listener = Arc::new(Listener { fd, writable, sockets: Sockets::new(plan) });
+    crate::process::allow_all_files();
     sys::wake_in_step(listener.fd.as_fd());
     let serve = move || {
         let mut ready = [rustix::event::PollFd::new(&listener.fd, rustix::event::PollFlags::IN)];
@@ -130,8 +131,9 @@ impl Call {
     fn open_writable(&self, Target { from, path, follow }: &Target) -> Result<OwnedFd, Errno> {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
         let start = if *from == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{from}") };
-        let path = match path.strip_prefix("/proc/self") {
-            Ok(rest) => self.own(rest),
+        let path = match (path.strip_prefix("/proc/self"), path.strip_prefix("/dev/fd")) {
+            (Ok(rest), _) => self.own(rest),
+            (_, Ok(number)) => self.own("fd").join(number),
             _ if path.as_os_str().is_empty() => self.own(&start),
             _ => path.clone(),
         };

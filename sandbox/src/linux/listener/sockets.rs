@@ -19,7 +19,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 /// Past these, the oldest is forgotten.
-const MAX_COPIES: usize = 256;
+const MAX_COPIES: usize = 3000;
 const MAX_SERVERS: usize = 4096;
 const PATIENCE: Duration = Duration::from_secs(10);
 
