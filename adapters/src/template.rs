@@ -8,11 +8,11 @@ pub struct Values(BTreeMap<String, String>);
 
 /// The text before the first placeholder, its name, and the text after it.
 fn next_placeholder(text: &str) -> Option<(&str, &str, &str)> {
-    text.match_indices("}}").find_map(|(end, _)| {
-        let (before, name) = text[..end].rsplit_once("{{")?;
-        let plain =
-            !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
-        plain.then_some((before, name, &text[end + 2..]))
+    text.match_indices('{').find_map(|(start, _)| {
+        let inside = text[start..].strip_prefix("{{")?;
+        let after = inside.trim_start_matches(|c: char| c.is_ascii_lowercase() || c == '_');
+        let name = &inside[..inside.len() - after.len()];
+        Some((&text[..start], name, after.strip_prefix("}}")?)).filter(|_| !name.is_empty())
     })
 }
 

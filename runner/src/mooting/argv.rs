@@ -194,6 +194,20 @@ mod tests {
         }
 
         #[test]
+        fn no_value_of_a_dropped_flag_changes_the_request(
+            kind in prop::sample::select(&crate::mooting::KINDS[..]),
+            picks in prop::collection::vec((any::<prop::sample::Index>(), "--resume|--effort=high|-c|=|.{0,4}", any::<bool>()), 0..6),
+        ) {
+            let words = picks.into_iter().flat_map(|(at, value, joined)| match at.get(flags(kind)) {
+                (name, Flag::Switch) => vec![name.to_string()],
+                (name, Flag::Valued) if joined => vec![format!("{name}={value}")],
+                (name, Flag::Valued) => vec![name.to_string(), value],
+                _ => vec![],
+            });
+            prop_assert_eq!(parse(kind, &Vec::from_iter(words)).unwrap(), Asked::default());
+        }
+
+        #[test]
         fn any_words_parse_or_are_refused_without_a_panic(
             kind in prop::sample::select(&crate::mooting::KINDS[..]),
             words in prop::collection::vec("--resume|--effort|-c|--mcp-config|--allowedTools|-p|=|\\{\\}|.{0,4}", 0..6),

@@ -273,6 +273,13 @@ mod tests {
         })]
 
         #[test]
+        fn of_all_the_ways_to_write_an_address_only_four_decimal_numbers_are_taken(
+            text in r"((0[xX][0-9a-f]{0,2}|0?[0-9]{1,3})\.){0,4}(0[xX][0-9a-fA-F]{0,8}|[0-9]{1,11})\.?",
+        ) {
+            prop_assert_eq!(Host::parse(&text), text.parse().ok().map(Host::Address));
+        }
+
+        #[test]
         fn what_parses_prints_as_plain_text_that_parses_the_same(text in r"[*aBx01.:\[\]@/%é-]{0,12}") {
             if let Ok(pattern) = text.parse::<HostPattern>() {
                 let printed = pattern.to_string();
