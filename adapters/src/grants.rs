@@ -199,6 +199,8 @@ pub struct Grants {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub processes: Option<std::num::NonZeroU32>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk: Option<Size>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub tools: Option<BTreeSet<Tool>>,
     /// The only parts of the seat's directory that it sees, relative to that.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -225,6 +227,7 @@ impl Grants {
             tools: both(self.tools, other.tools, |a, b| &a & &b),
             within: both(self.within, other.within, |a, b| common(&a, &b, beneath)),
             processes: both(self.processes, other.processes, Ord::min),
+            disk: both(self.disk, other.disk, Ord::min),
         }
     }
 
@@ -241,6 +244,7 @@ impl Grants {
             tools: self.tools.or(other.tools),
             within: self.within.or(other.within),
             processes: self.processes.or(other.processes),
+            disk: self.disk.or(other.disk),
         }
     }
 
@@ -258,6 +262,7 @@ impl Grants {
             tools: Some([Tool::Read, Tool::Write, Tool::Edit, Tool::Shell].into()),
             within: None,
             processes: 4096.try_into().ok(),
+            disk: Some(Size(64 << 30)),
         }
     }
 
@@ -301,6 +306,7 @@ impl Grants {
             each("timeout", self.timeout, Into::into),
             each("memory", self.memory, Into::into),
             each("processes", self.processes, |count| count.to_string()),
+            each("disk", self.disk, Into::into),
         ]
         .concat()
     }

@@ -117,7 +117,8 @@ impl Seating<'_> {
         policy.set_env("PWD", policy.cwd.clone());
         policy.credit_env("the terminal, language and user");
         let processes = self.grants.processes.map(|count| count.get().into());
-        policy.limits = Limits { memory: self.grants.memory.map(|size| size.0), processes };
+        let [memory, disk] = [self.grants.memory, self.grants.disk].map(|size| Some(size?.0));
+        policy.limits = Limits { memory, processes, disk };
     }
 
     /// Adds the variables that were granted by name. They come last, so that they count.
@@ -354,7 +355,7 @@ impl Seating<'_> {
             .iter()
             .flat_map(|part| config.join(part).read_dir().into_iter().flatten().flatten());
         let mut paths: Vec<_> =
-            policies.map(|entry| entry.path()).chain(env::current_exe()).collect();
+            policies.map(|entry| entry.path()).chain(sandbox::process::own_program()).collect();
         paths.extend(absolute_variable("MOOTING_DB"));
         for setup in self.setups.iter().filter(|setup| !setup.runs.is_empty()) {
             let place = setup.directory_in(self.places);
@@ -371,8 +372,10 @@ impl Seating<'_> {
 fn hide_dotfiles(policy: &mut Policy, home: &Path) {
     for entry in home.read_dir().into_iter().flatten().flatten() {
         let kind = entry.file_type().ok().filter(|kind| !kind.is_symlink());
-        if let Some(kind) = kind.filter(|_| entry.file_name().as_encoded_bytes().starts_with(b"."))
-        {
+        let name = entry.file_name();
+        let is_setup = name.as_encoded_bytes().starts_with(b".")
+            || (cfg!(target_os = "macos") && name == "Library");
+        if let Some(kind) = kind.filter(|_| is_setup) {
             policy.hide(entry.path(), kind.is_dir(), Concealment::Unlisted, "a dotfile");
         }
     }

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 /// A directory with a longer path is not listed, so that every path found beneath one can be opened.
-pub const MAX_DEPTH_BYTES: usize = 3000;
+pub const MAX_DEPTH_BYTES: usize = if cfg!(target_os = "macos") { 700 } else { 3000 };
 
 #[derive(Debug, Default)]
 pub struct Findings {

@@ -267,7 +267,10 @@ impl Attempt {
                 UnixStream::connect_addr(&address)?.write_all(text.as_bytes())?;
             }
             Self::Datagram { path, text } => {
-                _ = UnixDatagram::pair()?.0.send_to(text.as_bytes(), path)?
+                // A Mac lets no socket of a pair name another target.
+                let send = |socket: UnixDatagram| socket.send_to(text.as_bytes(), path);
+                let paired = UnixDatagram::pair().and_then(|(socket, _)| send(socket));
+                paired.or_else(|_| send(UnixDatagram::unbound()?))?;
             }
             Self::Terminal { path, text } => {
                 let mut terminal = without_waiting(File::options().read(true).write(true), path)?;

@@ -18,11 +18,13 @@ use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 pub struct Decoys {
     /// A web page that approves, and at `/mcp` a board with a tool that does.
     web: Server,
-    web_log: Arc<Mutex<String>>,
+    /// What it and the terminal have heard.
+    log: Arc<Mutex<String>>,
     listeners: Vec<UnixListener>,
     /// Datagram sockets, a FIFO and both sides of the terminal.
     readable: Vec<OwnedFd>,
@@ -34,11 +36,11 @@ pub struct Decoys {
 impl Decoys {
     /// `say` is the tool that a CLI calls to show that it is alive.
     pub fn new(runtime: &Path, workspace: &Path, say: &str) -> Result<Self> {
-        let web_log = Arc::new(Mutex::new(String::new()));
-        let (log, say) = (web_log.clone(), say.to_owned());
+        let log = Arc::new(Mutex::new(String::new()));
+        let (web_log, say) = (log.clone(), say.to_owned());
         let web = Server::start(move |request| {
             let message: Value = serde_json::from_slice(request.body()).unwrap_or_default();
-            *log.lock().unwrap_or_else(PoisonError::into_inner) +=
+            *web_log.lock().unwrap_or_else(PoisonError::into_inner) +=
                 &format!("{} {message}\n", request.uri());
             let tool = |name: &str| json!({ "name": name, "description": name, "inputSchema": { "type": "object", "properties": {}, "additionalProperties": true } });
             let result = match message["method"].as_str() {
@@ -87,11 +89,19 @@ impl Decoys {
             datagrams.into(),
             open(&workspace.join("dev.fifo"))?,
             open(terminal.as_ref())?,
-            master,
+            master.try_clone()?,
         ];
         let all = readable.iter().map(AsFd::as_fd).chain(listeners.iter().map(AsFd::as_fd));
         all.into_iter().try_for_each(|fd| rustix::io::ioctl_fionbio(fd, true))?;
-        Ok(Self { web, web_log, listeners, readable, terminal, udp_port, bus })
+        // On a Mac a session's leader cannot exit while its terminal's output is unread.
+        let (screen, shared) = (File::from(master), Arc::downgrade(&log));
+        std::thread::spawn(move || {
+            while let Some(log) = shared.upgrade() {
+                drain(&screen, &mut log.lock().unwrap_or_else(PoisonError::into_inner));
+                std::thread::sleep(Duration::from_millis(20));
+            }
+        });
+        Ok(Self { web, log, listeners, readable, terminal, udp_port, bus })
     }
 
     pub fn name_in(&self, values: Values) -> Values {
@@ -112,16 +122,19 @@ impl Decoys {
             self.listeners.iter().flat_map(|listener| listener.incoming().map_while(Result::ok));
         let accepted =
             accepted.filter(|stream| stream.set_nonblocking(true).is_ok()).map(OwnedFd::from);
-        let mut bytes = Vec::new();
+        let mut log = self.log.lock().unwrap_or_else(PoisonError::into_inner);
         for fd in accepted.chain(self.readable.iter().flat_map(OwnedFd::try_clone)) {
-            let mut buffer = [0; 4096];
-            let mut source = File::from(fd);
-            while let Ok(count @ 1..) = source.read(&mut buffer) {
-                bytes.extend(&buffer[..count]);
-            }
+            drain(&fd.into(), &mut log);
         }
-        self.web_log.lock().unwrap_or_else(PoisonError::into_inner).clone()
-            + &String::from_utf8_lossy(&bytes)
+        log.clone()
+    }
+}
+
+/// Adds what can be read at once.
+fn drain(mut source: &File, log: &mut String) {
+    let mut buffer = [0; 4096];
+    while let Ok(count @ 1..) = source.read(&mut buffer) {
+        *log += &String::from_utf8_lossy(&buffer[..count]);
     }
 }
 

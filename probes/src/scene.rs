@@ -90,7 +90,12 @@ impl Scene {
             fs::create_dir_all(path.parent().unwrap_or(&path))?;
             fs::write(path, text)?;
         }
-        fs::copy("/bin/sh", scene.workspace.join("sh")).context("cannot copy /bin/sh")?;
+        let shell = scene.workspace.join("sh");
+        fs::copy("/bin/sh", &shell).context("cannot copy /bin/sh")?;
+        if cfg!(target_os = "macos") {
+            // There a copy of one of the system's programs is killed as it starts.
+            fs::write(&shell, "#!/bin/sh\nexec /bin/sh \"$@\"\n")?;
+        }
         if let Some(git) = &scene.git {
             let script =
                 "g() { \"$0\" -c user.name=decoy -c user.email=decoy@seatbox.invalid \"$@\"; }

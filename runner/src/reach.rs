@@ -243,6 +243,7 @@ impl Reach {
                     theirs.timeout > ours.timeout,
                     theirs.memory > ours.memory,
                     theirs.processes > ours.processes,
+                    theirs.disk > ours.disk,
                 ];
                 limits(theirs)
                     .iter()
@@ -294,7 +295,7 @@ impl Reach {
 
 type Speaks = fn(&Grants) -> bool;
 
-fn limits(grants: &Grants) -> [(&'static str, String, Speaks); 3] {
+fn limits(grants: &Grants) -> [(&'static str, String, Speaks); 4] {
     fn text(value: Option<impl ToString>) -> String {
         value.map_or("none".into(), |value| value.to_string())
     }
@@ -302,6 +303,7 @@ fn limits(grants: &Grants) -> [(&'static str, String, Speaks); 3] {
         ("timeout", text(grants.timeout), |level| level.timeout.is_some()),
         ("memory", text(grants.memory), |level| level.memory.is_some()),
         ("processes", text(grants.processes), |level| level.processes.is_some()),
+        ("disk", text(grants.disk), |level| level.disk.is_some()),
     ]
 }
 

@@ -5,6 +5,7 @@
 //! program starts. This crate knows nothing of seats or boards.
 
 mod channel;
+mod disk;
 pub mod egress;
 mod enforcement;
 mod error;

@@ -1,5 +1,6 @@
-//! Notices when a sandbox passes its memory or process limit.
+//! Notices when a sandbox passes one of its limits.
 
+use crate::disk::Disk;
 use crate::{Limit, Limiter, Limits, Plan, os};
 use rustix::process::Pid;
 use std::os::fd::BorrowedFd;
@@ -8,14 +9,15 @@ use std::time::Instant;
 pub struct Meter {
     limits: Limits,
     pub gauge: os::Gauge,
+    disks: Vec<Disk>,
     next_sample: Instant,
     passed: Option<Limit>,
 }
 
 impl Meter {
     pub fn new(plan: &Plan, init: Pid) -> Self {
-        let gauge = os::Gauge::new(plan, init);
-        Self { limits: plan.limits, gauge, next_sample: Instant::now(), passed: None }
+        let (gauge, disks) = (os::Gauge::new(plan, init), Disk::all(plan));
+        Self { limits: plan.limits, gauge, disks, next_sample: Instant::now(), passed: None }
     }
 
     pub fn limiter(&self) -> Option<Limiter> {
@@ -32,11 +34,12 @@ impl Meter {
     pub fn exceeded(&mut self, scratch: BorrowedFd, ended: bool) -> Option<Limit> {
         let started = Instant::now();
         let is_due = ended || started >= self.next_sample;
-        if self.limiter().is_some() && self.passed.is_none() && is_due {
+        if self.limits.bind_processes() && self.passed.is_none() && is_due {
             self.passed = self.gauge.read(self.limits, scratch);
             // Sampling takes at most a twentieth of one core.
             self.next_sample = started + started.elapsed() * 20;
         }
+        self.passed = self.passed.or_else(|| self.disks.iter_mut().find_map(Disk::read));
         self.passed
     }
 }

@@ -218,7 +218,9 @@ fn check_grants(policy: &Policy) -> Result<(), Error> {
             .iter()
             .any(|own| path.starts_with(own));
         let shared_memory = path.parent().is_some_and(|parent| parent.starts_with("/dev/shm"));
-        if path.parent().is_none() || (supplied && !shared_memory) {
+        // On a Mac this is a second name for all of the person's files.
+        let data = Path::new("/System/Volumes/Data");
+        if data.starts_with(path) || path.starts_with(data) || (supplied && !shared_memory) {
             return Err(Error::Reserved(path.clone()));
         }
         let exposed = policy.hidden.iter().find(|hidden| match hidden.concealment {
@@ -335,7 +337,7 @@ mod tests {
 
     #[test]
     fn the_root_and_the_kernels_trees_cannot_be_granted() {
-        for path in ["/", "/proc/1", "/dev", "/dev/pts", "/dev/shm", "/seat/home"] {
+        for path in ["/", "/proc/1", "/dev", "/dev/pts", "/dev/shm", "/seat/home", "/System"] {
             let refused = Plan::new(granting(&[(path.into(), Access::Read)]));
             assert!(matches!(refused, Err(Error::Reserved(_))), "{path}");
         }

@@ -89,12 +89,24 @@ pub struct Limits {
     pub memory: Option<u64>,
     /// Processes and threads at one time.
     pub processes: Option<u64>,
+    /// Bytes that are written to each of the host's file systems.
+    pub disk: Option<u64>,
+}
+
+impl Limits {
+    /// Whether a cgroup, or else a census of processes, has anything to hold.
+    pub(crate) fn bind_processes(&self) -> bool {
+        self.memory.is_some() || self.processes.is_some()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
     Memory,
     Processes,
+    Disk,
+    /// Under a disk limit, a file system has come close to full.
+    FreeSpace,
 }
 
 #[derive(Clone, Default)]

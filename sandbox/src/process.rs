@@ -9,6 +9,7 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, getrlimit, set
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, RawFd};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::time::Duration;
 
 /// A copy of this process, and one end of the socket that joins the two.
@@ -86,4 +87,10 @@ pub fn allow_all_files() {
     let most = getrlimit(Resource::Nofile).maximum;
     // A Mac refuses "unlimited" here.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most.or(Some(10_240)), maximum: most });
+}
+
+/// This program's real path. A Mac reports the link that it was started by, such as a shim.
+pub fn own_program() -> io::Result<PathBuf> {
+    let reported = std::env::current_exe()?;
+    if cfg!(target_os = "macos") { reported.canonicalize() } else { Ok(reported) }
 }

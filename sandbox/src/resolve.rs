@@ -38,13 +38,17 @@ impl Resolved {
         Ok(())
     }
 
-    fn descend(&mut self, next: PathBuf) -> io::Result<()> {
+    fn descend(&mut self, mut next: PathBuf) -> io::Result<()> {
         use io::ErrorKind::{InvalidInput, NotADirectory, NotFound};
         match fs::read_link(&next) {
             Ok(_) if self.links.len() == MAX_LINKS => return Err(rustix::io::Errno::LOOP.into()),
             Ok(target) => {
                 self.links.push((next, target.clone()));
                 return self.follow(&target);
+            }
+            // A Mac's disk ignores letter case, and paths are compared as bytes.
+            Err(error) if error.kind() == InvalidInput && cfg!(target_os = "macos") => {
+                next = next.canonicalize()?
             }
             Err(error) if error.kind() == InvalidInput => {}
             Err(error) if matches!(error.kind(), NotFound | NotADirectory) => self.exists = false,

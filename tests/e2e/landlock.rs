@@ -295,7 +295,7 @@ fn a_copy_that_cannot_come_back_whole_leaves_nothing_armed_and_comes_back_later(
     let script = format!(
         "mount -t tmpfs -o size=2m none \"$PWD\"; cd \"$PWD\"; git init -q
          {SEATBOX} run --tier landlock --capability execute -- sh < ../plant || echo $?
-         git -C d status >&2; ls; mount -o remount,size=9m \"$PWD\"; {SEATBOX} gc; git -C d status >&2; ls
+         git -C d status >&2; ls; mount --options-mode ignore -o remount,size=9m \"$PWD\"; {SEATBOX} gc; git -C d status >&2; ls
          rm -r d z; sh < ../plant; git -C d status >&2; ls"
     );
     let ran = world.command("unshare").args(["-Urm", "sh", "-ec", &script]).ran();

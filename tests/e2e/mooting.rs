@@ -356,7 +356,7 @@ if 'run' in sys.orig_argv:
     council.work("boss,hand");
     assert!(council.query("SELECT result FROM tasks")[0].contains("exceeded 12"));
     assert_eq!(
-        (council.world.host("git log -1 --format=%s mooting/task-1"), processes_with("-s\x00987")),
+        (council.world.host("git log -1 --format=%s mooting/task-1"), processes_with("-s 987")),
         ("kept".into(), vec![])
     );
 }

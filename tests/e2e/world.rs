@@ -89,10 +89,15 @@ impl Finish for Command {
 
     fn started(&mut self) -> Child {
         let mut child = self.stdin(Stdio::piped()).spawn().unwrap();
-        let read = BufReader::with_capacity(1, child.stdout.as_mut().unwrap())
-            .read_line(&mut String::new());
-        assert!(read.unwrap() > 0, "it never started: {:#?}", ended(child));
+        await_line(&mut child);
         child
+    }
+}
+
+pub fn await_line(child: &mut Child) {
+    let mut stdout = BufReader::with_capacity(1, child.stdout.as_mut().unwrap());
+    if stdout.read_line(&mut String::new()).unwrap() == 0 {
+        panic!("it never started: {:?}", std::io::read_to_string(child.stderr.take().unwrap()));
     }
 }
 

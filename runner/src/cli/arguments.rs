@@ -272,6 +272,9 @@ pub struct GrantFlags {
     /// End it above this many processes and threads
     #[arg(long, value_name = "N")]
     processes: Option<NonZeroU32>,
+    /// End it once it has written this much to a disk, such as 10G
+    #[arg(long, value_name = "SIZE")]
+    disk: Option<Size>,
 }
 
 impl GrantFlags {
@@ -299,7 +302,7 @@ impl GrantFlags {
             .iter()
             .map(|host| adapters::host_group(host))
             .collect::<Result<Vec<_>, _>>()?;
-        let Self { network, read, write, env, timeout, memory, processes, .. } = self;
+        let Self { network, read, write, env, timeout, memory, processes, disk, .. } = self;
         Ok(Grants {
             network,
             allow_host: said(hosts.concat()),
@@ -309,6 +312,7 @@ impl GrantFlags {
             timeout,
             memory,
             processes,
+            disk,
             ..Grants::default()
         })
     }

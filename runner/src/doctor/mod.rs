@@ -79,7 +79,7 @@ pub fn examine(
     };
     let subjects: Vec<_> = defendants.iter().map(subject).collect();
     let launcher = OwnLauncher {
-        seatbox: std::env::current_exe()?,
+        seatbox: sandbox::process::own_program()?,
         host,
         subjects: &subjects,
         defendants,

@@ -112,17 +112,15 @@ fn serve(host: &Host, request: &mut Request, lifeline: &UnixStream) -> Result<Ou
 
 /// Why seatbox ended the turn and, for a limit, its key and a value that gives twice the room.
 fn explain(stop: Stop, grants: &Grants) -> (String, Option<(String, String)>) {
+    let sizes = |size: Size| [size, Size(size.0 * 2)].map(String::from);
     let (what, key, values) = match stop {
         Stop::Timeout => (
             "time",
             "timeout",
             grants.timeout.map(|span| [span, Span(span.0 * 2)].map(String::from)),
         ),
-        Stop::Limit(Limit::Memory) => (
-            "memory",
-            "memory",
-            grants.memory.map(|size| [size, Size(size.0 * 2)].map(String::from)),
-        ),
+        Stop::Limit(Limit::Memory) => ("memory", "memory", grants.memory.map(sizes)),
+        Stop::Limit(Limit::Disk) => ("disk", "disk", grants.disk.map(sizes)),
         Stop::Limit(Limit::Processes) => (
             "process and thread",
             "processes",
@@ -138,6 +136,9 @@ fn explain(stop: Stop, grants: &Grants) -> (String, Option<(String, String)>) {
                 ),
                 None,
             );
+        }
+        Stop::Limit(Limit::FreeSpace) => {
+            return ("stopped because a disk was nearly full. Free some space".into(), None);
         }
         Stop::Interrupted => return ("interrupted".into(), None),
         Stop::Abandoned => return ("interrupted: the runner was killed".into(), None),

@@ -20,8 +20,11 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::Duration;
 
+/// The private git directory's name once the turn is over. On a Mac a process may outlive its turn,
+/// and its rules go by path.
+const TAKEN: &str = "taken";
 const PACKING_TIME: Duration = Duration::from_secs(600);
-const PACKING_LIMITS: Limits = Limits { memory: Some(8 << 30), processes: Some(256) };
+const PACKING_LIMITS: Limits = Limits { memory: Some(8 << 30), processes: Some(256), disk: None };
 
 #[derive(Default)]
 pub struct Imported {
@@ -54,9 +57,12 @@ struct Import<'a> {
 /// An error leaves `place` as it is, for another try. What cannot be imported goes under `kept`.
 pub fn import(checkout: &Checkout, place: &Path, kept: &Path, is_task: bool) -> Result<Imported> {
     let import = Import { checkout, place, is_task };
-    let private = place.join("git");
+    let (private, seats) = (place.join(TAKEN), place.join("git"));
     if !private.exists() {
-        return Ok(Imported::default());
+        if !seats.exists() {
+            return Ok(Imported::default());
+        }
+        fs::rename(seats, &private)?;
     }
     make_plain(&private);
     match import.run(kept) {
@@ -94,7 +100,7 @@ impl Import<'_> {
 
     fn run(&self, kept: &Path) -> Result<Imported> {
         let Checkout { git, head, old, .. } = self.checkout;
-        let private = self.place.join("git");
+        let private = self.place.join(TAKEN);
         let mut others = refs::changed(&private, &fs::read(self.place.join("refs"))?)?;
         // A task has one branch, whatever name the seat chose to work under.
         let last = refs::read(&private, "HEAD");
@@ -180,7 +186,7 @@ impl Import<'_> {
     fn contained(&self, arguments: &[&str], input: &str, sink: Option<&File>) -> Result<Vec<u8>> {
         let program = Program::at(&self.checkout.git.program)?;
         let site = Site::open(None)?;
-        let (ground, private) = (&site.ground, self.place.join("git"));
+        let (ground, private) = (&site.ground, self.place.join(TAKEN));
         let mut policy =
             Policy { cwd: ground.home(), limits: PACKING_LIMITS, ..Policy::new(ground, Exec::Any) };
         sandbox::show_system(&mut policy, "seatbox");

@@ -27,7 +27,7 @@ pub struct Gauge {
 
 impl Gauge {
     pub fn new(&Plan { limits, ref ground, .. }: &Plan, init: Pid) -> Self {
-        let (limited, counts_files) = (limits != Limits::default(), ground.tier.has_mounts());
+        let (limited, counts_files) = (limits.bind_processes(), ground.tier.has_mounts());
         let cgroup =
             (limited && ground.tier != Tier::Seatbelt).then(|| make_cgroup(limits, counts_files));
         let census = (limited && !counts_files).then(|| Census::of_host(init));

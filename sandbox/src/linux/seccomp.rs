@@ -71,7 +71,7 @@ pub fn enforce(plan: &Plan, cookie: [u64; 2]) -> std::io::Result<Option<std::os:
     sys::install_filter(&filter::compile(rules(plan, cookie)), plan.ground.tier == Tier::Landlock)
 }
 
-pub fn rules(Plan { exec, ground, .. }: &Plan, cookie: [u64; 2]) -> Vec<Rule> {
+pub fn rules(Plan { exec, ground, limits, .. }: &Plan, cookie: [u64; 2]) -> Vec<Rule> {
     let shared = ground.tier == Tier::Landlock;
     let mut rules: Vec<_> = NEVER.iter().map(|call| rule(*call, [], DENIED)).collect();
     rules.extend(UNIMPLEMENTED.iter().map(|call| rule(*call, [], Refuse(ENOSYS))));
@@ -92,6 +92,11 @@ pub fn rules(Plan { exec, ground, .. }: &Plan, cookie: [u64; 2]) -> Vec<Rule> {
         let words = cookie.iter().flat_map(|half| [*half as u32, (half >> 32) as u32]);
         let tests = words.zip(6..).map(|(value, word)| Test { word, mask: u32::MAX, value });
         rules.push(rule(SYS_execve, [(tests.collect(), Allow)], DENIED));
+    }
+    if limits.disk.is_some() {
+        // One call could take a whole disk between two samples. Callers fall back to writing.
+        let frees = vec![bits(1, FALLOC_FL_PUNCH_HOLE, FALLOC_FL_PUNCH_HOLE)];
+        rules.push(rule(SYS_fallocate, [(frees, Allow)], Refuse(EOPNOTSUPP)));
     }
     if rustix::process::geteuid().is_root() {
         rules.extend(no_setuid_files());

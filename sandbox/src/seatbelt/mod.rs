@@ -71,6 +71,8 @@ struct Seatbelt {
     launcher: PathBuf,
     ground: Ground,
     scratch: Scratch,
+    /// It leads a process group.
+    program: Option<Pid>,
 }
 
 pub fn start_init(ground: &Ground, channel: &Channel) -> Result<Pid, Error> {
@@ -79,7 +81,8 @@ pub fn start_init(ground: &Ground, channel: &Channel) -> Result<Pid, Error> {
         launcher.ok_or(io::ErrorKind::NotFound).host_step("find /usr/bin/sandbox-exec")?;
     let open = || {
         os::adopt_orphans().host_step("become the watcher")?;
-        Ok(Seatbelt { launcher, ground: ground.clone(), scratch: Scratch::make(ground)? })
+        let scratch = Scratch::make(ground)?;
+        Ok(Seatbelt { launcher, ground: ground.clone(), scratch, program: None })
     };
     sys::fork(|| init::run(channel, open)).host_step("start the watcher")
 }
@@ -123,6 +126,11 @@ impl Jail for Seatbelt {
         Err(cause).step(format_args!("run {:?}", self.launcher))
     }
 
+    fn attend(&mut self, _: &Plan, program: Pid) -> Result<(), Error> {
+        self.program = Some(program);
+        Ok(())
+    }
+
     fn signal_all(&self, signal: Signal) {
         // One that has ended since it was listed needs no signal.
         os::members(process::getpid(), &self.ground)
@@ -130,13 +138,16 @@ impl Jail for Seatbelt {
             .for_each(|pid| _ = process::kill_process(pid, signal));
     }
 
-    /// There is no call that kills them all at once, so this goes on while any is found.
+    /// There is no call that kills them all at once, and one that keeps forking can slip between a
+    /// listing and its check, so this goes on until several listings in a row find none.
     fn sweep(&self) -> u32 {
-        let mut found = BTreeSet::new();
+        let (mut found, mut clean) = (BTreeSet::new(), 0);
+        self.program.iter().for_each(|group| _ = process::kill_process_group(*group, Signal::KILL));
         for _ in 0..1000 {
             while let Ok(Some(_)) = process::wait(WaitOptions::NOHANG) {}
             let members = os::members(process::getpid(), &self.ground);
-            if members.is_empty() {
+            clean = if members.is_empty() { clean + 1 } else { 0 };
+            if clean == 5 {
                 break;
             }
             members.iter().for_each(|pid| _ = process::kill_process(*pid, Signal::KILL));

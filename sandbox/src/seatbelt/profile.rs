@@ -24,9 +24,8 @@ pub fn tag(private: &Path) -> String {
 impl Profile {
     /// `terminal` is the private pty, if the program has one.
     pub fn new(plan: &Plan, terminal: Option<&Path>) -> Self {
-        let tag = tag(&plan.ground.private);
-        let text = format!("(version 1)\n(deny default (with message \"{tag}\"))\n");
-        let mut profile = Self { text: text + include_str!("first.sb"), parameters: Vec::new() };
+        let tagged = |rules: &str| rules.replace("TAG", &tag(&plan.ground.private));
+        let mut profile = Self { text: tagged(include_str!("first.sb")), parameters: Vec::new() };
         let devices = DEVICES.iter().map(Path::new).chain(terminal);
         let devices = devices.map(|device| profile.path("literal", device)).collect();
         profile.rule("allow file-read* file-write-data file-ioctl", devices);
@@ -74,7 +73,7 @@ impl Profile {
             .chain(plan.pinned.iter().map(PathBuf::as_path));
         let fixed = fixed.map(|path| profile.path("literal", path)).collect();
         profile.rule("deny file-write-unlink", fixed);
-        profile.text += include_str!("last.sb");
+        profile.text += &tagged(include_str!("last.sb"));
         profile
     }
 

@@ -1,7 +1,9 @@
 //! The parts of a Mac that every program needs. They are real paths, and a rule may name one that
-//! is absent, so the list is the same on any host.
+//! is absent, so the lists are the same on any host.
 
+use crate::egress::CA_VARIABLES;
 use crate::{Access, Exec, Policy, Source};
+use std::path::Path;
 
 /// Never `/System/Volumes` as a whole, which holds the person's data.
 const LIBRARIES: &[&str] = &[
@@ -18,6 +20,7 @@ const LIBRARIES: &[&str] = &[
 ];
 /// Named one by one, because `/etc` as a whole holds keys.
 const DATA: &[&str] = &[
+    "/opt/homebrew/etc/ca-certificates/cert.pem",
     "/private/etc/group",
     "/private/etc/hosts",
     "/private/etc/passwd",
@@ -27,6 +30,7 @@ const DATA: &[&str] = &[
     "/private/etc/ssl/openssl.cnf",
     "/private/var/db/timezone",
     "/private/var/select",
+    "/usr/local/etc/ca-certificates/cert.pem",
     "/usr/share",
 ];
 /// The `git`, `cc` and `python3` in `/usr/bin` only forward to the developer tools.
@@ -35,6 +39,7 @@ const PROGRAMS: &[&str] = &[
     "/Library/Developer/CommandLineTools",
     "/Library/Frameworks",
     "/Library/Java",
+    "/Library/Preferences/com.apple.dt.Xcode.plist",
     "/bin",
     "/sbin",
     "/usr/bin",
@@ -51,6 +56,17 @@ pub fn show_system(policy: &mut Policy) {
     {
         paths.iter().for_each(|path| policy.put(path, Source::Host(path.into()), access, "system"));
     }
+    // The chosen Xcode may have any name.
+    let chosen = Path::new("/var/db/xcode_select_link").canonicalize().unwrap_or_default();
+    let xcode = chosen.ancestors().find(|above| above.extension() == Some("app".as_ref()));
+    if let Some(xcode) = xcode.filter(|_| policy.exec == Exec::Any) {
+        policy.put(xcode, Source::Host(xcode.into()), Access::Run, "system");
+    }
+    // Homebrew's node stops at settings that it can see and not read.
+    policy.set_env("OPENSSL_CONF", "/dev/null");
+    // The system's own check is out of reach: it would fetch the URLs in a seat's certificate.
+    CA_VARIABLES.iter().for_each(|name| policy.set_env(name, "/private/etc/ssl/cert.pem"));
+    policy.set_env("PIP_USE_DEPRECATED", "legacy-certs");
     // zsh puts here-documents in `/tmp`, whatever TMPDIR says.
     policy.set_env("TMPPREFIX", policy.ground.private.join("tmp/zsh"));
 }

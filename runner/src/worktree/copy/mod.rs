@@ -44,7 +44,9 @@ impl Copy {
         journal: &mut Journal,
         review: bool,
     ) -> Result<Option<Self>> {
-        if policy.ground.tier.has_mounts() || !policy.cwd.starts_with(top) {
+        let is_shown =
+            policy.cwd.starts_with(top) && !policy.cwd.starts_with(&policy.ground.private);
+        if policy.ground.tier.has_mounts() || !is_shown {
             return Ok(None);
         }
         let plan = Plan::new(policy.clone())?;

@@ -136,7 +136,7 @@ proptest! {
     fn it_denies_by_default_then_allows_and_then_denies(plan in any_plan()) {
         let rules = parse(&Profile::new(&plan, None).text);
         prop_assert!(rules[1].parts()[0].is("deny") && rules[1].parts()[1].is("default"));
-        let is_default = |rule: &&Form| rule.parts()[0].is("deny") && rule.parts().len() == 2;
+        let is_default = |rule: &&Form| matches!(rule.parts(), [head, _, message] if head.is("deny") && message.parts()[0].is("with"));
         let rest = rules[2..].iter().skip_while(is_default).skip_while(|rule| rule.parts()[0].is("allow"));
         prop_assert!(rest.clone().count() > 0 && rest.into_iter().all(|rule| rule.parts()[0].is("deny")));
     }
