@@ -28,5 +28,14 @@ fn main() -> std::io::Result<()> {
     // Relocating the program at each start would take a sixth of all that a sandbox adds.
     println!("cargo::rustc-link-arg-bins=-static");
     println!("cargo::rustc-link-arg-bins=-no-pie");
+    // Some linkers cannot read this script, so it is left out where one has been chosen.
+    let flags = env::var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default();
+    if env::var("PROFILE").is_ok_and(|profile| profile == "release")
+        && env::var_os("RUSTC_LINKER").is_none()
+        && !flags.contains("link")
+    {
+        println!("cargo::rerun-if-changed=runner/start.ld");
+        println!("cargo::rustc-link-arg-bins=-T{}/runner/start.ld", env!("CARGO_MANIFEST_DIR"));
+    }
     Ok(())
 }

@@ -42,7 +42,7 @@ impl GitDirs {
     /// Follows the `.git` in `top`, wherever it leads.
     pub fn of(top: &Path) -> Option<Self> {
         let dot_git = top.join(".git");
-        let own = if dot_git.is_dir() {
+        let own = if dot_git.metadata().ok()?.is_dir() {
             dot_git.canonicalize().ok()?
         } else {
             pointer(&dot_git, b"gitdir:")?

@@ -3,7 +3,7 @@
 
 use crate::channel::{Channel, Order, Report};
 use crate::error::Step;
-use crate::process::{Signals, poll};
+use crate::process::{Signals, poll, step_aside};
 use crate::{Error, Plan, sys};
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{Mode, OFlags};
@@ -25,6 +25,7 @@ pub trait Jail {
     fn furnish(&mut self, order: &Order) -> Result<Vec<OwnedFd>, Error>;
 
     /// In the program's process, with its streams in place: confines it and becomes the program.
+    /// That process may share init's memory, and has descriptors of its own.
     fn enter(&mut self, order: &Order) -> Result<Infallible, Error>;
 
     /// In init, once that process exists.
@@ -50,8 +51,7 @@ pub fn run<J: Jail>(channel: &Channel, open: impl FnOnce() -> Result<J, Error>) 
         jail.sweep();
         return report(channel, &error);
     }
-    // Tearing down must not take the core on which the caller finishes.
-    let _ = process::setpriority_process(None, 19);
+    step_aside();
     // The caller may still want the private files, which go when the jail is dropped.
     while let Ok(Some(_)) = channel.receive::<i32>() {}
     0
@@ -94,7 +94,7 @@ fn serve(jail: &mut impl Jail, channel: &Channel) -> Result<(), Error> {
 
         let stream =
             |at: usize| slave.as_ref().filter(|_| order.terminals[at]).unwrap_or(&streams[at]);
-        let program = sys::fork(|| {
+        let program = sys::spawn(|| {
             let Err(error) = begin([0, 1, 2].map(|at| stream(at).as_fd()), slave.as_ref())
                 .and_then(|()| jail.enter(&order));
             report(channel, &error)

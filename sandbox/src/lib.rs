@@ -40,7 +40,7 @@ pub use linux::apparmor_profile;
 pub use plan::Plan;
 pub use policy::{Access, Concealment, Entry, Exec, Hidden, Limit, Limits, Policy, Source};
 pub use resolve::{Resolved, resolve};
-pub use site::{Contained, Event, Site, Stream};
+pub use site::{Contained, Event, Opening, Site, Stream};
 pub use sys::{peek_descriptor, type_into_terminal};
 
 /// Adds the system to `policy`, whose `exec` must be set: programs appear only under `Exec::Any`.

@@ -94,3 +94,9 @@ pub fn own_program() -> io::Result<PathBuf> {
     let reported = std::env::current_exe()?;
     if cfg!(target_os = "macos") { reported.canonicalize() } else { Ok(reported) }
 }
+
+/// For a process with nothing left to do but exit, which must not hold up one that it has woken.
+pub fn step_aside() {
+    let _ = rustix::process::setpriority_process(None, 19);
+    std::thread::yield_now();
+}

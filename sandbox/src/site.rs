@@ -53,15 +53,28 @@ pub struct Contained {
     pub enforcement: Enforcement,
 }
 
-impl Site {
-    /// Opens the `asked` tier, or else the first that works here. The caller must have one thread.
-    pub fn open(asked: Option<Tier>) -> Result<Self, Error> {
+/// A sandbox whose first tier is being tried, while its caller does other work.
+pub struct Opening {
+    tiers: Vec<Tier>,
+    first: Result<Site, Error>,
+}
+
+impl Opening {
+    /// Tries the `asked` tier, or else each in turn. The caller must have one thread.
+    pub fn start(asked: Option<Tier>) -> Self {
         let asked = asked.or(crate::knockout::stand_in_mac().map(|_| Tier::Seatbelt));
+        let tiers = asked.map_or(os::TIERS.into(), |tier| vec![tier]);
+        Self { first: Site::attempt(tiers[0]), tiers }
+    }
+
+    /// The first tier that works here.
+    pub fn finish(self) -> Result<Site, Error> {
+        let later = self.tiers[1..].iter().map(|tier| Site::attempt(*tier));
         let mut failures = Vec::new();
-        for tier in asked.as_ref().map_or(os::TIERS, std::slice::from_ref) {
-            match Self::attempt(*tier) {
+        for (tier, site) in self.tiers.iter().zip([self.first].into_iter().chain(later)) {
+            match site.and_then(Site::confirm) {
                 Ok(site) => {
-                    return Ok(Self { passed_over: failures.pop().map(|(_, why)| why), ..site });
+                    return Ok(Site { passed_over: failures.pop().map(|(_, why)| why), ..site });
                 }
                 Err(error) => failures.push((*tier, error.to_string())),
             }
@@ -70,6 +83,13 @@ impl Site {
             format!("The {tier} tier: {why}.\n{}", os::remedy(*tier, why))
         };
         Err(Error::NoTier(failures.iter().map(explain).collect::<Vec<_>>().join("\n")))
+    }
+}
+
+impl Site {
+    /// An [`Opening`], for a caller that has nothing else to do.
+    pub fn open(asked: Option<Tier>) -> Result<Self, Error> {
+        Opening::start(asked).finish()
     }
 
     fn attempt(tier: Tier) -> Result<Self, Error> {
@@ -83,14 +103,15 @@ impl Site {
         let (channel, theirs) = Channel::pair().host_step("make the sandbox's channel")?;
         let start = if tier == Tier::Seatbelt { seatbelt::start_init } else { os::start_init };
         let init = start(&ground, &theirs)?;
-        drop(theirs);
-        match channel.receive() {
-            Ok(Some((Report::Opened, _))) => {
-                Ok(Self { ground, init, channel, gateway, passed_over: None })
-            }
+        Ok(Self { ground, init, channel, gateway, passed_over: None })
+    }
+
+    fn confirm(self) -> Result<Self, Error> {
+        match self.channel.receive() {
+            Ok(Some((Report::Opened, _))) => Ok(self),
             other => {
-                drop(channel);
-                process::reap(init);
+                drop(self.channel);
+                process::reap(self.init);
                 Err(failure(other))
             }
         }

@@ -24,8 +24,9 @@ use crate::project::Project;
 use crate::turn::{Host, status_of};
 use crate::{gateway, show, worktree};
 use anyhow::{Context, Result};
-use arguments::{Cli, Command, Doctor, Inner, Run};
+use arguments::{Cli, Command, Doctor, Inner};
 use clap::Parser;
+use sandbox::Tier;
 use store::{Actor, Verdict};
 
 pub fn main() -> u8 {
@@ -70,8 +71,16 @@ pub fn person() -> Actor {
     Actor::Person(adapters::policy::user_name())
 }
 
+/// Every command first finishes what a killed keeper has left.
+fn recovered_host(tier: Option<Tier>) -> Result<Host> {
+    let host = Host { tier, ..Host::load()? };
+    worktree::recover(&host.places).iter().for_each(show::note);
+    Ok(host)
+}
+
 fn dispatch(Cli { command, json }: Cli) -> Result<u8> {
     match command {
+        Command::Run(arguments) => return run::run(arguments),
         Command::Inner(inner) => return internal(inner).map(|()| 0),
         Command::Conformance(arguments) => return conformance::conformance(arguments, json),
         Command::Completions { shell } => return manual::completions(shell).map(|()| 0),
@@ -81,14 +90,10 @@ fn dispatch(Cli { command, json }: Cli) -> Result<u8> {
         _ => {}
     }
     let tier = match &command {
-        Command::Run(Run { tier, .. }) | Command::Doctor(Doctor { tier, .. }) => tier.asked(),
+        Command::Doctor(Doctor { tier, .. }) => tier.asked(),
         _ => None,
     };
-    let host = Host { tier, ..Host::load()? };
-    worktree::recover(&host.places).iter().for_each(show::note);
-    if let Command::Run(arguments) = command {
-        return run::run(&host, arguments);
-    }
+    let host = recovered_host(tier)?;
     let dir = std::env::current_dir()
         .context("the current directory is gone. Change to one that exists")?;
     let here = &Here { project: Project::at(&host.places, &dir), host, json };

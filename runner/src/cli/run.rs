@@ -2,27 +2,35 @@
 
 use super::arguments::Run;
 use super::why::{Asker, remember_run};
-use crate::project::Project;
 use crate::show;
-use crate::turn::{Host, Pool};
+use crate::turn::{Keeper, Outcome, Pool};
 use adapters::Capability;
 use anyhow::Result;
 use rustix::stdio::stdin;
 use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 
-pub fn run(host: &Host, Run { capability, dir, grants, command, .. }: Run) -> Result<u8> {
-    let dir = adapters::policy::directory(&dir)?;
-    let grants = grants.grants(&host.places)?;
+pub fn run(arguments: Run) -> Result<u8> {
     let modes = tcgetattr(stdin());
-    let outcome = Pool::alone(host, (), || {
-        host.by_hand(capability.capability, capability.role, dir.clone(), grants, command)
+    // All the rest is the keeper's, so that its sandbox starts to open at once.
+    let outcome = Pool::alone(arguments.tier.asked(), |keeper| {
+        Ok(Outcome { status: contain(keeper, arguments)?, ..Outcome::default() })
     })?;
     // A keeper that was killed has left the terminal raw.
     if let (Ok(modes), true) = (modes, outcome.keeper_killed) {
         tcsetattr(stdin(), OptionalActions::Flush, &modes)?;
     }
+    outcome.ending.failure.iter().for_each(show::note);
+    Ok(outcome.status)
+}
+
+fn contain(keeper: Keeper, Run { capability, dir, grants, tier, command }: Run) -> Result<u8> {
+    let host = &super::recovered_host(tier.asked())?;
+    let dir = adapters::policy::directory(&dir)?;
+    let grants = grants.grants(&host.places)?;
+    let request = host.by_hand(capability.capability, capability.role, dir, grants, command)?;
+    let project = request.project.clone();
+    let outcome = keeper.carry_out(host, request);
     outcome.notes.iter().chain(&outcome.ending.failure).for_each(show::note);
-    let project = Project::at(&host.places, &dir);
     let refused = Asker::Run.explain(host, &project, &outcome.refusals);
     let deliberated = capability.capability == Capability::Deliberate
         && outcome.status != 0

@@ -42,11 +42,12 @@ pub fn side_by_side<T>(
     let style = ProgressStyle::with_template("{spinner} {msg} {elapsed}")?;
     let mut bars = Vec::new();
     let mut reports = vec![Value::Null; items.len()];
-    let (mut pool, mut started, mut succeeded) = (Pool::new(&here.host)?, 0, 0);
+    let (mut pool, mut started, mut succeeded) = (Pool::new()?, 0, 0);
     loop {
         while started < items.len() && pool.running() < jobs && !pool.interrupted() {
             let (label, item) = &items[started];
-            pool.start(started, || request(item))?;
+            let host = &here.host;
+            pool.start(started, host.tier, |keeper| Ok(keeper.carry_out(host, request(item)?)))?;
             bars.push(progress.add(
                 ProgressBar::new_spinner().with_style(style.clone()).with_message(label.clone()),
             ));

@@ -99,7 +99,7 @@ pub fn run_trial(trial: &str) -> Result<()> {
                 ),
                 None => (Some(own_board(project.board_path(), turn)), None),
             };
-        Ok(Request {
+        anyhow::Ok(Request {
             mandate,
             project: project.clone(),
             dir: workspace.0.clone(),
@@ -110,7 +110,7 @@ pub fn run_trial(trial: &str) -> Result<()> {
             journal,
         })
     };
-    let outcome = Pool::alone(&host, (), request)?;
+    let outcome = Pool::alone(host.tier, |keeper| Ok(keeper.carry_out(&host, request()?)))?;
     Ok(fs::write(home.join(OUTCOME), serde_json::to_vec(&outcome)?)?)
 }
 

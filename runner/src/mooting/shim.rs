@@ -163,7 +163,7 @@ fn turn(kind: &str, words: &[String], caller: &Caller, mut boards: Vec<Board>) -
     drop(board);
 
     let recovered = worktree::recover(&host.places);
-    let outcome = Pool::alone(&host, (), || {
+    let request = || {
         let mandate = keys.map_or(Mandate::Deliberate, Mandate::Mooting);
         let grants = host.grants(&project, &seat, mandate.capability(), Grants::default())?;
         let profile = host.profiles.get(kind)?;
@@ -182,7 +182,7 @@ fn turn(kind: &str, words: &[String], caller: &Caller, mut boards: Vec<Board>) -
             ..Brief::default()
         };
         let other_board = Some(OtherBoard { file: server.board.clone(), attachments });
-        Ok(Request {
+        anyhow::Ok(Request {
             mandate,
             project: project.clone(),
             dir,
@@ -192,7 +192,8 @@ fn turn(kind: &str, words: &[String], caller: &Caller, mut boards: Vec<Board>) -
             other_board,
             journal,
         })
-    })?;
+    };
+    let outcome = Pool::alone(host.tier, |keeper| Ok(keeper.carry_out(&host, request()?)))?;
     // Mooting keeps the start of stderr, so the failure goes first.
     let lines = outcome.ending.failure.iter().chain(&outcome.notes).cloned().chain(recovered);
     lines

@@ -8,48 +8,64 @@ use crate::{show, worktree};
 use adapters::{Grants, Reply, Size, Span};
 use anyhow::{Context, Result};
 use sandbox::egress::Network;
-use sandbox::{Limit, Site, Tier};
+use sandbox::{Limit, Opening, Tier};
 use std::cell::Cell;
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
 
+/// The start of a turn. Its sandbox opens on another core while its request is worked out.
+pub struct Keeper<'a> {
+    caller: Caller<'a>,
+    opening: Opening,
+}
+
+/// The whole life of the keeper's process.
 pub fn keep(
-    host: &Host,
-    request: impl FnOnce() -> Result<Request>,
-    mut lifeline: UnixStream,
+    tier: Option<Tier>,
+    job: impl FnOnce(Keeper) -> Result<Outcome>,
+    lifeline: UnixStream,
 ) -> u8 {
-    let outcome = match request() {
-        Ok(request) => carry_out(host, request, &lifeline),
-        Err(error) => Outcome::failed(&error),
-    };
-    if lifeline.write_all((show::json_text(&outcome) + "\n").as_bytes()).is_err() {
+    let caller = Caller::new(&lifeline).map_err(Into::into);
+    let outcome = caller
+        .and_then(|caller| job(Keeper { caller, opening: Opening::start(tier) }))
+        .unwrap_or_else(|error| Outcome::failed(&error));
+    if (&lifeline).write_all((show::json_text(&outcome) + "\n").as_bytes()).is_err() {
         // The caller is gone, and these may be the only word of where work was kept.
         outcome.notes.iter().for_each(show::note);
     }
+    sandbox::process::step_aside();
     0
 }
 
-fn carry_out(host: &Host, mut request: Request, lifeline: &UnixStream) -> Outcome {
-    let started = Instant::now();
-    let mut outcome =
-        serve(host, &mut request, lifeline).unwrap_or_else(|error| Outcome::failed(&error));
-    outcome.turn = request.journal.turn();
-    outcome.ending.millis = started.elapsed().as_millis() as u64;
-    outcome.ending.refusals = serde_json::json!(outcome.refusals);
-    outcome.ending.enforcement = serde_json::json!(outcome.enforcement);
-    let collected = request.journal.close(outcome.ending.clone());
-    outcome.notes.extend(collected.notes);
-    if let Some(problem) = collected.problem {
-        outcome.notes.extend(outcome.ending.failure.replace(problem));
-        outcome.status = if outcome.status == 0 { 125 } else { outcome.status };
+impl Keeper<'_> {
+    pub fn carry_out(self, host: &Host, mut request: Request) -> Outcome {
+        let started = Instant::now();
+        let mut outcome =
+            serve(self, host, &mut request).unwrap_or_else(|error| Outcome::failed(&error));
+        outcome.turn = request.journal.turn();
+        outcome.ending.millis = started.elapsed().as_millis() as u64;
+        if outcome.turn.is_some() {
+            outcome.ending.refusals = serde_json::json!(outcome.refusals);
+            outcome.ending.enforcement = serde_json::json!(outcome.enforcement);
+        }
+        let collected = request.journal.close(outcome.ending.clone());
+        outcome.notes.extend(collected.notes);
+        if let Some(problem) = collected.problem {
+            outcome.notes.extend(outcome.ending.failure.replace(problem));
+            outcome.status = if outcome.status == 0 { 125 } else { outcome.status };
+        }
+        outcome
     }
-    outcome
 }
 
-fn serve(host: &Host, request: &mut Request, lifeline: &UnixStream) -> Result<Outcome> {
-    let caller = Caller::new(lifeline, matches!(request.job, Job::Command(_)))?;
-    let site = Site::open(host.tier)?;
+fn serve(
+    Keeper { mut caller, opening }: Keeper,
+    host: &Host,
+    request: &mut Request,
+) -> Result<Outcome> {
+    caller.passes_signals = matches!(request.job, Job::Command(_));
+    let site = opening.finish()?;
     if let Mandate::Task(keys) = &request.mandate {
         worktree::open_task(&request.project, keys.task().id, &mut request.journal)?;
     }

@@ -1,32 +1,39 @@
 //! The caller's side of its keepers.
 
-use super::{Host, Outcome, Request, keeper};
+use super::Outcome;
+use super::keeper::{self, Keeper};
 use crate::{show, worktree};
+use adapters::Places;
 use anyhow::{Context, Result, anyhow};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Signal;
+use sandbox::Tier;
 use sandbox::process::{Fork, Signals, poll};
 use std::io::{BufRead, BufReader, Write};
 use std::time::Duration;
 
 /// Keepers that run side by side, each known by a key. A signal to the caller goes to them all.
-pub struct Pool<'a, K> {
-    host: &'a Host,
+pub struct Pool<K> {
     signals: Signals,
     running: Vec<(K, Fork)>,
     interrupted: bool,
     reaps: bool,
 }
 
-impl<'a, K> Pool<'a, K> {
-    pub fn new(host: &'a Host) -> Result<Self> {
+impl<K> Pool<K> {
+    pub fn new() -> Result<Self> {
         let signals = Signals::catch(&[Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT])?;
-        Ok(Self { host, signals, running: Vec::new(), interrupted: false, reaps: true })
+        Ok(Self { signals, running: Vec::new(), interrupted: false, reaps: true })
     }
 
-    /// Starts a keeper, which calls `request` and carries it out. No board may be open.
-    pub fn start(&mut self, key: K, request: impl FnOnce() -> Result<Request>) -> Result<()> {
-        let fork = Fork::start(&[], |lifeline| keeper::keep(self.host, request, lifeline));
+    /// Starts a keeper, which does `job`. No board may be open.
+    pub fn start(
+        &mut self,
+        key: K,
+        tier: Option<Tier>,
+        job: impl FnOnce(Keeper) -> Result<Outcome>,
+    ) -> Result<()> {
+        let fork = Fork::start(&[], |lifeline| keeper::keep(tier, job, lifeline));
         self.running.push((key, fork.context("cannot start a keeper")?));
         Ok(())
     }
@@ -64,21 +71,22 @@ impl<'a, K> Pool<'a, K> {
             fork.reap();
         }
         let outcome = serde_json::from_slice(&report).unwrap_or_else(|_| {
-            worktree::recover(&self.host.places).iter().for_each(show::note);
+            Places::from_env().iter().flat_map(worktree::recover).for_each(show::note);
             let killed = anyhow!("the turn's keeper was killed, and the seat with it");
             Outcome { keeper_killed: true, ..Outcome::failed(&killed) }
         });
         Ok(Some((key, outcome)))
     }
+}
 
-    /// Carries out one request, and waits for it. It is for a command's last step.
+impl Pool<()> {
+    /// Has one keeper do `job`, and waits for it. It is for a command's last step.
     pub fn alone(
-        host: &'a Host,
-        key: K,
-        request: impl FnOnce() -> Result<Request>,
+        tier: Option<Tier>,
+        job: impl FnOnce(Keeper) -> Result<Outcome>,
     ) -> Result<Outcome> {
-        let mut pool = Self { reaps: false, ..Self::new(host)? };
-        pool.start(key, request)?;
+        let mut pool = Self { reaps: false, ..Self::new()? };
+        pool.start((), tier, job)?;
         loop {
             if let Some((_, outcome)) = pool.next(None)? {
                 return Ok(outcome);

@@ -2,6 +2,7 @@
 
 use super::terminal::Relay;
 use anyhow::{Context, Result};
+use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::{Errno, ioctl_fionbio, read, write};
 use rustix::process::Signal;
@@ -67,17 +68,17 @@ pub struct Caller<'a> {
     lifeline: &'a UnixStream,
     signals: Signals,
     /// Whether a signal is the program's to handle, or ends the turn.
-    passes_signals: bool,
+    pub passes_signals: bool,
 }
 
 impl<'a> Caller<'a> {
-    pub fn new(lifeline: &'a UnixStream, passes_signals: bool) -> io::Result<Self> {
+    pub fn new(lifeline: &'a UnixStream) -> io::Result<Self> {
         // The terminal is restored even when the shell has already taken it back.
         Signals::ignore(Signal::TTOU);
         Ok(Self {
             lifeline,
             signals: Signals::catch(&[Signal::WINCH, Signal::TSTP])?,
-            passes_signals,
+            passes_signals: false,
         })
     }
 }
@@ -122,12 +123,9 @@ impl Wiring<'_> {
         }
         let mut came = false;
         for (pipe, bytes) in self.outputs.iter_mut().filter(|(pipe, _)| pipe.is_some()) {
-            let mut buffer = [0; 64 << 10];
-            match pipe.as_ref().map(|pipe| read(pipe, &mut buffer)) {
-                Some(Ok(count @ 1..)) => {
-                    bytes.extend(&buffer[..count]);
-                    came = true;
-                }
+            bytes.reserve(64 << 10);
+            match pipe.as_ref().map(|pipe| read(pipe, spare_capacity(bytes))) {
+                Some(Ok(1..)) => came = true,
                 Some(Err(Errno::AGAIN | Errno::INTR)) => {}
                 _ => *pipe = None,
             }

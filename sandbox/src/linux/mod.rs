@@ -84,7 +84,7 @@ fn become_program(
 
     rules.allow_reopening_streams()?;
     rules.enforce().step("enforce the Landlock rules")?;
-    // Only this process ever knows the cookie, and the exec wipes its memory.
+    // The cookie is left only in init's memory, which is closed.
     let cookie = [(); 2].map(|()| u64::from_ne_bytes(sys::random()));
     let listener = seccomp::enforce(plan, cookie).map_err(|cause| match cause.kind() {
         io::ErrorKind::ResourceBusy => io::Error::other(

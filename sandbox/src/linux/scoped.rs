@@ -132,7 +132,7 @@ impl Jail for Scoped {
         for node in names.iter().flat_map(|name| open(&Path::new("/proc").join(name))) {
             self.rules.allow_reading(node.as_fd())?;
         }
-        let (_, to_init) = self.handover.take().expect("it is made before the plan arrives");
+        let (_, to_init) = self.handover.as_ref().expect("it is made before the plan arrives");
         become_program(plan, mem::take(&mut self.rules), |fd| to_init.send(&(), &[fd.as_fd()]))
     }
 

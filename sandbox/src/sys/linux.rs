@@ -2,7 +2,7 @@
 
 use super::{Pid, checked, exit};
 pub(super) use libc::__errno_location as errno_location;
-use std::ffi::{CStr, CString, c_char, c_int, c_long};
+use std::ffi::{CStr, CString, c_char, c_int, c_long, c_void};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::{io, mem, ptr};
 
@@ -179,4 +179,20 @@ pub fn enforce_landlock(ruleset: BorrowedFd) -> io::Result<()> {
     // SAFETY: the call takes a descriptor and flags, and no pointer.
     checked(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) })
         .map(drop)
+}
+
+/// Runs `child`, which is to exec, in a new process that borrows this one's memory meanwhile. That
+/// spares copying the memory and then tearing the copy down. Returns after the exec or the exit.
+pub fn spawn<F: FnMut() -> u8>(mut child: F) -> io::Result<Pid> {
+    extern "C" fn enter<F: FnMut() -> u8>(child: *mut c_void) -> c_int {
+        // SAFETY: this is the pointer to `child` below, whose owner is suspended.
+        exit(unsafe { (*child.cast::<F>())() })
+    }
+    let mut stack = Vec::<u128>::with_capacity(1 << 16);
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end.cast();
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: CLONE_VFORK suspends this thread until the child is done with the memory, so the child
+    // is as a call on a 1 MiB stack that never returns. It cannot unwind past `enter`.
+    let pid = checked(unsafe { libc::clone(enter::<F>, top, flags, (&raw mut child).cast()) })?;
+    Ok(Pid::from_raw(pid as i32).expect("only the parent returns"))
 }

@@ -1,5 +1,6 @@
 //! The calls that only macOS has.
 
+pub use super::fork as spawn;
 use super::{Pid, checked, exit};
 pub(super) use libc::__error as errno_location;
 use std::ffi::{CString, c_char, c_int};
