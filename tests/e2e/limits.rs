@@ -88,3 +88,10 @@ fn space_cannot_be_reserved_under_a_disk_limit_and_the_c_library_writes_instead(
     world.executing(&["--disk", "1G"], "fallocate --posix -l 1M written").ran().ok();
     assert_eq!(world.host("stat -c %s free held written"), "1048576\n0\n1048576");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_seat_has_the_cores_and_the_priority_of_its_caller() {
+    let (world, script) = (World::new(), "grep Cpus_allowed: /proc/self/status; nice");
+    assert_eq!(world.execute(script).ok(), world.host(script));
+}

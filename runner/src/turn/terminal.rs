@@ -7,7 +7,7 @@ use rustix::termios::{
     self, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios, isatty,
 };
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 /// Little enough that a terminal which is ready takes it without blocking.
 const CHUNK: usize = 4096;
@@ -79,14 +79,12 @@ impl Relay {
     }
 
     pub fn pump(&mut self, [keys, master, screen]: [bool; 3]) {
-        let mut buffer = [0; CHUNK];
-        match keys.then(|| read(stdin(), &mut buffer)) {
+        match keys.then(|| read_more(stdin(), &mut self.typed)) {
             Some(Ok(0)) if !self.exclusive && isatty(stdin()) => {
                 let modes = termios::tcgetattr(&self.master);
                 self.typed.extend(modes.map(|modes| modes.special_codes[SpecialCodeIndex::VEOF]));
             }
-            Some(Ok(count @ 1..)) => self.typed.extend(&buffer[..count]),
-            None | Some(Err(Errno::INTR | Errno::AGAIN)) => {}
+            None | Some(Ok(1..) | Err(Errno::INTR | Errno::AGAIN)) => {}
             Some(_) => self.reading = false,
         }
         if !self.typed.is_empty() {
@@ -101,10 +99,8 @@ impl Relay {
     }
 
     fn fill(&mut self) {
-        let mut buffer = [0; CHUNK];
-        match read(&self.master, &mut buffer) {
-            Ok(count @ 1..) => self.printed.extend(&buffer[..count]),
-            Err(Errno::INTR | Errno::AGAIN) => {}
+        match read_more(self.master.as_fd(), &mut self.printed) {
+            Ok(1..) | Err(Errno::INTR | Errno::AGAIN) => {}
             _ => self.open = false,
         }
     }
@@ -138,4 +134,10 @@ impl Relay {
             let _ = termios::tcsetattr(stdin(), OptionalActions::Flush, &saved);
         }
     }
+}
+
+/// One read, on to the end of `bytes`.
+pub fn read_more(from: BorrowedFd, bytes: &mut Vec<u8>) -> rustix::io::Result<usize> {
+    bytes.reserve(CHUNK);
+    read(from, rustix::buffer::spare_capacity(bytes))
 }

@@ -1,8 +1,7 @@
 //! Starts a plan and stays with it: its streams, its limits, and its caller's signals.
 
-use super::terminal::Relay;
+use super::terminal::{Relay, read_more};
 use anyhow::{Context, Result};
-use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::{Errno, ioctl_fionbio, read, write};
 use rustix::process::Signal;
@@ -123,8 +122,7 @@ impl Wiring<'_> {
         }
         let mut came = false;
         for (pipe, bytes) in self.outputs.iter_mut().filter(|(pipe, _)| pipe.is_some()) {
-            bytes.reserve(64 << 10);
-            match pipe.as_ref().map(|pipe| read(pipe, spare_capacity(bytes))) {
+            match pipe.as_ref().map(|pipe| read_more(pipe.as_fd(), bytes)) {
                 Some(Ok(1..)) => came = true,
                 Some(Err(Errno::AGAIN | Errno::INTR)) => {}
                 _ => *pipe = None,

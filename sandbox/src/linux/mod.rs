@@ -1,6 +1,7 @@
 //! The two Linux tiers, and the steps that they share.
 
 mod census;
+mod cores;
 mod describe;
 mod filter;
 mod inspect;
@@ -37,20 +38,10 @@ use std::os::unix::ffi::OsStrExt;
 pub const TIERS: &[Tier] = &[Tier::Namespaces, Tier::Landlock];
 
 pub fn start_init(ground: &Ground, channel: &Channel) -> Result<Pid, Error> {
+    let cores = cores::Cores::allowed();
     match ground.tier.has_mounts() {
-        true => namespaces::start_init(channel),
-        false => scoped::start_init(ground, channel),
-    }
-}
-
-/// A new process tends to wait for its parent's core. Moved, it works while the parent does. It is
-/// left free to run on any, and has started nothing yet that could inherit less.
-fn send_to_another_core(child: Pid) {
-    let Ok(allowed) = thread::sched_getaffinity(None) else { return };
-    let mut others = allowed;
-    others.unset(thread::sched_getcpu());
-    if thread::sched_setaffinity(Some(child), &others).is_ok() {
-        let _ = thread::sched_setaffinity(Some(child), &allowed);
+        true => namespaces::start_init(channel, cores),
+        false => scoped::start_init(ground, channel, cores),
     }
 }
 

@@ -1,5 +1,6 @@
 //! The `namespaces` tier: init is the first process of new namespaces, with a root of its own.
 
+use super::cores::Cores;
 use super::landlock::Rules;
 use super::root::Root;
 use super::{become_program, drop_privileges, limits, reap_all, signal_every_process};
@@ -10,24 +11,30 @@ use crate::knockout::without;
 use crate::{Error, Layer, sys};
 use rustix::net;
 use rustix::process::{self, DumpableBehavior, Pid, Signal};
+use rustix::thread::move_into_link_name_space;
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
+use std::panic::resume_unwind;
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{fs, io, mem};
 
 struct Namespaces {
     root: Root,
     rules: Rules,
+    network: Option<JoinHandle<Result<OwnedFd, Error>>>,
+    cores: Cores,
 }
 
-pub fn start_init(channel: &Channel) -> Result<Pid, Error> {
+pub fn start_init(channel: &Channel, cores: Cores) -> Result<Pid, Error> {
     let own_pids = if without(Layer::PidNamespace) { 0 } else { libc::CLONE_NEWPID };
     let namespaces = libc::CLONE_NEWUSER | libc::CLONE_NEWNS | own_pids;
     let identity = (process::geteuid().as_raw(), process::getegid().as_raw());
-    let start = || sys::fork_into(namespaces, || init::run(channel, || Namespaces::open(identity)));
+    let start =
+        || sys::fork_into(namespaces, || init::run(channel, || Namespaces::open(identity, cores)));
     let init = patiently(start).host_step("create namespaces")?;
-    super::send_to_another_core(init);
+    cores.send_away(init);
     // Init makes that one later, when this tier has been chosen.
     if super::remedy::is_set("user.max_net_namespaces", "0") {
         return Err(rustix::io::Errno::NOSPC).host_step("create namespaces");
@@ -44,7 +51,7 @@ fn patiently<T>(create: impl Fn() -> io::Result<T>) -> io::Result<T> {
                 if error.raw_os_error() == Some(libc::ENOSPC)
                     && super::remedy::switched_off().is_none() =>
             {
-                std::thread::sleep(Duration::from_millis(pause));
+                thread::sleep(Duration::from_millis(pause));
             }
             (result, _) => return result,
         }
@@ -52,7 +59,7 @@ fn patiently<T>(create: impl Fn() -> io::Result<T>) -> io::Result<T> {
 }
 
 impl Namespaces {
-    fn open((uid, gid): (u32, u32)) -> Result<Self, Error> {
+    fn open((uid, gid): (u32, u32), cores: Cores) -> Result<Self, Error> {
         // When init dies the kernel kills the namespace. If the caller died before this line, the
         // first message to it fails.
         process::set_parent_process_death_signal(Some(Signal::KILL))
@@ -64,22 +71,23 @@ impl Namespaces {
         // Init is a copy of its caller, with that process's secrets in memory.
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
             .host_step("close init's memory")?;
-        Ok(Self { root: Root::new()?, rules: Rules::default() })
+        Ok(Self { root: Root::new()?, rules: Rules::default(), network: None, cores })
     }
 }
 
 impl Jail for Namespaces {
     fn prepare(&mut self) -> Result<(), Error> {
-        // These are slow to make, and the caller need not wait for them.
-        let network = if without(Layer::NetNamespace) { 0 } else { libc::CLONE_NEWNET };
-        patiently(|| sys::unshare(network | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS)).step(
-            "create the network, IPC and UTS namespaces (see the sysctls user.max_*_namespaces)",
-        )?;
+        // This takes as long as all the mounts, so it is made beside them.
+        let cores = self.cores;
+        let make = move || {
+            cores.send_away(process::getpid());
+            make_network()
+        };
+        let start = || thread::Builder::new().spawn(make).step("start a thread");
+        self.network = (!without(Layer::NetNamespace)).then(start).transpose()?;
+        patiently(|| sys::unshare(libc::CLONE_NEWIPC | libc::CLONE_NEWUTS))
+            .step("create the IPC and UTS namespaces (see the sysctls user.max_*_namespaces)")?;
         rustix::system::sethostname(b"seat").step("name the sandbox")?;
-        if network != 0 {
-            let any = net::socket(net::AddressFamily::INET, net::SocketType::DGRAM, None);
-            sys::raise_loopback(any.step("open a socket")?.as_fd()).step("bring up loopback")?;
-        }
         self.rules = Rules::for_files()?;
         self.root.add_kernel_files(&mut self.rules)
     }
@@ -88,9 +96,15 @@ impl Jail for Namespaces {
     fn furnish(&mut self, order: &Order) -> Result<Vec<OwnedFd>, Error> {
         limits::join(order)?;
         sys::unshare(libc::CLONE_NEWCGROUP).step("create a cgroup namespace")?;
+        self.root.furnish(order, &mut self.rules)?;
+        if let Some(making) = self.network.take() {
+            let network = making.join().unwrap_or_else(|panic| resume_unwind(panic));
+            move_into_link_name_space(network?.as_fd(), None)
+                .step("enter the network namespace")?;
+        }
+        self.cores.restore();
         let listeners = order.plan.ports().into_iter().map(listen);
         let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
-        self.root.furnish(order, &mut self.rules)?;
         let proc = fs::File::open("/proc").step("open /proc")?;
         drop_privileges().step("drop capabilities")?;
         Ok([proc.into()].into_iter().chain(listeners).collect())
@@ -113,11 +127,19 @@ impl Jail for Namespaces {
     }
 }
 
+/// Moves this thread into a new network namespace that has only loopback, and returns that.
+fn make_network() -> Result<OwnedFd, Error> {
+    patiently(|| sys::unshare(libc::CLONE_NEWNET))
+        .step("create a network namespace (see the sysctl user.max_net_namespaces)")?;
+    let any = net::socket(net::AddressFamily::INET, net::SocketType::DGRAM, None);
+    sys::raise_loopback(any.step("open a socket")?.as_fd()).step("bring up loopback")
+}
+
 fn listen(port: u16) -> Result<OwnedFd, Error> {
     let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, port));
     // On the host's network, sandboxes take turns at a port.
     while without(Layer::NetNamespace) && bind().is_err() {
-        std::thread::yield_now();
+        thread::yield_now();
     }
     bind().map(OwnedFd::from).step(format_args!("listen on port {port}"))
 }

@@ -37,6 +37,8 @@ const SEALED: Attr = INERT.union(Attr::MOUNT_ATTR_RDONLY).union(Attr::MOUNT_ATTR
 pub struct Root {
     fd: OwnedFd,
     proc: OwnedFd,
+    /// Made ahead, and shown only to a plan that needs it.
+    ptys: Option<OwnedFd>,
     /// Mounts of private nodes over the host's. They turn read-only once their children are in.
     covers: Vec<OwnedFd>,
 }
@@ -58,7 +60,7 @@ impl Root {
             // `hidepid` conceals init, whose arguments are its caller's.
             false => new_filesystem("proc", &[("hidepid", "ptraceable")], SEALED),
         };
-        Ok(Self { fd, proc: proc.host_step("mount a new /proc")?, covers: Vec::new() })
+        Ok(Self { fd, proc: proc.host_step("mount a new /proc")?, ptys: None, covers: Vec::new() })
     }
 
     /// `/dev` and `/proc`, which no plan changes.
@@ -81,6 +83,9 @@ impl Root {
         }
         let shared = self.directory(&dev.join("shm")).step("make /dev/shm")?;
         rules.allow_scratch(shared.as_fd())?;
+        let options = [("ptmxmode", "666"), ("max", "256")];
+        let ptys = new_filesystem("devpts", &options, Attr::MOUNT_ATTR_NOSUID);
+        self.ptys = Some(ptys.step("mount a new /dev/pts")?);
 
         let proc = &self.proc;
         self.directory(Path::new("/proc")).and_then(|at| attach(proc, &at)).step("show /proc")?;
@@ -98,13 +103,11 @@ impl Root {
     pub fn furnish(&mut self, order: &Order, rules: &mut Rules) -> Result<(), Error> {
         let plan = &order.plan;
         self.fit(plan).step("size the private files")?;
-        if plan.exec == Exec::Any || order.terminals.contains(&true) {
-            let options = [("ptmxmode", "666"), ("max", "256")];
-            let ptys =
-                new_filesystem("devpts", &options, Attr::MOUNT_ATTR_NOSUID).and_then(|ptys| {
-                    attach(&ptys, &self.directory("/dev/pts".as_ref())?).map(|()| ptys)
-                });
-            rules.allow_device(ptys.step("mount a new /dev/pts")?.as_fd())?;
+        let needs_ptys = plan.exec == Exec::Any || order.terminals.contains(&true);
+        if let Some(ptys) = self.ptys.as_ref().filter(|_| needs_ptys) {
+            let at = self.directory("/dev/pts".as_ref());
+            at.and_then(|at| attach(ptys, &at)).step("show /dev/pts")?;
+            rules.allow_device(ptys.as_fd())?;
         }
         for entry in plan.view.values() {
             let node = self.add(plan, entry);

@@ -4,6 +4,7 @@
 //! sockets, and the program enters a second one inside that. So init can reach all of the program's
 //! processes and nothing else, and they cannot reach init.
 
+use super::cores::Cores;
 use super::landlock::{self, Rules};
 use super::root::DEVICES;
 use super::{become_program, drop_privileges, limits, listener, reap_all, signal_every_process};
@@ -29,6 +30,7 @@ const MACHINE_FILES: [&str; 6] =
 
 struct Scoped {
     scratch: Scratch,
+    cores: Cores,
     rules: Rules,
     /// The way by which the filter's listener comes from the program's process to init.
     handover: Option<(Channel, Channel)>,
@@ -36,7 +38,7 @@ struct Scoped {
     _program: Option<OwnedFd>,
 }
 
-pub fn start_init(ground: &Ground, channel: &Channel) -> Result<Pid, Error> {
+pub fn start_init(ground: &Ground, channel: &Channel, cores: Cores) -> Result<Pid, Error> {
     let abi = sys::landlock_abi();
     if abi < NEEDED_ABI {
         let has = if abi == 0 { "no Landlock".into() } else { format!("ABI {abi}") };
@@ -47,12 +49,12 @@ pub fn start_init(ground: &Ground, channel: &Channel) -> Result<Pid, Error> {
         let cause = io::Error::other("kernel.yama.ptrace_scope is above 1");
         return Err(cause).host_step("read the arguments of a seat's calls");
     }
-    let init = sys::fork(|| init::run(channel, || Scoped::open(ground)));
-    init.inspect(|init| super::send_to_another_core(*init)).host_step("start the watcher")
+    let init = sys::fork(|| init::run(channel, || Scoped::open(ground, cores)));
+    init.inspect(|init| cores.send_away(*init)).host_step("start the watcher")
 }
 
 impl Scoped {
-    fn open(ground: &Ground) -> Result<Self, Error> {
+    fn open(ground: &Ground, cores: Cores) -> Result<Self, Error> {
         // `pkill -9 seatbox` must leave the watcher to do its work.
         rustix::thread::set_name(c"seat-watcher")
             // Init is a copy of its caller, with that process's secrets in memory.
@@ -69,7 +71,7 @@ impl Scoped {
         if (before, reaches_caller()) != (Some(Ok(())), Some(Err(Errno::PERM))) {
             return Err(io::Error::other("one still reaches outside")).host_step("scope signals");
         }
-        Ok(Self { scratch, rules: Rules::default(), handover: None, _program: None })
+        Ok(Self { scratch, cores, rules: Rules::default(), handover: None, _program: None })
     }
 
     /// Grants the tree at `real`. Landlock cannot take a path back from a tree, so on the way to
@@ -110,6 +112,7 @@ impl Jail for Scoped {
         if let Some((tree, inside)) = plan.shielded().next() {
             return Err(Error::Unshielded { tree: tree.into(), inside: inside.into() });
         }
+        self.cores.restore();
         self.scratch.furnish(plan)?;
         for (entry, real) in plan.view.values().filter_map(|one| Some((one, plan.real_path(one)?)))
         {

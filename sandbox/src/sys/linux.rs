@@ -7,8 +7,9 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::{io, mem, ptr};
 
 pub(super) fn has_one_thread() -> io::Result<bool> {
-    // `/proc/self/task` has two links of its own and one for each thread.
-    Ok(rustix::fs::stat("/proc/self/task")?.st_nlink == 3)
+    // With one thread this `unshare` does nothing, and with more it fails. So it does in a
+    // container, where the slower way is that `task` has two links and one for each thread.
+    Ok(unshare(libc::CLONE_THREAD).is_ok() || rustix::fs::stat("/proc/self/task")?.st_nlink == 3)
 }
 
 /// For a fork, which ends in [`exit`] and so never drops the owners of what this closes.
@@ -155,16 +156,18 @@ pub fn restrict_mount(mount: BorrowedFd, attributes: u64, recursive: bool) -> io
     .map(drop)
 }
 
-/// Brings up `lo` in the network namespace that `socket` belongs to.
-pub fn raise_loopback(socket: BorrowedFd) -> io::Result<()> {
-    // SAFETY: zeroes are a valid `ifreq`, and the kernel reads no more than that one struct.
-    checked(unsafe {
+/// Brings up `lo` in the network namespace that `socket` belongs to, and returns that namespace.
+pub fn raise_loopback(socket: BorrowedFd) -> io::Result<OwnedFd> {
+    // SAFETY: zeroes are a valid `ifreq`, and the kernel reads no more than that one struct. The
+    // second call returns a new descriptor, which nothing else owns.
+    unsafe {
         let mut request: libc::ifreq = mem::zeroed();
         request.ifr_name[..2].copy_from_slice(&[b'l' as c_char, b'o' as c_char]);
         request.ifr_ifru.ifru_flags = libc::IFF_UP as i16;
-        libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request)
-    })
-    .map(drop)
+        checked(libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request))?;
+        let namespace = checked(libc::ioctl(socket.as_raw_fd(), libc::SIOCGSKNS as _))?;
+        Ok(OwnedFd::from_raw_fd(namespace as RawFd))
+    }
 }
 
 /// The kernel's Landlock ABI, or 0 without Landlock.

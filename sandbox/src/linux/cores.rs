@@ -1,0 +1,28 @@
+//! Spreads a sandbox's set-up over two cores. Threads that wake one another tend to queue on one
+//! while another idles. Where this fails, the set-up is only slower.
+
+use rustix::process::Pid;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+
+/// The cores that the caller may use.
+#[derive(Clone, Copy)]
+pub struct Cores(Option<CpuSet>);
+
+impl Cores {
+    pub fn allowed() -> Self {
+        Self(sched_getaffinity(None).ok())
+    }
+
+    /// Keeps `init` off this thread's core.
+    pub fn send_away(self, init: Pid) {
+        if let Some(mut others) = self.0 {
+            others.unset(sched_getcpu());
+            let _ = sched_setaffinity(Some(init), &others);
+        }
+    }
+
+    /// Gives init all of them back, for its program to inherit.
+    pub fn restore(self) {
+        let _ = self.0.map(|all| sched_setaffinity(None, &all));
+    }
+}
