@@ -1,5 +1,8 @@
 //! seatbox runs vendor coding CLIs as seats that the operating system contains.
 
+#![cfg_attr(not(test), no_main)]
+#![cfg_attr(test, allow(dead_code))]
+
 mod cli;
 mod config;
 mod doctor;
@@ -11,6 +14,4 @@ mod show;
 mod turn;
 mod worktree;
 
-fn main() -> std::process::ExitCode {
-    cli::main().into()
-}
+sandbox::entry_point!(cli::main);

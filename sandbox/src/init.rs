@@ -43,7 +43,7 @@ pub trait Jail {
 /// The whole life of init, in a fresh fork. `open` fails if the host lacks what its tier needs.
 pub fn run<J: Jail>(channel: &Channel, open: impl FnOnce() -> Result<J, Error>) -> u8 {
     sys::close_all_but(&[0, 1, 2, channel.as_fd().as_raw_fd()]);
-    let mut jail = match detach().host_step("leave the caller's session").and_then(|()| open()) {
+    let mut jail = match open() {
         Ok(jail) => jail,
         Err(error) => return report(channel, &error),
     };
@@ -76,6 +76,7 @@ fn report(channel: &Channel, error: &Error) -> u8 {
 
 fn serve(jail: &mut impl Jail, channel: &Channel) -> Result<(), Error> {
     channel.send(&Report::Opened, &[]).step("reach the caller")?;
+    detach().step("leave the caller's session")?;
     jail.prepare()?;
     let signals = Signals::catch(&[Signal::CHILD]).step("watch for children")?;
     let Some((order, streams)) = channel.receive::<Order>().step("receive the plan")? else {

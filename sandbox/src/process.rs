@@ -4,9 +4,11 @@ pub use crate::os::{directory, open_files, started_with};
 use crate::sys;
 pub use crate::sys::suspend;
 use rustix::event::{PollFd, Timespec};
+use rustix::fs::{self, Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, getrlimit, setrlimit, waitpid};
-use std::io::{self, Read};
+use rustix::stdio;
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -99,4 +101,19 @@ pub fn own_program() -> io::Result<PathBuf> {
 pub fn step_aside() {
     let _ = rustix::process::setpriority_process(None, 19);
     std::thread::yield_now();
+}
+
+/// Does for [`entry_point`](crate::entry_point) what Rust's own start would.
+pub fn run_main(main: fn() -> u8) -> u8 {
+    Signals::ignore(Signal::PIPE);
+    // A standard stream that is closed would become the next file to be opened.
+    for stream in [stdio::stdin(), stdio::stdout(), stdio::stderr()] {
+        if rustix::io::fcntl_getfd(stream).is_err() {
+            let Ok(null) = fs::open("/dev/null", OFlags::RDWR, Mode::empty()) else { return 125 };
+            std::mem::forget(null);
+        }
+    }
+    let status = main();
+    let _ = io::stdout().flush();
+    status
 }

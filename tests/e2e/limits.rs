@@ -95,3 +95,10 @@ fn a_seat_has_the_cores_and_the_priority_of_its_caller() {
     let (world, script) = (World::new(), "grep Cpus_allowed: /proc/self/status; nice");
     assert_eq!(world.execute(script).ok(), world.host(script));
 }
+
+#[test]
+fn a_stream_that_is_closed_becomes_the_null_device() {
+    let script = "[ /dev/stdin -ef /dev/null -a /dev/stderr -ef /dev/null ] && echo null";
+    let run = format!("{SEATBOX:?} run --capability execute -- sh -c '{script}' <&- 2>&-");
+    assert_eq!(World::new().host(&run), "null");
+}

@@ -136,3 +136,16 @@ pub fn peek_descriptor(fd: RawFd) -> io::Result<String> {
         checked(unsafe { libc::pread(fd, bytes.as_mut_ptr().cast(), bytes.len(), 0) } as c_long)?;
     Ok(String::from_utf8_lossy(&bytes[..count as usize]).into())
 }
+
+/// Defines the entry point of a `#![no_main]` program, which calls `$main`. Rust's own parses
+/// `/proc/self/maps` to word a stack overflow, and that is a tenth of a static program's start.
+#[macro_export]
+macro_rules! entry_point {
+    ($main:path) => {
+        // SAFETY: with `no_main` nothing else has this name.
+        #[cfg_attr(not(test), unsafe(export_name = "main"))]
+        extern "C" fn entry_point() -> std::ffi::c_int {
+            $crate::process::run_main($main).into()
+        }
+    };
+}
