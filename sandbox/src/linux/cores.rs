@@ -4,6 +4,13 @@
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
+/// Gives `init` this thread's core, which is about to wait for it.
+pub fn lend_core(init: Pid) {
+    let mut ours = CpuSet::new();
+    Some(sched_getcpu()).filter(|core| *core < CpuSet::MAX_CPU).inspect(|core| ours.set(*core));
+    let _ = sched_getaffinity(None).and_then(|_| sched_setaffinity(Some(init), &ours));
+}
+
 /// The cores that the caller may use.
 #[derive(Clone, Copy)]
 pub struct Cores(Option<CpuSet>);

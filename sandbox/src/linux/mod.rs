@@ -15,6 +15,7 @@ mod scoped;
 mod seccomp;
 mod system;
 
+pub use cores::lend_core;
 pub use describe::describe;
 pub use inspect::{directory, members, open_files, started_with};
 pub use landlock::abi as landlock_abi;

@@ -78,12 +78,7 @@ impl Namespaces {
 impl Jail for Namespaces {
     fn prepare(&mut self) -> Result<(), Error> {
         // This takes as long as all the mounts, so it is made beside them.
-        let cores = self.cores;
-        let make = move || {
-            cores.send_away(process::getpid());
-            make_network()
-        };
-        let start = || thread::Builder::new().spawn(make).step("start a thread");
+        let start = || thread::Builder::new().spawn(make_network).step("start a thread");
         self.network = (!without(Layer::NetNamespace)).then(start).transpose()?;
         patiently(|| sys::unshare(libc::CLONE_NEWIPC | libc::CLONE_NEWUTS))
             .step("create the IPC and UTS namespaces (see the sysctls user.max_*_namespaces)")?;
