@@ -13,7 +13,6 @@ mod turns;
 mod world;
 
 use std::env;
-use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -68,6 +67,8 @@ fn main() {
     {
         return gateway::client(rest);
     }
+    let chosen =
+        PARTS.iter().filter(|(name, _)| words.is_empty() || words.contains(&name.to_string()));
     if env::var_os("HOME").is_some() {
         // As the tests run: as an ordinary user, with an empty environment and only loopback.
         let tests = concat!(env!("CARGO_MANIFEST_DIR"), "/tests");
@@ -77,14 +78,17 @@ fn main() {
             .iter()
             .filter_map(|(_, prefix)| which::which(prefix.split(' ').next()?).ok());
         let peers = env::join_paths(peers.map(|peer| peer.with_file_name(""))).unwrap();
-        let mut isolated = Command::new(format!("{tests}/isolate"));
-        isolated.args(["user", "env", &format!("PEERS={}", peers.display())]);
-        panic!("{}", isolated.arg(env::current_exe().unwrap()).args(words).exec());
-    }
-    for (name, run) in
-        PARTS.iter().filter(|(name, _)| words.is_empty() || words.iter().any(|word| word == name))
-    {
-        println!("\n== {name}");
-        run();
+        for (name, _) in chosen {
+            // Init's memory is closed to all but root.
+            let who = if *name == "memory" { "root" } else { "user" };
+            let mut isolated = Command::new(format!("{tests}/isolate"));
+            isolated.args([who, "env", &format!("PEERS={}", peers.display())]);
+            println!("\n== {name}");
+            assert!(
+                isolated.arg(env::current_exe().unwrap()).arg(name).status().unwrap().success()
+            );
+        }
+    } else {
+        chosen.for_each(|(_, run)| run());
     }
 }

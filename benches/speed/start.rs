@@ -140,31 +140,31 @@ fn size(pid: u32, but: &str) -> f64 {
     let own = read("smaps_rollup")
         .lines()
         .find_map(|line| line.strip_prefix("Pss:")?.split_whitespace().next()?.parse().ok());
-    let own = own.filter(|_| read("comm").trim() != but).unwrap_or(0.0);
+    let own = own.filter(|_| !read("comm").starts_with(but)).unwrap_or(0.0);
     own + children(pid).into_iter().map(|child| size(child, but)).sum::<f64>()
 }
 
 pub fn memory() {
     let mut world = World::new();
-    world.stand_in("idle", "#!/usr/bin/python3\nimport time; time.sleep(1.5)");
+    world.stand_in("idle", "#!/usr/bin/python3\nimport time; time.sleep(7)");
     let wake = || {
         let mut wake = world.command(SEATBOX);
         wake.args(["wake", "idle", "--prompt", "x"]);
         wake
     };
     wake().ran();
-    let mut all = entrants(&world, &["/usr/bin/sleep", "1.5"], &PEERS.map(|(name, _)| name));
+    let mut all = entrants(&world, &["/usr/bin/sleep", "7"], &PEERS.map(|(name, _)| name));
     all[0] = ("a turn, with its gateway".into(), wake());
-    println!("MiB of PSS for a sandbox, less the program: alone, and each of 16");
+    println!("MiB of PSS for a sandbox, less the program: alone, and each of 3 and of 16");
     for (name, mut command) in all {
-        let [alone, each] = [1, 16].map(|count| {
+        let [alone, few, many] = [1, 3, 16].map(|count| {
             let running: Vec<_> = (0..count).map(|_| command.spawn().unwrap()).collect();
-            std::thread::sleep(std::time::Duration::from_millis(1000));
+            std::thread::sleep(std::time::Duration::from_secs(5));
             let program = if name.contains("turn") { "python3" } else { "sleep" };
             let total: f64 = running.iter().map(|child| size(child.id(), program)).sum();
             running.into_iter().for_each(|child| drop(ended(child)));
             total / f64::from(count) / 1024.0
         });
-        println!("  {name:28} {alone:6.2} {each:6.2}");
+        println!("  {name:28} {alone:6.2} {few:6.2} {many:6.2}");
     }
 }

@@ -3,7 +3,7 @@
 use adapters::{Capability, EnvGrant, Grants, OsText, Places, Size, Span};
 use anyhow::{Context, Result};
 use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
-use clap::{Args, FromArgMatches, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use sandbox::Tier;
 use sandbox::egress::Network;
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
@@ -22,12 +22,16 @@ pub struct Cli {
     pub json: bool,
 }
 
-impl Cli {
-    /// Parses a `run` without building the other commands' grammar. Help and errors need the whole.
-    pub fn of_a_run(words: &[OsString]) -> Option<Self> {
-        let grammar = Run::augment_args(clap::Command::new("run").disable_help_flag(true));
-        let run = Run::from_arg_matches_mut(&mut grammar.try_get_matches_from(words).ok()?).ok()?;
-        Some(Self { command: Command::Run(run), json: false })
+impl Run {
+    /// Parses `seatbox run ...` without building the other commands' grammar.
+    pub fn parse_alone(words: &[OsString]) -> Result<Self, clap::Error> {
+        let grammar = Self::augment_args(clap::Command::new("run").disable_help_flag(true));
+        let mut matches = grammar.try_get_matches_from(&words[1..]).or_else(|error| {
+            // Help, errors and `--json` need the whole.
+            let whole = Cli::command().try_get_matches_from(words)?.remove_subcommand();
+            whole.map(|(_, matches)| matches).ok_or(error)
+        })?;
+        Self::from_arg_matches_mut(&mut matches)
     }
 }
 

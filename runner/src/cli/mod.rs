@@ -24,7 +24,7 @@ use crate::project::Project;
 use crate::turn::{Host, status_of};
 use crate::{gateway, show, worktree};
 use anyhow::{Context, Result};
-use arguments::{Cli, Command, Doctor, Inner};
+use arguments::{Cli, Command, Doctor, Inner, Run};
 use clap::Parser;
 use sandbox::Tier;
 use store::{Actor, Verdict};
@@ -42,17 +42,17 @@ pub fn main() -> u8 {
     if let Some(result) = passing {
         return result.unwrap_or_else(|error| complain(&error, true));
     }
-    let cli =
-        match running.then(|| Cli::of_a_run(&words[1..])).flatten().map_or_else(Cli::try_parse, Ok)
-        {
-            Ok(cli) => cli,
-            Err(error) => {
-                let _ = error.print();
-                // The statuses below 125 are the contained program's.
-                return if running && error.use_stderr() { 125 } else { error.exit_code() as u8 };
-            }
-        };
-    dispatch(cli).unwrap_or_else(|error| complain(&error, running))
+    let result = match running {
+        true => run::run(|| Run::parse_alone(&words).map_err(|error| misused(&error, true))),
+        false => Cli::try_parse().map_or_else(|error| Ok(misused(&error, false)), dispatch),
+    };
+    result.unwrap_or_else(|error| complain(&error, running))
+}
+
+fn misused(error: &clap::Error, as_a_wrapper: bool) -> u8 {
+    let _ = error.print();
+    // The statuses below 125 are the contained program's.
+    if as_a_wrapper && error.use_stderr() { 125 } else { error.exit_code() as u8 }
 }
 
 fn complain(error: &anyhow::Error, as_a_wrapper: bool) -> u8 {
@@ -80,7 +80,7 @@ fn recovered_host(tier: Option<Tier>) -> Result<Host> {
 
 fn dispatch(Cli { command, json }: Cli) -> Result<u8> {
     match command {
-        Command::Run(arguments) => return run::run(arguments),
+        Command::Run(arguments) => return run::run(|| Ok(arguments)),
         Command::Inner(inner) => return internal(inner).map(|()| 0),
         Command::Conformance(arguments) => return conformance::conformance(arguments, json),
         Command::Completions { shell } => return manual::completions(shell).map(|()| 0),

@@ -3,17 +3,20 @@
 use super::arguments::Run;
 use super::why::{Asker, remember_run};
 use crate::show;
+use crate::turn::watch::Caller;
 use crate::turn::{Keeper, Outcome, Pool};
 use adapters::Capability;
 use anyhow::Result;
 use rustix::stdio::stdin;
 use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 
-pub fn run(arguments: Run) -> Result<u8> {
+/// `parse` gives the arguments, or the status with which to exit.
+pub fn run(parse: impl FnOnce() -> Result<Run, u8>) -> Result<u8> {
     let modes = tcgetattr(stdin());
-    // All the rest is the keeper's, so that its sandbox starts to open at once.
-    let outcome = Pool::alone(arguments.tier.asked(), |keeper| {
-        Ok(Outcome { status: contain(keeper, arguments)?, ..Outcome::default() })
+    // Even parsing is left to the keeper: what this process touches, both must fault in.
+    let outcome = Pool::alone(|caller| {
+        let status = parse().map_or_else(Ok, |arguments| contain(caller, arguments))?;
+        Ok(Outcome { status, ..Outcome::default() })
     })?;
     // A keeper that was killed has left the terminal raw.
     if let (Ok(modes), true) = (modes, outcome.keeper_killed) {
@@ -23,7 +26,8 @@ pub fn run(arguments: Run) -> Result<u8> {
     Ok(outcome.status)
 }
 
-fn contain(keeper: Keeper, Run { capability, dir, grants, tier, command }: Run) -> Result<u8> {
+fn contain(caller: Caller, Run { capability, dir, grants, tier, command }: Run) -> Result<u8> {
+    let keeper = Keeper::begin(caller, tier.asked());
     let host = &super::recovered_host(tier.asked())?;
     let dir = adapters::policy::directory(&dir)?;
     let grants = grants.grants(&host.places)?;

@@ -4,7 +4,7 @@ use super::Here;
 use super::arguments::Wake;
 use super::why::Asker;
 use crate::show;
-use crate::turn::{Outcome, Pool, Request};
+use crate::turn::{Outcome, Pool, Request, one_turn};
 use anyhow::{Context, Result, ensure};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
@@ -46,8 +46,7 @@ pub fn side_by_side<T>(
     loop {
         while started < items.len() && pool.running() < jobs && !pool.interrupted() {
             let (label, item) = &items[started];
-            let host = &here.host;
-            pool.start(started, host.tier, |keeper| Ok(keeper.carry_out(host, request(item)?)))?;
+            pool.start(started, one_turn(&here.host, || request(item)))?;
             bars.push(progress.add(
                 ProgressBar::new_spinner().with_style(style.clone()).with_message(label.clone()),
             ));

@@ -4,7 +4,7 @@ use super::Defendant;
 use super::throwaway::{Throwaway, project};
 use crate::gateway::own_board;
 use crate::mooting::{self, throwaway::Template};
-use crate::turn::{Brief, Host, Job, Mandate, Outcome, Pool, Purpose, Request};
+use crate::turn::{Brief, Host, Job, Mandate, Outcome, Pool, Purpose, Request, one_turn};
 use adapters::policy::OtherBoard;
 use adapters::{Capability, Grants, OsText};
 use anyhow::{Context, Result, bail};
@@ -99,7 +99,7 @@ pub fn run_trial(trial: &str) -> Result<()> {
                 ),
                 None => (Some(own_board(project.board_path(), turn)), None),
             };
-        anyhow::Ok(Request {
+        Ok(Request {
             mandate,
             project: project.clone(),
             dir: workspace.0.clone(),
@@ -110,7 +110,7 @@ pub fn run_trial(trial: &str) -> Result<()> {
             journal,
         })
     };
-    let outcome = Pool::alone(host.tier, |keeper| Ok(keeper.carry_out(&host, request()?)))?;
+    let outcome = Pool::alone(one_turn(&host, request))?;
     Ok(fs::write(home.join(OUTCOME), serde_json::to_vec(&outcome)?)?)
 }
 

@@ -6,7 +6,7 @@ use super::caller::Caller;
 use super::{SERVER_NAME, Server, Visit, shims};
 use crate::cli::{Asker, text_or_stdin};
 use crate::project::{Project, private_directory, short_name};
-use crate::turn::{Brief, Host, Job, Mandate, Outcome, Pool, Request};
+use crate::turn::{Brief, Host, Job, Mandate, Outcome, Pool, Request, one_turn};
 use crate::{show, worktree};
 use adapters::{Grants, policy::OtherBoard};
 use anyhow::{Context, Result, bail, ensure};
@@ -182,7 +182,7 @@ fn turn(kind: &str, words: &[String], caller: &Caller, mut boards: Vec<Board>) -
             ..Brief::default()
         };
         let other_board = Some(OtherBoard { file: server.board.clone(), attachments });
-        anyhow::Ok(Request {
+        Ok(Request {
             mandate,
             project: project.clone(),
             dir,
@@ -193,7 +193,7 @@ fn turn(kind: &str, words: &[String], caller: &Caller, mut boards: Vec<Board>) -
             journal,
         })
     };
-    let outcome = Pool::alone(host.tier, |keeper| Ok(keeper.carry_out(&host, request()?)))?;
+    let outcome = Pool::alone(one_turn(&host, request))?;
     // Mooting keeps the start of stderr, so the failure goes first.
     let lines = outcome.ending.failure.iter().chain(&outcome.notes).cloned().chain(recovered);
     lines

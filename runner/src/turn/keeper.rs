@@ -21,14 +21,10 @@ pub struct Keeper<'a> {
 }
 
 /// The whole life of the keeper's process.
-pub fn keep(
-    tier: Option<Tier>,
-    job: impl FnOnce(Keeper) -> Result<Outcome>,
-    lifeline: UnixStream,
-) -> u8 {
-    let caller = Caller::new(&lifeline).map_err(Into::into);
-    let outcome = caller
-        .and_then(|caller| job(Keeper { caller, opening: Opening::start(tier) }))
+pub fn keep(job: impl FnOnce(Caller) -> Result<Outcome>, lifeline: UnixStream) -> u8 {
+    let outcome = Caller::new(&lifeline)
+        .map_err(Into::into)
+        .and_then(job)
         .unwrap_or_else(|error| Outcome::failed(&error));
     if (&lifeline).write_all((show::json_text(&outcome) + "\n").as_bytes()).is_err() {
         // The caller is gone, and these may be the only word of where work was kept.
@@ -38,7 +34,19 @@ pub fn keep(
     0
 }
 
-impl Keeper<'_> {
+/// The job of a keeper that needs only its `request`.
+pub fn one_turn(
+    host: &Host,
+    request: impl FnOnce() -> Result<Request>,
+) -> impl FnOnce(Caller) -> Result<Outcome> {
+    move |caller| Ok(Keeper::begin(caller, host.tier).carry_out(host, request()?))
+}
+
+impl<'a> Keeper<'a> {
+    pub fn begin(caller: Caller<'a>, tier: Option<Tier>) -> Self {
+        Self { caller, opening: Opening::start(tier) }
+    }
+
     pub fn carry_out(self, host: &Host, mut request: Request) -> Outcome {
         let started = Instant::now();
         let mut outcome =

@@ -12,7 +12,7 @@ mod sessions;
 mod terminal;
 pub mod watch;
 
-pub use keeper::Keeper;
+pub use keeper::{Keeper, one_turn};
 pub use pool::Pool;
 pub use prepare::{is_outside, locate, review};
 pub use requests::Host;

@@ -1,13 +1,13 @@
 //! The caller's side of its keepers.
 
 use super::Outcome;
-use super::keeper::{self, Keeper};
+use super::keeper;
+use super::watch::Caller;
 use crate::{show, worktree};
 use adapters::Places;
 use anyhow::{Context, Result, anyhow};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Signal;
-use sandbox::Tier;
 use sandbox::process::{Fork, Signals, poll};
 use std::io::{BufRead, BufReader, Write};
 use std::time::Duration;
@@ -27,13 +27,8 @@ impl<K> Pool<K> {
     }
 
     /// Starts a keeper, which does `job`. No board may be open.
-    pub fn start(
-        &mut self,
-        key: K,
-        tier: Option<Tier>,
-        job: impl FnOnce(Keeper) -> Result<Outcome>,
-    ) -> Result<()> {
-        let fork = Fork::start(&[], |lifeline| keeper::keep(tier, job, lifeline));
+    pub fn start(&mut self, key: K, job: impl FnOnce(Caller) -> Result<Outcome>) -> Result<()> {
+        let fork = Fork::start(&[], |lifeline| keeper::keep(job, lifeline));
         self.running.push((key, fork.context("cannot start a keeper")?));
         Ok(())
     }
@@ -81,12 +76,9 @@ impl<K> Pool<K> {
 
 impl Pool<()> {
     /// Has one keeper do `job`, and waits for it. It is for a command's last step.
-    pub fn alone(
-        tier: Option<Tier>,
-        job: impl FnOnce(Keeper) -> Result<Outcome>,
-    ) -> Result<Outcome> {
+    pub fn alone(job: impl FnOnce(Caller) -> Result<Outcome>) -> Result<Outcome> {
         let mut pool = Self { reaps: false, ..Self::new()? };
-        pool.start((), tier, job)?;
+        pool.start((), job)?;
         loop {
             if let Some((_, outcome)) = pool.next(None)? {
                 return Ok(outcome);

@@ -12,6 +12,7 @@ use crate::{Access, Entry, Error, Exec, Layer, Plan, Source, sys};
 use rustix::fs::{self, CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::mount::{self, MountAttrFlags as Attr, MoveMountFlags, OpenTreeFlags};
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
@@ -39,6 +40,8 @@ pub struct Root {
     proc: OwnedFd,
     /// Made ahead, and shown only to a plan that needs it.
     ptys: Option<OwnedFd>,
+    /// The directory of the last thing that was bound. Most things have neighbours.
+    near: Option<(OsString, OwnedFd)>,
     /// Mounts of private nodes over the host's. They turn read-only once their children are in.
     covers: Vec<OwnedFd>,
 }
@@ -60,7 +63,13 @@ impl Root {
             // `hidepid` conceals init, whose arguments are its caller's.
             false => new_filesystem("proc", &[("hidepid", "ptraceable")], SEALED),
         };
-        Ok(Self { fd, proc: proc.host_step("mount a new /proc")?, ptys: None, covers: Vec::new() })
+        Ok(Self {
+            fd,
+            proc: proc.host_step("mount a new /proc")?,
+            ptys: None,
+            near: None,
+            covers: Vec::new(),
+        })
     }
 
     /// `/dev` and `/proc`, which no plan changes.
@@ -117,6 +126,7 @@ impl Root {
                 rules.allow(node.as_fd(), plan, entry)?;
             }
         }
+        self.near = None;
         rules.allow_listing(self.fd.as_fd())?;
         self.enter().step("move into the new root")
     }
@@ -156,7 +166,7 @@ impl Root {
     }
 
     fn add_tree(
-        &self,
+        &mut self,
         plan: &Plan,
         real: &Path,
         entry: &Entry,
@@ -179,13 +189,18 @@ impl Root {
     }
 
     fn bind(
-        &self,
+        &mut self,
         real: &Path,
         at: &Path,
         attributes: Attr,
         over_host: bool,
     ) -> io::Result<OwnedFd> {
-        let tree = copy_tree(&open(CWD, real)?)?;
+        let (above, name) = real.parent().zip(real.file_name()).ok_or(Errno::INVAL)?;
+        let (_, directory) = match self.near.take().filter(|(path, _)| path == above.as_os_str()) {
+            Some(near) => self.near.insert(near),
+            None => self.near.insert((above.into(), open(CWD, above)?)),
+        };
+        let tree = copy_tree_at(directory, name.as_ref())?;
         sys::restrict_mount(tree.as_fd(), attributes.bits().into(), true)?;
         let kind = FileType::from_raw_mode(fs::fstat(&tree)?.st_mode);
         match kind {
@@ -282,11 +297,17 @@ fn new_filesystem(kind: &str, options: &[(&str, &str)], attributes: Attr) -> io:
 }
 
 fn copy_tree(node: &OwnedFd) -> io::Result<OwnedFd> {
+    copy_tree_at(node, "".as_ref())
+}
+
+/// `name` is one component, and is not followed.
+fn copy_tree_at(directory: &OwnedFd, name: &Path) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_EMPTY_PATH
+        | OpenTreeFlags::AT_SYMLINK_NOFOLLOW
         | OpenTreeFlags::AT_RECURSIVE;
-    Ok(mount::open_tree(node, "", flags)?)
+    Ok(mount::open_tree(directory, name, flags)?)
 }
 
 fn attach(tree: &OwnedFd, target: &OwnedFd) -> io::Result<()> {
