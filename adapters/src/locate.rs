@@ -42,7 +42,7 @@ pub fn is_out_of_reach(path: &Path, unsafe_places: &[PathBuf]) -> bool {
 /// Whether `path` is a link to seatbox under another name.
 pub fn is_shim(path: &Path) -> bool {
     let is_seatbox = |real: PathBuf| {
-        real.ends_with("seatbox") || sandbox::process::own_program().is_ok_and(|own| own == real)
+        real.ends_with("seatbox") || sandbox::own_program().is_ok_and(|own| own == real)
     };
     path.is_symlink() && path.canonicalize().is_ok_and(is_seatbox)
 }

@@ -355,7 +355,7 @@ impl Seating<'_> {
             .iter()
             .flat_map(|part| config.join(part).read_dir().into_iter().flatten().flatten());
         let mut paths: Vec<_> =
-            policies.map(|entry| entry.path()).chain(sandbox::process::own_program()).collect();
+            policies.map(|entry| entry.path()).chain(sandbox::own_program()).collect();
         paths.extend(absolute_variable("MOOTING_DB"));
         for setup in self.setups.iter().filter(|setup| !setup.runs.is_empty()) {
             let place = setup.directory_in(self.places);

@@ -2,7 +2,7 @@
 
 use crate::compare;
 use crate::world::*;
-use adapters::{Capability, Credential, Invocation, Mode};
+use adapters::{Capability, Credential, Invocation, Mode, Program};
 use std::fs;
 
 pub fn turns() {
@@ -36,9 +36,16 @@ pub fn turns() {
             fs::create_dir_all(home.join(&path).with_file_name("")).unwrap();
             fs::write(home.join(path), contents).unwrap();
         }
+        // The tests' installation runs no install script, which would link some to their programs.
+        let mut program = vec![profile.command.clone().into()];
+        if world.command(&profile.command).arg("--version").ran().status != 0 {
+            let stub = tools().join("node_modules/.bin").join(&profile.command);
+            program = Program::vendor(&profile, stub.as_ref(), &[]).unwrap().argv;
+        }
         let mut usual = world.command("/bin/sh");
         usual
-            .args(["-c", "exec \"$@\" <<END\nSay done.\nEND", "-", &profile.command])
+            .args(["-c", "exec \"$@\" <<END\nSay done.\nEND", "-"])
+            .args(program)
             .args(args)
             .env("HOME", &home)
             .envs(env);

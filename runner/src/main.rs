@@ -1,7 +1,7 @@
 //! seatbox runs vendor coding CLIs as seats that the operating system contains.
 
-#![cfg_attr(not(test), no_main)]
-#![cfg_attr(test, allow(dead_code))]
+// Only glibc gives the standard library its arguments without Rust's own start.
+#![cfg_attr(all(target_env = "gnu", not(test)), no_main)]
 
 mod cli;
 mod config;
@@ -14,4 +14,10 @@ mod show;
 mod turn;
 mod worktree;
 
+#[cfg(all(target_env = "gnu", not(test)))]
 sandbox::entry_point!(cli::main);
+
+#[cfg(any(not(target_env = "gnu"), test))]
+fn main() -> std::process::ExitCode {
+    cli::main().into()
+}

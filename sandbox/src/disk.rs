@@ -5,13 +5,19 @@
 
 use crate::{Access, Limit, Plan, Source};
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind};
+use std::fs::Metadata;
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
+use walkdir::WalkDir;
 
 /// The least that a file counts for. ext4 has one inode for each this many bytes.
 const FILE_BYTES: u64 = 16 << 10;
+/// Each level holds a descriptor.
+const MAX_DEPTH: usize = 200;
+
+type Walk = Box<dyn Iterator<Item = walkdir::Result<walkdir::DirEntry>> + Send>;
 
 /// One file system on which the sandbox can write.
 pub struct Disk {
@@ -21,8 +27,10 @@ pub struct Disk {
     since: (i64, i64),
     free_at_start: [u64; 2],
     free: [u64; 2],
-    /// How much more anyone must write before the sandbox could have passed its limit.
-    until_walk: u64,
+    /// What anyone has written since the last walk began, and what that walk has counted.
+    written: u64,
+    counted: u64,
+    walk: Option<Walk>,
 }
 
 impl Disk {
@@ -37,9 +45,7 @@ impl Disk {
         let private = (!plan.ground.tier.has_mounts()).then_some(plan.ground.private.as_path());
         let mut by_device = BTreeMap::<u64, Vec<PathBuf>>::new();
         for tree in trees.chain(private) {
-            // The private directory may not have been made yet.
-            let device = tree.ancestors().find_map(|above| above.metadata().ok());
-            let known = by_device.entry(device.map_or(0, |found| found.dev())).or_default();
+            let known = by_device.entry(tree.metadata().map_or(0, |it| it.dev())).or_default();
             known.retain(|other| !other.starts_with(tree));
             if !known.iter().any(|other| tree.starts_with(other)) {
                 known.push(tree.into());
@@ -48,72 +54,80 @@ impl Disk {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let since = (now.as_secs() as i64, now.subsec_nanos().into());
         let watch = |trees: Vec<PathBuf>| {
-            let free = free_space(&trees[0]);
-            let disk = Self { trees, limit, since, free_at_start: free, free, until_walk: 0 };
-            Self { until_walk: disk.room(), ..disk }
+            let free = free_space(&trees[0]).unwrap_or_default();
+            let (written, counted, walk) = (0, 0, None);
+            Self { trees, limit, since, free_at_start: free, free, written, counted, walk }
         };
         by_device.into_values().map(watch).collect()
     }
 
-    /// A tenth of what was free is left for others.
-    fn room(&self) -> u64 {
-        let most = Some(self.free_at_start[0] / 10 * 9).filter(|most| *most > 0);
-        most.map_or(self.limit, |most| most.min(self.limit))
-    }
-
-    pub fn read(&mut self) -> Option<Limit> {
-        let free = free_space(&self.trees[0]);
+    /// The limit that is passed, and where. A walk goes on `until` then, and on from there next time.
+    pub fn read(&mut self, until: Instant) -> Option<(Limit, PathBuf)> {
+        let free = free_space(&self.trees[0]).unwrap_or(self.free);
         // A file that is open and has no name takes space that no walk finds.
         if free.iter().zip(self.free_at_start).any(|(now, at_start)| *now < at_start / 20) {
-            return Some(Limit::FreeSpace);
+            return Some((Limit::FreeSpace, self.trees[0].clone()));
         }
-        let taken = [0, 1].map(|at| self.free[at].saturating_sub(free[at]));
-        (self.free, self.until_walk) =
-            (free, self.until_walk.saturating_sub(taken[0].max(taken[1])));
-        if self.until_walk > 0 {
-            return None;
+        let [bytes, files] = [0, 1].map(|at| self.free[at].saturating_sub(free[at]));
+        (self.free, self.written) = (free, self.written + bytes.max(files));
+
+        // A tenth of what was free is left for others.
+        let most =
+            Some(self.free_at_start[0] / 10 * 9).filter(|most| (1..self.limit).contains(most));
+        let room = most.unwrap_or(self.limit);
+        if self.walk.is_none() && self.written >= room.saturating_sub(self.counted).max(room / 32) {
+            let walk = |tree| WalkDir::new(tree).max_open(MAX_DEPTH).max_depth(MAX_DEPTH);
+            self.walk = Some(Box::new(self.trees.clone().into_iter().flat_map(walk)));
+            (self.written, self.counted) = (0, 0);
         }
-        let room = self.room();
-        self.until_walk = room.saturating_sub(self.held(room));
-        match self.until_walk {
-            0 if room == self.limit => return Some(Limit::Disk),
-            0 => return Some(Limit::FreeSpace),
-            _ => self.until_walk = self.until_walk.max(room / 32),
+        while Instant::now() < until {
+            let Some(entry) = self.walk.as_mut()?.next() else {
+                self.walk = None;
+                break;
+            };
+            match self.weigh(entry) {
+                Ok(bytes) => self.counted += bytes,
+                Err(closed) => return Some((Limit::Unmeasured, closed)),
+            }
+            if self.counted >= room {
+                let limit = most.map_or(Limit::Disk, |_| Limit::FreeSpace);
+                return Some((limit, self.trees[0].clone()));
+            }
         }
         None
     }
 
-    /// The size of the files that have changed since the start, counted as far as `enough`.
-    fn held(&self, enough: u64) -> u64 {
-        let (mut pending, mut bytes) = (self.trees.clone(), 0u64);
-        let is_gone = |error: &io::Error| {
-            matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
-        };
-        while let Some(path) = pending.pop().filter(|_| bytes < enough) {
-            let found = match path.symlink_metadata() {
-                Ok(found) => found,
-                Err(error) if is_gone(&error) => continue,
-                // Too deep to reach, or closed. Anything could be in there.
-                Err(_) => return enough,
-            };
-            // No program can set this time back.
-            let changed = (found.ctime(), found.ctime_nsec()) >= self.since;
-            let names = if found.is_dir() { 1 } else { found.nlink().max(1) };
-            bytes += if changed { (found.blocks() * 512 / names).max(FILE_BYTES) } else { 0 };
-            match found.is_dir().then(|| path.read_dir()) {
-                Some(Ok(entries)) => pending.extend(entries.flatten().map(|entry| entry.path())),
-                Some(Err(error)) if changed && !is_gone(&error) => return enough,
-                _ => {}
+    /// What an entry counts for, or else a directory in which the sandbox could hide anything.
+    fn weigh(&self, entry: walkdir::Result<walkdir::DirEntry>) -> Result<u64, PathBuf> {
+        // No program can set this time back.
+        let changed = |found: &Metadata| (found.ctime(), found.ctime_nsec()) >= self.since;
+        let error = match entry.and_then(|entry| Ok((entry.metadata()?, entry))) {
+            Ok((found, _)) if !changed(&found) => return Ok(0),
+            Ok((found, entry)) if found.is_dir() && entry.depth() == MAX_DEPTH => {
+                return Err(entry.into_path());
             }
+            Ok((found, _)) => {
+                let names = if found.is_dir() { 1 } else { found.nlink().max(1) };
+                return Ok((found.blocks() * 512 / names).max(FILE_BYTES));
+            }
+            Err(error) => error,
+        };
+        let is_gone = |kind| matches!(kind, ErrorKind::NotFound | ErrorKind::NotADirectory);
+        let path = error.path().filter(|_| !error.io_error().is_some_and(|it| is_gone(it.kind())));
+        let mut above = path.into_iter().flat_map(Path::ancestors);
+        match above.find_map(|path| Some((path, path.symlink_metadata().ok()?))) {
+            Some((path, found))
+                if changed(&found) && found.uid() == rustix::process::geteuid().as_raw() =>
+            {
+                Err(path.into())
+            }
+            _ => Ok(0),
         }
-        bytes
     }
 }
 
 /// Bytes, and the bytes that the free inodes stand for. Either is 0 where it is not reported.
-fn free_space(tree: &Path) -> [u64; 2] {
-    let found = tree.ancestors().find_map(|above| rustix::fs::statvfs(above).ok());
-    found.map_or([0; 2], |fs| {
-        [fs.f_bavail.saturating_mul(fs.f_frsize), fs.f_favail.saturating_mul(FILE_BYTES)]
-    })
+fn free_space(tree: &Path) -> Option<[u64; 2]> {
+    let fs = rustix::fs::statvfs(tree).ok()?;
+    Some([fs.f_bavail.saturating_mul(fs.f_frsize), fs.f_favail.saturating_mul(FILE_BYTES)])
 }

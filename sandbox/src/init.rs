@@ -3,12 +3,12 @@
 
 use crate::channel::{Channel, Order, Report};
 use crate::error::Step;
-use crate::process::{Signals, poll, step_aside};
+use crate::process::{Signals, connect, poll, release_streams, step_aside};
 use crate::{Error, Plan, sys};
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{self, Pid, Signal, WaitOptions};
-use rustix::{pty, stdio, termios};
+use rustix::{pty, termios};
 use std::convert::Infallible;
 use std::fs::File;
 use std::io;
@@ -60,11 +60,7 @@ pub fn run<J: Jail>(channel: &Channel, open: impl FnOnce() -> Result<J, Error>) 
 /// A new session has no way back to the person's terminal, and the caller's streams are not held.
 fn detach() -> io::Result<()> {
     process::setsid()?;
-    Ok(connect([File::open("/dev/null")?.as_fd(); 3])?)
-}
-
-fn connect([input, output, errors]: [BorrowedFd; 3]) -> rustix::io::Result<()> {
-    stdio::dup2_stdin(input).and(stdio::dup2_stdout(output)).and(stdio::dup2_stderr(errors))
+    release_streams()
 }
 
 fn report(channel: &Channel, error: &Error) -> u8 {

@@ -4,20 +4,28 @@ use crate::disk::Disk;
 use crate::{Limit, Limiter, Limits, Plan, os};
 use rustix::process::Pid;
 use std::os::fd::BorrowedFd;
-use std::time::Instant;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+/// The longest that one sample of a disk takes, and the shortest pause between two.
+const DISK_SAMPLE: Duration = Duration::from_millis(20);
 
 pub struct Meter {
     limits: Limits,
     pub gauge: os::Gauge,
     disks: Vec<Disk>,
     next_sample: Instant,
+    next_disk_sample: Instant,
+    /// The path that a disk limit concerns.
+    pub place: PathBuf,
     passed: Option<Limit>,
 }
 
 impl Meter {
     pub fn new(plan: &Plan, init: Pid) -> Self {
         let (gauge, disks) = (os::Gauge::new(plan, init), Disk::all(plan));
-        Self { limits: plan.limits, gauge, disks, next_sample: Instant::now(), passed: None }
+        let (limits, now, place) = (plan.limits, Instant::now(), PathBuf::new());
+        Self { limits, gauge, disks, next_sample: now, next_disk_sample: now, place, passed: None }
     }
 
     pub fn limiter(&self) -> Option<Limiter> {
@@ -39,7 +47,13 @@ impl Meter {
             // Sampling takes at most a twentieth of one core.
             self.next_sample = started + started.elapsed() * 20;
         }
-        self.passed = self.passed.or_else(|| self.disks.iter_mut().find_map(Disk::read));
+        if self.passed.is_none() && (ended || started >= self.next_disk_sample) {
+            let read = |disk: &mut Disk| disk.read(Instant::now() + DISK_SAMPLE);
+            if let Some((limit, place)) = self.disks.iter_mut().find_map(read) {
+                (self.passed, self.place) = (Some(limit), place);
+            }
+            self.next_disk_sample = Instant::now() + DISK_SAMPLE;
+        }
         self.passed
     }
 }

@@ -220,7 +220,8 @@ fn check_grants(policy: &Policy) -> Result<(), Error> {
         let shared_memory = path.parent().is_some_and(|parent| parent.starts_with("/dev/shm"));
         // On a Mac this is a second name for all of the person's files.
         let data = Path::new("/System/Volumes/Data");
-        if data.starts_with(path) || path.starts_with(data) || (supplied && !shared_memory) {
+        let is_everything = path.parent().is_none() || data.starts_with(path);
+        if is_everything || path.starts_with(data) || (supplied && !shared_memory) {
             return Err(Error::Reserved(path.clone()));
         }
         let exposed = policy.hidden.iter().find(|hidden| match hidden.concealment {

@@ -89,7 +89,7 @@ pub struct Limits {
     pub memory: Option<u64>,
     /// Processes and threads at one time.
     pub processes: Option<u64>,
-    /// Bytes that are written to each of the host's file systems.
+    /// Bytes in the files that have changed, on each of the host's file systems.
     pub disk: Option<u64>,
 }
 
@@ -107,6 +107,8 @@ pub enum Limit {
     Disk,
     /// Under a disk limit, a file system has come close to full.
     FreeSpace,
+    /// Under a disk limit, much has been written and a directory cannot be measured.
+    Unmeasured,
 }
 
 #[derive(Clone, Default)]

@@ -4,14 +4,12 @@ pub use crate::os::{directory, open_files, started_with};
 use crate::sys;
 pub use crate::sys::suspend;
 use rustix::event::{PollFd, Timespec};
-use rustix::fs::{self, Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, getrlimit, setrlimit, waitpid};
 use rustix::stdio;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::time::Duration;
 
 /// A copy of this process, and one end of the socket that joins the two.
@@ -91,29 +89,18 @@ pub fn allow_all_files() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most.or(Some(10_240)), maximum: most });
 }
 
-/// This program's real path. A Mac reports the link that it was started by, such as a shim.
-pub fn own_program() -> io::Result<PathBuf> {
-    let reported = std::env::current_exe()?;
-    if cfg!(target_os = "macos") { reported.canonicalize() } else { Ok(reported) }
-}
-
 /// For a process with nothing left to do but exit, which must not hold up one that it has woken.
+/// Nobody should wait for that exit.
 pub fn step_aside() {
+    let _ = release_streams();
     let _ = rustix::process::setpriority_process(None, 19);
     std::thread::yield_now();
 }
 
-/// Does for [`entry_point`](crate::entry_point) what Rust's own start would.
-pub fn run_main(main: fn() -> u8) -> u8 {
-    Signals::ignore(Signal::PIPE);
-    // A standard stream that is closed would become the next file to be opened.
-    for stream in [stdio::stdin(), stdio::stdout(), stdio::stderr()] {
-        if rustix::io::fcntl_getfd(stream).is_err() {
-            let Ok(null) = fs::open("/dev/null", OFlags::RDWR, Mode::empty()) else { return 125 };
-            std::mem::forget(null);
-        }
-    }
-    let status = main();
-    let _ = io::stdout().flush();
-    status
+pub(crate) fn release_streams() -> io::Result<()> {
+    Ok(connect([std::fs::File::open("/dev/null")?.as_fd(); 3])?)
+}
+
+pub(crate) fn connect([input, output, errors]: [BorrowedFd; 3]) -> rustix::io::Result<()> {
+    stdio::dup2_stdin(input).and(stdio::dup2_stdout(output)).and(stdio::dup2_stderr(errors))
 }

@@ -226,6 +226,11 @@ impl Contained {
     pub fn exceeded(&mut self) -> Option<Limit> {
         self.meter.exceeded(self.home.as_fd(), self.init.is_none())
     }
+
+    /// Where, if that limit concerns a disk.
+    pub fn exceeded_at(&self) -> &std::path::Path {
+        &self.meter.place
+    }
 }
 
 impl AsFd for Contained {

@@ -314,3 +314,13 @@ fn a_copy_shows_root_no_more_of_another_users_files_and_leaves_them_theirs() {
         format!("{owner}\ntwo\ns3cret")
     );
 }
+
+#[test]
+fn a_file_with_holes_is_copied_with_them() {
+    container::enter();
+    let world = World::repository();
+    world.host("echo first > big; truncate -s 1G big; echo last >> big; truncate -s 2G big");
+    let look =
+        "head -c 6 big; dd status=none if=big bs=1 skip=1G count=5; stat -c %s big; du -m big";
+    assert_eq!(world.execute(look).ok(), "first\nlast\n2147483648\n1\tbig");
+}

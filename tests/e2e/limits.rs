@@ -62,16 +62,20 @@ fn a_seat_that_floods_its_output_is_stopped() {
 fn the_disk_limit_counts_what_the_seat_wrote_wherever_it_put_it_and_nothing_else() {
     let world = World::new();
     let fill = "for n in {1..400}; do head -c 1M /dev/zero > $n; done; sleep 20";
-    let hide = "mkdir -m 300 closed; cd closed";
     let empty = "for n in {1..40000}; do : > $n; done; sleep 20";
-    for script in [fill, &format!("{hide}; {fill}"), empty] {
+    for script in [fill, empty] {
         let ran = world.executing(&["--disk", "30M"], script).ran();
         ran.fails(137, "disk limit of 30M\nseatbox: to double the limit: --disk 60M");
-        assert!(world.host("chmod -R u+r .; du -sm | cut -f1").parse::<u32>().unwrap() < 300);
+        assert!(world.host("du -sm | cut -f1").parse::<u32>().unwrap() < 300);
         world.host("find . -mindepth 1 -delete");
     }
 
-    world.host("head -c 50M /dev/zero > earlier");
+    // Root can look into it.
+    let hidden =
+        world.executing(&["--disk", "30M"], &format!("mkdir -m 300 a; cd a; {fill}")).ran();
+    hidden.fails(137, if rustix::process::geteuid().is_root() { "30M" } else { "a\" is closed" });
+
+    world.host("chmod 700 a; rm -r a; head -c 50M /dev/zero > earlier");
     let churn = "for _ in {1..20}; do head -c 10M /dev/zero > x; rm x; done; echo; read; sleep 0.2";
     let mut modest = world.executing(&["--disk", "30M"], churn).started();
     world.host("head -c 100M /dev/zero > ../neighbour");
@@ -86,6 +90,10 @@ fn space_cannot_be_reserved_under_a_disk_limit_and_the_c_library_writes_instead(
     world.execute("fallocate -l 1M free").ok();
     world.executing(&["--disk", "1G"], "fallocate -l 1M held").ran().fails(1, "not supported");
     world.executing(&["--disk", "1G"], "fallocate --posix -l 1M written").ran().ok();
+    let reserve = "import fcntl, struct; fcntl.ioctl(open('by-ioctl', 'w'), 0x40305828, struct.pack('8xqq24x', 0, 1 << 20))";
+    world.python(&["--capability", "execute", "--disk", "1G"], reserve).fails(1, "OSError");
+    assert_eq!(world.host("stat -c %b by-ioctl"), "0");
+    world.control(reserve).ok();
     assert_eq!(world.host("stat -c %s free held written"), "1048576\n0\n1048576");
 }
 

@@ -154,7 +154,7 @@ fn a_small_disk_is_not_filled_by_files_with_names_or_without() {
                 "execute",
             ]);
             let ran = run.args(["--disk", "1G", "--", PYTHON, "-c", &code]).ran();
-            assert_eq!(ran.fails(0, "a disk was nearly full").stdout, "137\n");
+            assert_eq!(ran.fails(0, "my project\" was nearly full").stdout, "137\n");
         }
     });
 }

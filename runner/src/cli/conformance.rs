@@ -74,7 +74,7 @@ pub fn conformance(Conformance { binding, capability }: Conformance, as_json: bo
     let program =
         which::which(&words[0]).map_err(|_| adapters::Error::NotFound(words[0].clone().into()))?;
     words[0] = std::path::absolute(program)?.to_string_lossy().into();
-    let launcher = Binding { seatbox: sandbox::process::own_program()?, words };
+    let launcher = Binding { seatbox: sandbox::own_program()?, words };
     let mut report =
         probes::examine(&launcher, &[Subject { name: binding, capability, cli: Ok(None) }]);
     let everyday = if capability == Capability::Execute {

@@ -2,6 +2,7 @@
 
 use super::arguments::Run;
 use super::why::{Asker, remember_run};
+use crate::project::Project;
 use crate::show;
 use crate::turn::watch::Caller;
 use crate::turn::{Keeper, Outcome, Pool};
@@ -31,9 +32,10 @@ fn contain(caller: Caller, Run { capability, dir, grants, tier, command }: Run) 
     let host = &super::recovered_host(tier.asked())?;
     let dir = adapters::policy::directory(&dir)?;
     let grants = grants.grants(&host.places)?;
-    let request = host.by_hand(capability.capability, capability.role, dir, grants, command)?;
-    let project = request.project.clone();
-    let outcome = keeper.carry_out(host, request);
+    let project = Project::at(&host.places, &dir);
+    let outcome = host
+        .by_hand(capability.capability, capability.role, (project.clone(), dir), grants, command)
+        .map_or_else(|error| Outcome::failed(&error), |request| keeper.carry_out(host, request));
     outcome.notes.iter().chain(&outcome.ending.failure).for_each(show::note);
     let refused = Asker::Run.explain(host, &project, &outcome.refusals);
     let deliberated = capability.capability == Capability::Deliberate

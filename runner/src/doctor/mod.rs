@@ -79,7 +79,7 @@ pub fn examine(
     };
     let subjects: Vec<_> = defendants.iter().map(subject).collect();
     let launcher = OwnLauncher {
-        seatbox: sandbox::process::own_program()?,
+        seatbox: sandbox::own_program()?,
         host,
         subjects: &subjects,
         defendants,

@@ -45,7 +45,7 @@ impl Proof {
                 format!(
                     "{} {}",
                     env!("CARGO_PKG_VERSION"),
-                    sandbox::process::own_program()?.metadata()?.len()
+                    sandbox::own_program()?.metadata()?.len()
                 ),
             ),
         ];
@@ -110,7 +110,7 @@ pub fn check_proof(
         proof.lapse().map(|_| take_turn(&proof.file.with_added_extension("lock"))).transpose()?;
     let Some(lapse) = proof.lapse() else { return Ok(None) };
     // The probe needs threads, which a keeper must not have.
-    let mut probe = Command::new(sandbox::process::own_program()?);
+    let mut probe = Command::new(sandbox::own_program()?);
     let probed = probe
         .args(["__prove", adapter, &capability.to_string(), &tier.to_string()])
         .current_dir(&project.checkout)

@@ -24,7 +24,7 @@ fn installed() -> Vec<&'static str> {
 /// that moved, and Mooting would then pass over it to the real CLI.
 pub fn install_for_good(directory: &Path) -> Result<Vec<&'static str>> {
     const COPY: &str = ".seatbox/seatbox";
-    let (original, copy) = (sandbox::process::own_program()?, directory.join(COPY));
+    let (original, copy) = (sandbox::own_program()?, directory.join(COPY));
     let kinds = checked_names(directory)?;
     let draft = copy.with_added_extension(sandbox::random_token());
     let copied =
@@ -45,7 +45,7 @@ pub fn faults() -> Vec<String> {
         .into_iter()
         .filter(|kind| first(kind).is_none())
         .map(|kind| format!("{kind} has no shim first on PATH. {again}"));
-    let stale = fs::read(&shim).ok() != sandbox::process::own_program().and_then(fs::read).ok();
+    let stale = fs::read(&shim).ok() != sandbox::own_program().and_then(fs::read).ok();
     bare.chain(stale.then(|| format!("the shims are from another build of seatbox. {again}")))
         .collect()
 }
@@ -88,9 +88,9 @@ pub fn run_mooting(arguments: &[OsString]) -> Result<u8> {
     let directory = places
         .state
         .join("shims")
-        .join(short_name(sandbox::process::own_program()?.join(installed().join("-"))));
+        .join(short_name(sandbox::own_program()?.join(installed().join("-"))));
     private_directory(&directory)?;
-    link(&directory, &checked_names(&directory)?, &sandbox::process::own_program()?)?;
+    link(&directory, &checked_names(&directory)?, &sandbox::own_program()?)?;
     let path = env::join_paths(
         [directory].into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap_or_default())),
     );

@@ -12,6 +12,7 @@ use sandbox::{Limit, Opening, Tier};
 use std::cell::Cell;
 use std::io::Write;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::time::Instant;
 
 /// The start of a turn. Its sandbox opens on another core while its request is worked out.
@@ -21,7 +22,7 @@ pub struct Keeper<'a> {
 }
 
 /// The whole life of the keeper's process.
-pub fn keep(job: impl FnOnce(Caller) -> Result<Outcome>, lifeline: UnixStream) -> u8 {
+pub fn keep(job: impl FnOnce(Caller) -> Result<Outcome>, lifeline: UnixStream) {
     let outcome = Caller::new(&lifeline)
         .map_err(Into::into)
         .and_then(job)
@@ -30,8 +31,6 @@ pub fn keep(job: impl FnOnce(Caller) -> Result<Outcome>, lifeline: UnixStream) -
         // The caller is gone, and these may be the only word of where work was kept.
         outcome.notes.iter().for_each(show::note);
     }
-    sandbox::process::step_aside();
-    0
 }
 
 /// The job of a keeper that needs only its `request`.
@@ -111,7 +110,7 @@ fn serve(
     outcome.refusals.offline = request.grants.network == Some(Network::None);
     outcome.refusals.no_tools = request.grants.has_no_tools(request.mandate.capability());
     if let Some(stop) = ended.stop {
-        let (failure, limit) = explain(stop, &request.grants);
+        let (failure, limit) = explain(stop, &request.grants, seat.exceeded_at());
         (outcome.ending.failure, outcome.refusals.limit) = (Some(failure), limit);
     }
     if let (Job::Prompt(brief), Some(session)) = (&request.job, session) {
@@ -135,7 +134,7 @@ fn serve(
 }
 
 /// Why seatbox ended the turn and, for a limit, its key and a value that gives twice the room.
-fn explain(stop: Stop, grants: &Grants) -> (String, Option<(String, String)>) {
+fn explain(stop: Stop, grants: &Grants, place: &Path) -> (String, Option<(String, String)>) {
     let sizes = |size: Size| [size, Size(size.0 * 2)].map(String::from);
     let (what, key, values) = match stop {
         Stop::Timeout => (
@@ -162,7 +161,15 @@ fn explain(stop: Stop, grants: &Grants) -> (String, Option<(String, String)>) {
             );
         }
         Stop::Limit(Limit::FreeSpace) => {
-            return ("stopped because a disk was nearly full. Free some space".into(), None);
+            let remedy = "Free some space there";
+            return (
+                format!("stopped because the disk of {place:?} was nearly full. {remedy}"),
+                None,
+            );
+        }
+        Stop::Limit(Limit::Unmeasured) => {
+            let cause = "is closed or too deep to be held to the disk limit. Open or remove it";
+            return (format!("stopped because {place:?} {cause}"), None);
         }
         Stop::Interrupted => return ("interrupted".into(), None),
         Stop::Abandoned => return ("interrupted: the runner was killed".into(), None),

@@ -132,7 +132,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    fn failed(error: &anyhow::Error) -> Self {
+    pub fn failed(error: &anyhow::Error) -> Self {
         let ending = Ending { failure: Some(format!("{error:#}")), ..Ending::default() };
         Self { status: status_of(error), ending, ..Self::default() }
     }

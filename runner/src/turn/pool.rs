@@ -8,7 +8,7 @@ use adapters::Places;
 use anyhow::{Context, Result, anyhow};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Signal;
-use sandbox::process::{Fork, Signals, poll};
+use sandbox::process::{Fork, Signals, poll, step_aside};
 use std::io::{BufRead, BufReader, Write};
 use std::time::Duration;
 
@@ -28,7 +28,13 @@ impl<K> Pool<K> {
 
     /// Starts a keeper, which does `job`. No board may be open.
     pub fn start(&mut self, key: K, job: impl FnOnce(Caller) -> Result<Outcome>) -> Result<()> {
-        let fork = Fork::start(&[], |lifeline| keeper::keep(job, lifeline));
+        let fork = Fork::start(&[], |lifeline| {
+            keeper::keep(job, lifeline);
+            if !self.reaps {
+                step_aside();
+            }
+            0
+        });
         self.running.push((key, fork.context("cannot start a keeper")?));
         Ok(())
     }

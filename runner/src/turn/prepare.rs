@@ -254,7 +254,7 @@ pub fn review(
 }
 
 fn seatbox() -> Result<Program> {
-    Ok(Program::at(&sandbox::process::own_program().context("cannot find seatbox's own program")?)?)
+    Ok(Program::at(&sandbox::own_program().context("cannot find seatbox's own program")?)?)
 }
 
 fn program(

@@ -86,11 +86,10 @@ impl Host {
         &self,
         capability: Capability,
         role: Option<String>,
-        dir: PathBuf,
+        (project, dir): (Project, PathBuf),
         asked: Grants,
         command: Vec<OsString>,
     ) -> Result<Request> {
-        let project = Project::at(&self.places, &dir);
         Ok(Request {
             mandate: Mandate::by_hand(capability),
             grants: self.grants(&project, &Seat { role, ..Seat::default() }, capability, asked)?,

@@ -1,6 +1,8 @@
 //! Spreads a sandbox's set-up over two cores. Threads that wake one another tend to queue on one
-//! while another idles. Where this fails, the set-up is only slower.
+//! while another idles. Where a move fails, the set-up is only slower.
 
+use crate::Error;
+use crate::error::Step;
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
@@ -29,7 +31,9 @@ impl Cores {
     }
 
     /// Gives init all of them back, for its program to inherit.
-    pub fn restore(self) {
-        let _ = self.0.map(|all| sched_setaffinity(None, &all));
+    pub fn restore(self) -> Result<(), Error> {
+        // A host that refuses this call has refused the moves too.
+        let narrowed = self.0.filter(|all| sched_getaffinity(None).is_ok_and(|now| now != *all));
+        narrowed.map_or(Ok(()), |all| sched_setaffinity(None, &all)).step("take back every core")
     }
 }

@@ -17,6 +17,8 @@ use std::{fs, io};
 const SLACK: u64 = 2;
 /// Room for the threads that the user starts elsewhere meanwhile.
 const OTHERS: u64 = 2048;
+/// A cgroup that is younger may be waiting for its first member.
+const STALE: Duration = Duration::from_secs(60);
 
 pub struct Gauge {
     cgroup: Option<PathBuf>,
@@ -93,6 +95,13 @@ fn make_cgroup(limits: Limits, mounts: bool) -> Option<PathBuf> {
     let controllers = fs::read_to_string(parent.join("cgroup.subtree_control")).ok()?;
     if !controllers.contains("memory") || !controllers.contains("pids") {
         return None;
+    }
+    // A keeper that was killed has left its own. One that has members cannot be removed.
+    for other in parent.read_dir().ok()?.flatten() {
+        let age = other.metadata().ok().and_then(|found| found.modified().ok()?.elapsed().ok());
+        if other.file_name().as_encoded_bytes().starts_with(b"seatbox-") && age > Some(STALE) {
+            let _ = fs::remove_dir(other.path());
+        }
     }
     let cgroup = parent.join(format!("seatbox-{}", crate::random_token()));
     fs::create_dir(&cgroup).ok()?;

@@ -73,6 +73,12 @@ impl Namespaces {
             .host_step("close init's memory")?;
         Ok(Self { root: Root::new()?, rules: Rules::default(), network: None, cores })
     }
+
+    fn enter_network(&mut self) -> Result<(), Error> {
+        let Some(making) = self.network.take() else { return Ok(()) };
+        let network = making.join().unwrap_or_else(|panic| resume_unwind(panic))?;
+        move_into_link_name_space(network.as_fd(), None).step("enter the network namespace")
+    }
 }
 
 impl Jail for Namespaces {
@@ -89,15 +95,15 @@ impl Jail for Namespaces {
 
     /// Returns `/proc`, then a listener for each of the plan's ports.
     fn furnish(&mut self, order: &Order) -> Result<Vec<OwnedFd>, Error> {
+        if order.cgroup.is_some() {
+            // The other thread would count as one of the seat's.
+            self.enter_network()?;
+        }
         limits::join(order)?;
         sys::unshare(libc::CLONE_NEWCGROUP).step("create a cgroup namespace")?;
         self.root.furnish(order, &mut self.rules)?;
-        if let Some(making) = self.network.take() {
-            let network = making.join().unwrap_or_else(|panic| resume_unwind(panic));
-            move_into_link_name_space(network?.as_fd(), None)
-                .step("enter the network namespace")?;
-        }
-        self.cores.restore();
+        self.enter_network()?;
+        self.cores.restore()?;
         let listeners = order.plan.ports().into_iter().map(listen);
         let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
         let proc = fs::File::open("/proc").step("open /proc")?;

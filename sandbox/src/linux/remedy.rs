@@ -21,7 +21,7 @@ pub(super) fn switched_off() -> Option<String> {
 
 /// Lets this program, and no other, use user namespaces where AppArmor restricts them.
 pub fn apparmor_profile() -> std::io::Result<String> {
-    let program = std::env::current_exe()?;
+    let program = crate::own_program()?;
     // AppArmor reads a pattern here, and takes any byte in octal.
     let spell = |byte: &u8| match *byte {
         byte if byte.is_ascii_alphanumeric() || b"/._-".contains(&byte) => char::from(byte).into(),

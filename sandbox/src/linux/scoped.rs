@@ -112,7 +112,7 @@ impl Jail for Scoped {
         if let Some((tree, inside)) = plan.shielded().next() {
             return Err(Error::Unshielded { tree: tree.into(), inside: inside.into() });
         }
-        self.cores.restore();
+        self.cores.restore()?;
         self.scratch.furnish(plan)?;
         for (entry, real) in plan.view.values().filter_map(|one| Some((one, plan.real_path(one)?)))
         {

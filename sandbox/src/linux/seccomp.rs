@@ -63,6 +63,9 @@ const ATTRIBUTES: &[c_long] = &[
     SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr, SYS_REMOVEXATTRAT,
 ];
 
+/// The requests that do as `fallocate` does: ALLOCSP, RESVSP, their 64-bit forms, and ZERO_RANGE.
+const RESERVING: [i32; 5] = [0x4030_580a, 0x4030_5824, 0x4030_5828, 0x4030_582a, 0x4030_5839];
+
 /// Returns the filter's listener, in the tier that has one.
 pub fn enforce(plan: &Plan, cookie: [u64; 2]) -> std::io::Result<Option<std::os::fd::OwnedFd>> {
     if crate::knockout::without(crate::Layer::Seccomp) {
@@ -83,7 +86,7 @@ pub fn rules(Plan { exec, ground, limits, .. }: &Plan, cookie: [u64; 2]) -> Vec<
         | CLONE_NEWUTS
         | CLONE_NEWCGROUP;
     rules.push(rule(SYS_clone, [(vec![bits(0, namespaces, 0)], Allow)], DENIED));
-    rules.push(ioctls(shared));
+    rules.push(ioctls(shared, limits.disk.is_some()));
     rules.extend(sockets(*exec == Exec::Any, shared));
     if *exec != Exec::Any {
         rules.extend(INJECTION.iter().map(|call| rule(*call, [], DENIED)));
@@ -94,7 +97,7 @@ pub fn rules(Plan { exec, ground, limits, .. }: &Plan, cookie: [u64; 2]) -> Vec<
         rules.push(rule(SYS_execve, [(tests.collect(), Allow)], DENIED));
     }
     if limits.disk.is_some() {
-        // One call could take a whole disk between two samples. Callers fall back to writing.
+        // One call could take a whole disk between two samples. Some file systems refuse it too.
         let frees = vec![bits(1, FALLOC_FL_PUNCH_HOLE, FALLOC_FL_PUNCH_HOLE)];
         rules.push(rule(SYS_fallocate, [(frees, Allow)], Refuse(EOPNOTSUPP)));
     }
@@ -144,8 +147,11 @@ fn without_namespaces() -> Vec<Rule> {
 }
 
 /// With no read-only mount, a file system's own requests could change a file that is only readable.
-fn ioctls(shared: bool) -> Rule {
+fn ioctls(shared: bool, metered: bool) -> Rule {
     let mut cases: Vec<_> = [TIOCSTI, TIOCLINUX].map(|it| (vec![is(1, it as i32)], DENIED)).into();
+    if metered {
+        cases.extend(RESERVING.map(|it| (vec![is(1, it)], Refuse(EOPNOTSUPP))));
+    }
     if shared {
         let (terminals, sockets) = (0x5400, 0x8900);
         cases.extend([terminals, sockets].map(|group| (vec![bits(1, 0xff00, group)], Allow)));

@@ -186,6 +186,9 @@ pub fn enforce_landlock(ruleset: BorrowedFd) -> io::Result<()> {
 
 /// Runs `child`, which is to exec, in a new process that borrows this one's memory meanwhile. That
 /// spares copying the memory and then tearing the copy down. Returns after the exec or the exit.
+///
+/// The stack has no guard, so `child` must not recurse on its input. No other thread may be at work,
+/// and whatever `child` drops is gone from this process's memory but stays among its descriptors.
 pub fn spawn<F: FnMut() -> u8>(mut child: F) -> io::Result<Pid> {
     extern "C" fn enter<F: FnMut() -> u8>(child: *mut c_void) -> c_int {
         // SAFETY: this is the pointer to `child` below, whose owner is suspended.

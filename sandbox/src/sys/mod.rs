@@ -98,7 +98,7 @@ pub fn ignore_signal(signal: c_int) {
     unsafe { libc::signal(signal, libc::SIG_IGN) };
 }
 
-/// Undoes what this process and Rust's runtime ignore, since that would outlast an exec.
+/// Undoes what this process ignores, since that would outlast an exec.
 pub fn restore_signals() {
     for signal in [libc::SIGPIPE, libc::SIGTTOU] {
         // SAFETY: this installs no code.
@@ -143,9 +143,9 @@ pub fn peek_descriptor(fd: RawFd) -> io::Result<String> {
 macro_rules! entry_point {
     ($main:path) => {
         // SAFETY: with `no_main` nothing else has this name.
-        #[cfg_attr(not(test), unsafe(export_name = "main"))]
+        #[unsafe(export_name = "main")]
         extern "C" fn entry_point() -> std::ffi::c_int {
-            $crate::process::run_main($main).into()
+            $crate::run_main($main).into()
         }
     };
 }

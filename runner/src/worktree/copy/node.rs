@@ -1,17 +1,21 @@
 //! What each file of a copy was when it was made, and the steps that both directions share.
 
-use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat, Timespec, Timestamps};
+use rustix::fs::{
+    self, AtFlags, Dir, FileType, Mode, OFlags, SeekFrom, Stat, Timespec, Timestamps,
+};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
 /// Each level holds two descriptors open.
 pub const MAX_DEPTH: usize = 300;
+/// A smaller file is not worth asking about holes.
+const SPARSE_FROM: i64 = 64 << 10;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Node {
@@ -155,7 +159,24 @@ pub fn duplicate(
     let mut source = File::from(fs::openat(from.0, from.1, flags, Mode::empty())?);
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mut copy = File::from(fs::openat(to.0, to.1, flags, Mode::RUSR | Mode::WUSR)?);
-    io::copy(&mut source, &mut copy)?;
+    match stamp.size < SPARSE_FROM {
+        true => drop(io::copy(&mut source, &mut copy)?),
+        false => copy_around_holes(&source, &mut copy)?,
+    }
     fs::fchmod(&copy, stamp.permissions())?;
     Ok(fs::futimens(&copy, &stamp.times())?)
+}
+
+/// A file that is mostly holes could fill the disk if they were written out.
+fn copy_around_holes(source: &File, copy: &mut File) -> io::Result<()> {
+    let mut end = 0;
+    loop {
+        let start = match fs::seek(source, SeekFrom::Data(end)) {
+            Err(Errno::NXIO) => return copy.set_len(source.metadata()?.len()),
+            start => start?,
+        };
+        end = fs::seek(source, SeekFrom::Hole(start))?;
+        fs::seek(source, SeekFrom::Start(start)).and(fs::seek(&copy, SeekFrom::Start(start)))?;
+        io::copy(&mut source.take(end - start), copy)?;
+    }
 }
