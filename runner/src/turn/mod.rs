@@ -1,4 +1,4 @@
-//! The one path of every turn: resolve → policy → prepare → launch → serve → collect → record.
+//! The one path of every turn: open → resolve → policy → prepare → launch → serve → record.
 //!
 //! A command describes a [`Request`], and a keeper process carries it out. The keeper has one
 //! thread, and outlives a caller that is killed for long enough to end the seat and keep its work.
