@@ -291,6 +291,7 @@ pub fn answer(text: &str) -> Step {
 }
 
 /// Compares `text` with the snapshot of that name in `tests/reach`.
+#[cfg(target_os = "linux")]
 #[track_caller]
 pub fn is_as_reviewed(name: &str, text: &str) {
     let reviewed = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/reach").join(name);
