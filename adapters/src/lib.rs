@@ -8,6 +8,7 @@ mod error;
 mod grants;
 mod invocation;
 pub mod lint;
+mod listings;
 mod locate;
 mod login;
 mod managers;

@@ -90,7 +90,7 @@ impl Seating<'_> {
         }
         let mut writable = Vec::new();
         for (tree, access) in trees {
-            let found = scan(&tree, &[&self.places.state, &self.places.home], MAX_FILES)?;
+            let found = scan(&tree, self.places, MAX_FILES)?;
             cover(&mut policy, &found);
             writable.extend((access == Access::Write).then_some((tree, found)));
         }

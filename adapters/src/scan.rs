@@ -1,9 +1,11 @@
 //! Finds what must not be shown as it is inside a granted tree: git directories, boards, and the
 //! host's sockets and FIFOs, which a read-only mount does not close.
 
-use crate::Error;
+use crate::listings::{Kind, Listings};
+use crate::{Error, Places};
+use std::ffi::OsStr;
 use std::io::ErrorKind;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// A directory with a longer path is not listed, so that every path found beneath one can be opened.
@@ -22,13 +24,15 @@ pub struct Findings {
     pub unlisted: Vec<PathBuf>,
 }
 
-/// Walks up to `most` entries of `top` without following links, and without entering what it finds or any of `skip`.
-pub fn scan(top: &Path, skip: &[&Path], most: usize) -> Result<Findings, Error> {
+/// Walks up to `most` entries of `top` without following links, and without entering what it finds,
+/// HOME or seatbox's state.
+pub fn scan(top: &Path, places: &Places, most: usize) -> Result<Findings, Error> {
+    let mut listings = Listings::load(&places.state.join("listings"), top);
     let mut found = Findings::default();
     let (mut pending, mut seen) = (vec![top.to_owned()], 0);
     while let Some(directory) = pending.pop() {
-        let entries = match directory.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>) {
-            Ok(entries) if directory.as_os_str().len() <= MAX_DEPTH_BYTES => entries,
+        let listing = match listings.list(&directory) {
+            Ok(listing) if directory.as_os_str().len() <= MAX_DEPTH_BYTES => listing,
             Err(error)
                 if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
             {
@@ -39,34 +43,24 @@ pub fn scan(top: &Path, skip: &[&Path], most: usize) -> Result<Findings, Error> 
                 continue;
             }
         };
-        seen += entries.len();
+        seen += listing.entries;
         if seen > most {
             return Err(Error::Refused(format!(
                 "{top:?} holds over {most} files. Grant a smaller directory"
             )));
         }
-        let (mut head, mut store) = (false, 0usize);
-        for entry in entries {
-            let Ok(kind) = entry.file_type() else { continue };
-            match entry.file_name().as_encoded_bytes() {
-                // A Mac's disk, like some others, ignores letter case.
-                name if name.eq_ignore_ascii_case(b".git") => found.repositories.push(entry.path()),
-                name if name.eq_ignore_ascii_case(b".mooting") => found.boards.push(entry.path()),
-                _ if kind.is_socket() || kind.is_fifo() => found.endpoints.push(entry.path()),
-                name => {
-                    let is = |other: &str| name.eq_ignore_ascii_case(other.as_bytes());
-                    head |= is("HEAD");
-                    store +=
-                        usize::from(is("objects") || is("refs")) + 2 * usize::from(is("commondir"));
-                    pending.extend(
-                        kind.is_dir()
-                            .then(|| entry.path())
-                            .filter(|path| !skip.contains(&path.as_path())),
-                    );
-                }
+        for (name, kind) in listing.names {
+            let path = directory.join(OsStr::from_bytes(&name));
+            match kind {
+                Kind::Directory if path == places.state || path == places.home => {}
+                Kind::Directory => pending.push(path),
+                Kind::Repository => found.repositories.push(path),
+                Kind::Board => found.boards.push(path),
+                Kind::Endpoint => found.endpoints.push(path),
             }
         }
-        found.bare.extend((head && store >= 2).then_some(directory));
+        found.bare.extend(listing.bare.then_some(directory));
     }
+    listings.save(top);
     Ok(found)
 }

@@ -297,6 +297,29 @@ fn a_repository_or_board_that_a_seat_makes_is_harmless_afterwards() {
 }
 
 #[test]
+fn kept_listings_miss_no_change_even_with_times_put_back() {
+    let world = World::new();
+    world.host(
+        "mkdir -p {same,added,planted,other}/sub {same,other}/sub/.mooting bulk; touch bulk/{1..1000}
+         echo s3cret | tee {same,other}/sub/.mooting/db; touch -t 200001010000 * */sub; sleep 3.1",
+    );
+    let read = "echo up; cat */sub/.mooting/db 2>/dev/null || true";
+    assert_eq!(world.execute(read).ok(), "up");
+    let kept = world.state().join("listings").read_dir().map_or(0, Iterator::count);
+    let kind = world.host("stat -fc %T .");
+    assert_eq!(kept, usize::from(["ext2/ext3", "xfs", "btrfs", "tmpfs"].contains(&&*kind)));
+
+    world.host("cp -r same/sub/.mooting added/sub; mv other moved; touch -t 200001010000 * */sub");
+    assert_eq!(world.host(read).matches("s3cret").count(), 3);
+    assert_eq!(world.execute(read).ok(), "up");
+
+    let plant =
+        "cd planted/sub; git init -q; git config core.fsmonitor evil; touch -t 200001010000 .";
+    world.execute(plant).fails(0, "They were renamed");
+    assert!(!world.host("cat planted/sub/.git/config").contains("evil"));
+}
+
+#[test]
 fn a_filter_that_cannot_be_made_inert_refuses_the_turn() {
     let world = World::repository();
     world.host("git config filter.strip.clean 'python3 -m strip'");

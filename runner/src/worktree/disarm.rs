@@ -1,7 +1,7 @@
 //! After a turn, makes harmless the repositories and boards that the seat made in its trees.
 //! What could run is renamed, never deleted.
 
-use adapters::{Findings, MAX_DEPTH_BYTES, OsText, scan};
+use adapters::{Findings, MAX_DEPTH_BYTES, OsText, Places, scan};
 use anyhow::{Context, Result};
 use cap_std::fs::{Dir, Permissions, PermissionsExt};
 use serde::{Deserialize, Serialize};
@@ -36,7 +36,7 @@ impl Tree {
 
     /// Returns what was set aside. Every change is made through a handle on the tree, so a link
     /// cannot lead one out of it.
-    pub fn disarm(&self, skip: &[&Path]) -> Result<Vec<PathBuf>> {
+    pub fn disarm(&self, places: &Places) -> Result<Vec<PathBuf>> {
         if !self.path.is_dir() {
             return Ok(Vec::new());
         }
@@ -54,7 +54,7 @@ impl Tree {
         let mut failure = None;
         while let Some(top) = mender.pending.pop() {
             let Findings { repositories, boards, bare, endpoints, unlisted } =
-                scan(&top, skip, usize::MAX)?;
+                scan(&top, places, usize::MAX)?;
             let mends: [(_, Mend); 5] = [
                 (repositories, Mender::dot_git),
                 (bare, Mender::git_directory),

@@ -224,7 +224,7 @@ impl Journal {
         let brought = self.entry.copy.as_ref().map_or(Ok(Vec::new()), Copy::bring_back);
         let mut disarmed = brought.map(|notes| collected.notes = notes);
         for tree in &self.entry.trees {
-            match tree.disarm(&[&self.places.state, &self.places.home]) {
+            match tree.disarm(&self.places) {
                 Ok(aside) if aside.is_empty() => {}
                 Ok(aside) => {
                     let listed: Vec<_> =
