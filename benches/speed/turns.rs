@@ -3,55 +3,94 @@
 use crate::compare;
 use crate::world::*;
 use adapters::{Capability, Credential, Invocation, Mode, Program};
+use probes::{Model, Server};
+use sandbox::egress::reply;
+use serde_json::{Value, json};
 use std::fs;
+use std::process::Command;
 
 pub fn turns() {
+    let board = Server::start(|request| {
+        let message: Value = serde_json::from_slice(request.body()).unwrap_or_default();
+        let (status, body) = match message.get("id") {
+            Some(_) => (200, respond(&message).to_string()),
+            None => (if request.method() == "POST" { 202 } else { 405 }, String::new()),
+        };
+        reply(status.try_into().unwrap(), "application/json", body)
+    });
+    let board = board.unwrap();
     for adapter in ["claude", "codex", "copilot", "gemini", "opencode", "pi"] {
         let mut world = World::seated(&[adapter]);
         world.config("turns_per_hour = 1000");
-        let (model, profile) = (world.script(adapter, vec![]), world.profile(adapter));
+        let model = world.script(adapter, vec![]);
         let mut wake = world.command(SEATBOX);
-        wake.args(["wake", adapter, "--prompt", "Say done."]).ran().ok();
-
-        // The usual way: the command on PATH, with the same arguments and settings, and a HOME
-        // that stays warm from turn to turn.
-        let variables = model.env(KEY);
-        let variable = |name: &str| {
-            variables.iter().find(|(known, _)| known == name).map(|(_, value)| value.clone())
-        };
-        let named = profile.probe.as_ref().and_then(|probe| probe.model.as_deref());
-        let credential = Credential::for_control(&profile, named, &variable).unwrap();
-        let home = world.root.join("usual");
-        let mode = Mode {
-            turn: Some(Capability::Deliberate),
-            model: named,
-            credential: credential.as_ref().map(|found| (found, None)),
-            unpacked: home.to_str().unwrap(),
-            ..Mode::default()
-        };
-        let Invocation { args, env, files, .. } =
-            Invocation::new(&profile, &mode, &home, &world.dir).unwrap();
-        fs::create_dir(&home).unwrap();
-        for (path, contents) in files {
-            fs::create_dir_all(home.join(&path).with_file_name("")).unwrap();
-            fs::write(home.join(path), contents).unwrap();
-        }
-        // The tests' installation runs no install script, which would link some to their programs.
-        let mut program = vec![profile.command.clone().into()];
-        if world.command(&profile.command).arg("--version").ran().status != 0 {
-            let stub = tools().join("node_modules/.bin").join(&profile.command);
-            program = Program::vendor(&profile, stub.as_ref(), &[]).unwrap().argv;
-        }
-        let mut usual = world.command("/bin/sh");
-        usual
-            .args(["-c", "exec \"$@\" <<END\nSay done.\nEND", "-"])
-            .args(program)
-            .args(args)
-            .env("HOME", &home)
-            .envs(env);
-        usual.ran().ok();
-        compare(adapter, vec![("the usual way".into(), usual), ("seatbox wake".into(), wake)], 9);
+        wake.args(["wake", adapter, "--prompt", "Say done."]);
+        let mut entrants = vec![
+            ("the usual way".into(), usual(&world, adapter, &model, Some(&board.url()))),
+            ("seatbox wake".into(), wake),
+            ("the usual way, no board".into(), usual(&world, adapter, &model, None)),
+        ];
+        entrants.iter_mut().for_each(|(_, command)| drop(command.ran().ok()));
+        compare(adapter, entrants, 15);
     }
+}
+
+/// The least that a board can be: an MCP server with one tool.
+fn respond(message: &Value) -> Value {
+    let (key, value) = match message["method"].as_str() {
+        Some("initialize") => (
+            "result",
+            json!({
+                "protocolVersion": message["params"]["protocolVersion"],
+                "capabilities": { "tools": {} },
+                "serverInfo": { "name": "board", "version": "1" },
+            }),
+        ),
+        Some("tools/list") => (
+            "result",
+            json!({
+                "tools": [{ "name": "say", "description": "Post.", "inputSchema": { "type": "object" } }],
+            }),
+        ),
+        _ => ("error", json!({ "code": -32601, "message": "no such method" })),
+    };
+    json!({ "jsonrpc": "2.0", "id": message["id"], key: value })
+}
+
+/// The command on PATH, with a turn's arguments and settings, and a HOME that stays warm.
+fn usual(world: &World, adapter: &str, model: &Model, board: Option<&str>) -> Command {
+    let (profile, variables) = (world.profile(adapter), model.env(KEY));
+    let variable = |name: &str| {
+        variables.iter().find(|(known, _)| known == name).map(|(_, value)| value.clone())
+    };
+    let named = profile.probe.as_ref().and_then(|probe| probe.model.as_deref());
+    let credential = Credential::for_control(&profile, named, &variable).unwrap();
+    let home = world.root.join(if board.is_some() { "with-board" } else { "without" });
+    let mode = Mode {
+        turn: Some(Capability::Deliberate),
+        model: named,
+        board: board.map(|url| (url, "token")),
+        credential: credential.as_ref().map(|found| (found, None)),
+        unpacked: home.to_str().unwrap(),
+        ..Mode::default()
+    };
+    let Invocation { args, env, files, .. } =
+        Invocation::new(&profile, &mode, &home, &world.dir).unwrap();
+    fs::create_dir(&home).unwrap();
+    for (path, contents) in files {
+        fs::create_dir_all(home.join(&path).with_file_name("")).unwrap();
+        fs::write(home.join(path), contents).unwrap();
+    }
+    // The tests' installation runs no install script, which would link some to their programs.
+    let mut program = vec![profile.command.clone().into()];
+    if world.command(&profile.command).arg("--version").ran().status != 0 {
+        let stub = tools().join("node_modules/.bin").join(&profile.command);
+        program = Program::vendor(&profile, stub.as_ref(), &[]).unwrap().argv;
+    }
+    let mut usual = world.command("/bin/sh");
+    usual.args(["-c", "exec \"$@\" <<END\nSay done.\nEND", "-"]).args(program).args(args);
+    usual.env("HOME", &home).envs(env);
+    usual
 }
 
 pub fn doctor() {
