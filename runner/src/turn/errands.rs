@@ -159,8 +159,8 @@ pub fn unpacked(places: &Places, profile: &Profile, program: &Program) -> Result
     if profile.unpack.is_empty() {
         return Ok(None);
     }
-    let directory =
-        places.unpacked.join(short_name(format!("{}/{}", program.identity(), profile.name)));
+    let key = format!("{} {:?}/{}", program.identity(), profile.unpack, profile.name);
+    let directory = places.unpacked.join(short_name(key));
     let _lock = (!directory.exists())
         .then(|| take_turn(&directory.with_added_extension("lock")))
         .transpose()?;
