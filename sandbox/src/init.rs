@@ -7,22 +7,22 @@ use crate::process::{Signals, connect, poll, release_streams, step_aside};
 use crate::{Error, Plan, sys};
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::{pty, termios};
 use std::convert::Infallible;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::OnceLock;
+
+/// Waits for the caller, who is still making the plan when init starts.
+pub type Awaited<'a> = Box<dyn FnOnce() -> Result<&'a Order, Error> + Send + 'a>;
 
 /// A tier's part in init.
 pub trait Jail {
-    /// What can be done while the caller is still making the plan.
-    fn prepare(&mut self) -> Result<(), Error> {
-        Ok(())
-    }
-
     /// Makes the plan's view. Returns the tier's own descriptors for the caller.
-    fn furnish(&mut self, order: &Order) -> Result<Vec<OwnedFd>, Error>;
+    fn furnish(&mut self, order: Awaited) -> Result<Vec<OwnedFd>, Error>;
 
     /// In the program's process, with its streams in place: confines it and becomes the program.
     /// That process may share init's memory, and has descriptors of its own.
@@ -73,14 +73,16 @@ fn report(channel: &Channel, error: &Error) -> u8 {
 fn serve(jail: &mut impl Jail, channel: &Channel) -> Result<(), Error> {
     channel.send(&Report::Opened, &[]).step("reach the caller")?;
     detach().step("leave the caller's session")?;
-    jail.prepare()?;
     let signals = Signals::catch(&[Signal::CHILD]).step("watch for children")?;
-    let Some((order, streams)) = channel.receive::<Order>().step("receive the plan")? else {
-        return Ok(());
-    };
+    let delivery = OnceLock::new();
+    let own = jail.furnish(Box::new(|| {
+        let received = channel.receive::<Order>().and_then(|it| Ok(it.ok_or(Errno::PIPE)?));
+        let received = received.step("receive the plan")?;
+        Ok(&delivery.get_or_init(|| received).0)
+    }))?;
+    let (order, streams) = delivery.into_inner().expect("every tier waits for its plan");
     let (plan, interactive) = (&order.plan, order.terminals.contains(&true));
     let program = {
-        let own = jail.furnish(&order)?;
         process::chdir(&plan.cwd).step(format_args!("enter {:?}", plan.cwd))?;
         let home = File::open(plan.ground.home()).step("open the private HOME")?;
         let model = order.terminals.iter().position(|is| *is).map(|at| streams[at].as_fd());
@@ -97,7 +99,7 @@ fn serve(jail: &mut impl Jail, channel: &Channel) -> Result<(), Error> {
             report(channel, &error)
         });
         // The streams must close when the program closes them.
-        drop(streams);
+        drop((streams, own));
         program.step("start the program")?
     };
     jail.attend(plan, program)?;

@@ -127,10 +127,6 @@ impl Site {
             return Err(Error::Stream(["stdin", "stdout", "stderr"][at]));
         }
         let mut meter = Meter::new(plan, init);
-        #[cfg(target_os = "linux")]
-        if ground.tier.has_mounts() {
-            os::lend_core(init);
-        }
         // If init has failed meanwhile, its report says why.
         let _ = channel.send(&Order { plan, terminals, cgroup: meter.gauge.cgroup() }, &streams);
         let mut handed = match channel.receive() {

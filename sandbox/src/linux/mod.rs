@@ -15,7 +15,6 @@ mod scoped;
 mod seccomp;
 mod system;
 
-pub use cores::lend_core;
 pub use describe::describe;
 pub use inspect::{directory, members, open_files, started_with};
 pub use landlock::abi as landlock_abi;
@@ -32,7 +31,6 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets};
 use std::convert::Infallible;
 use std::ffi::CString;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 
 /// In the order in which they are tried.
@@ -58,12 +56,11 @@ fn drop_privileges() -> io::Result<()> {
     Ok(thread::set_capabilities(None, sets)?)
 }
 
-/// Puts the rules and the filter on this process, and becomes the program. `listen` is given the
-/// filter's listener, if it has one.
+/// Puts the rules on this process, which has its filter, and becomes the program.
 fn become_program(
     plan: &Plan,
     mut rules: landlock::Rules,
-    listen: impl FnOnce(OwnedFd) -> io::Result<()>,
+    cookie: [u64; 2],
 ) -> Result<Infallible, Error> {
     let text = |bytes: Vec<u8>| CString::new(bytes).step("pass text that holds a NUL byte");
     let program = text(plan.program.as_os_str().as_bytes().into())?;
@@ -76,17 +73,6 @@ fn become_program(
 
     rules.allow_reopening_streams()?;
     rules.enforce().step("enforce the Landlock rules")?;
-    // The cookie is left only in init's memory, which is closed.
-    let cookie = [(); 2].map(|()| u64::from_ne_bytes(sys::random()));
-    let listener = seccomp::enforce(plan, cookie).map_err(|cause| match cause.kind() {
-        io::ErrorKind::ResourceBusy => io::Error::other(
-            "another program, such as WSL or an outer sandbox, holds its one listener. Allow user \
-             namespaces, or run seatbox outside that program",
-        ),
-        _ => cause,
-    });
-    let listener = listener.step("install a seccomp filter")?;
-    listener.map(listen).transpose().step("hand the filter's listener to init")?;
     Err(Error::Exec {
         cause: sys::exec(&program, &argv, &env, cookie),
         program: plan.program.clone(),

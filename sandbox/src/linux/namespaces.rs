@@ -3,27 +3,26 @@
 use super::cores::Cores;
 use super::landlock::Rules;
 use super::root::Root;
-use super::{become_program, drop_privileges, limits, reap_all, signal_every_process};
+use super::{become_program, drop_privileges, limits, reap_all, seccomp, signal_every_process};
 use crate::channel::{Channel, Order};
 use crate::error::Step;
-use crate::init::{self, Jail};
+use crate::init::{self, Awaited, Jail};
 use crate::knockout::without;
-use crate::{Error, Layer, sys};
+use crate::{Error, Layer, Plan, sys};
 use rustix::net;
 use rustix::process::{self, DumpableBehavior, Pid, Signal};
-use rustix::thread::move_into_link_name_space;
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::panic::resume_unwind;
-use std::thread::{self, JoinHandle};
+use std::sync::mpsc;
 use std::time::Duration;
-use std::{fs, io, mem};
+use std::{fs, io, mem, thread};
 
 struct Namespaces {
     root: Root,
     rules: Rules,
-    network: Option<JoinHandle<Result<OwnedFd, Error>>>,
+    cookie: [u64; 2],
     cores: Cores,
 }
 
@@ -71,48 +70,47 @@ impl Namespaces {
         // Init is a copy of its caller, with that process's secrets in memory.
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
             .host_step("close init's memory")?;
-        Ok(Self { root: Root::new()?, rules: Rules::default(), network: None, cores })
-    }
-
-    fn enter_network(&mut self) -> Result<(), Error> {
-        let Some(making) = self.network.take() else { return Ok(()) };
-        let network = making.join().unwrap_or_else(|panic| resume_unwind(panic))?;
-        move_into_link_name_space(network.as_fd(), None).step("enter the network namespace")
+        Ok(Self { root: Root::new()?, rules: Rules::default(), cookie: [0; 2], cores })
     }
 }
 
 impl Jail for Namespaces {
-    fn prepare(&mut self) -> Result<(), Error> {
-        // This takes as long as all the mounts, so it is made beside them.
-        let start = || thread::Builder::new().spawn(make_network).step("start a thread");
-        self.network = (!without(Layer::NetNamespace)).then(start).transpose()?;
-        patiently(|| sys::unshare(libc::CLONE_NEWIPC | libc::CLONE_NEWUTS))
-            .step("create the IPC and UTS namespaces (see the sysctls user.max_*_namespaces)")?;
-        rustix::system::sethostname(b"seat").step("name the sandbox")?;
-        self.rules = Rules::for_files()?;
-        self.root.add_kernel_files(&mut self.rules)
-    }
-
     /// Returns `/proc`, then a listener for each of the plan's ports.
-    fn furnish(&mut self, order: &Order) -> Result<Vec<OwnedFd>, Error> {
-        if order.cgroup.is_some() {
-            // The other thread would count as one of the seat's.
-            self.enter_network()?;
+    fn furnish(&mut self, order: Awaited) -> Result<Vec<OwnedFd>, Error> {
+        let (root, rules, cores) = (&mut self.root, &mut self.rules, self.cores);
+        *rules = Rules::for_files()?;
+        root.add_kernel_files(rules)?;
+        let (pass_on, passed) = mpsc::sync_channel(1);
+        let mount = move || {
+            cores.follow_caller();
+            let order = order()?;
+            limits::join(order)?;
+            let _ = pass_on.send(order);
+            root.furnish(order, rules).map(|()| order)
+        };
+        // The mounts take as long as all the rest, so a second thread makes them meanwhile.
+        let (order, confined) = thread::scope(|scope| {
+            let mounting = thread::Builder::new().spawn_scoped(scope, mount);
+            let mounting = mounting.step("start a thread")?;
+            // It starts on this core, and needs a moment to leave.
+            thread::yield_now();
+            leave_the_host()?;
+            let confined = passed.recv().map(|order| confine(&order.plan, cores));
+            let order = mounting.join().unwrap_or_else(|panic| resume_unwind(panic))?;
+            confined.expect("the plan was passed on").map(|confined| (order, confined))
+        })?;
+        // Until the kernel has freed that thread, it counts as one of the seat's.
+        while order.cgroup.is_some() && !sys::has_one_thread().step("count init's threads")? {
+            thread::yield_now();
         }
-        limits::join(order)?;
-        sys::unshare(libc::CLONE_NEWCGROUP).step("create a cgroup namespace")?;
-        self.root.furnish(order, &mut self.rules)?;
-        self.enter_network()?;
-        self.cores.restore()?;
-        let listeners = order.plan.ports().into_iter().map(listen);
-        let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
+        let listeners;
+        (listeners, self.cookie) = confined;
         let proc = fs::File::open("/proc").step("open /proc")?;
-        drop_privileges().step("drop capabilities")?;
         Ok([proc.into()].into_iter().chain(listeners).collect())
     }
 
     fn enter(&mut self, order: &Order) -> Result<Infallible, Error> {
-        become_program(&order.plan, mem::take(&mut self.rules), |_| Ok(()))
+        become_program(&order.plan, mem::take(&mut self.rules), self.cookie)
     }
 
     fn signal_all(&self, signal: Signal) {
@@ -128,12 +126,27 @@ impl Jail for Namespaces {
     }
 }
 
-/// Moves this thread into a new network namespace that has only loopback, and returns that.
-fn make_network() -> Result<OwnedFd, Error> {
-    patiently(|| sys::unshare(libc::CLONE_NEWNET))
-        .step("create a network namespace (see the sysctl user.max_net_namespaces)")?;
+/// Gives this thread its own IPC and host name, and a network that has only loopback.
+fn leave_the_host() -> Result<(), Error> {
+    let network = if without(Layer::NetNamespace) { 0 } else { libc::CLONE_NEWNET };
+    patiently(|| sys::unshare(libc::CLONE_NEWIPC | libc::CLONE_NEWUTS | network)).step(
+        "create the IPC, UTS and network namespaces (see the sysctls user.max_*_namespaces)",
+    )?;
+    rustix::system::sethostname(b"seat").step("name the sandbox")?;
+    if network == 0 {
+        return Ok(());
+    }
     let any = net::socket(net::AddressFamily::INET, net::SocketType::DGRAM, None);
     sys::raise_loopback(any.step("open a socket")?.as_fd()).step("bring up loopback")
+}
+
+/// Puts on this thread what its program is to inherit. Returns the listeners and the cookie.
+fn confine(plan: &Plan, cores: Cores) -> Result<(Vec<OwnedFd>, [u64; 2]), Error> {
+    sys::unshare(libc::CLONE_NEWCGROUP).step("create a cgroup namespace")?;
+    let listeners = plan.ports().into_iter().map(listen).collect::<Result<_, _>>()?;
+    drop_privileges().step("drop capabilities")?;
+    let (cookie, _) = seccomp::enforce(plan)?;
+    cores.restore().map(|()| (listeners, cookie))
 }
 
 fn listen(port: u16) -> Result<OwnedFd, Error> {

@@ -7,10 +7,12 @@
 use super::cores::Cores;
 use super::landlock::{self, Rules};
 use super::root::DEVICES;
-use super::{become_program, drop_privileges, limits, listener, reap_all, signal_every_process};
+use super::{
+    become_program, drop_privileges, limits, listener, reap_all, seccomp, signal_every_process,
+};
 use crate::channel::{Channel, Order};
 use crate::error::Step;
-use crate::init::{self, Jail};
+use crate::init::{self, Awaited, Jail};
 use crate::knockout::without;
 use crate::scratch::Scratch;
 use crate::{Entry, Error, Exec, Ground, Layer, Plan, sys};
@@ -100,15 +102,13 @@ fn open(path: &Path) -> io::Result<OwnedFd> {
 }
 
 impl Jail for Scoped {
-    fn prepare(&mut self) -> Result<(), Error> {
+    fn furnish(&mut self, order: Awaited) -> Result<Vec<OwnedFd>, Error> {
         self.handover = Some(Channel::pair().step("make the listener's channel")?);
         self.rules = Rules::for_files_and_tcp()?;
         let devices = DEVICES.iter().flat_map(|name| open(&Path::new("/dev").join(name)));
-        devices.into_iter().try_for_each(|device| self.rules.allow_device(device.as_fd()))
-    }
+        devices.into_iter().try_for_each(|device| self.rules.allow_device(device.as_fd()))?;
 
-    fn furnish(&mut self, order: &Order) -> Result<Vec<OwnedFd>, Error> {
-        let plan = &order.plan;
+        let plan = &order()?.plan;
         if let Some((tree, inside)) = plan.shielded().next() {
             return Err(Error::Unshielded { tree: tree.into(), inside: inside.into() });
         }
@@ -136,7 +136,10 @@ impl Jail for Scoped {
             self.rules.allow_reading(node.as_fd())?;
         }
         let (_, to_init) = self.handover.as_ref().expect("it is made before the plan arrives");
-        become_program(plan, mem::take(&mut self.rules), |fd| to_init.send(&(), &[fd.as_fd()]))
+        let (cookie, listener) = seccomp::enforce(plan)?;
+        let sent = listener.map(|fd| to_init.send(&(), &[fd.as_fd()]));
+        sent.transpose().step("hand the filter's listener to init")?;
+        become_program(plan, mem::take(&mut self.rules), cookie)
     }
 
     fn attend(&mut self, plan: &Plan, program: Pid) -> Result<(), Error> {

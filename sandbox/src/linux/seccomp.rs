@@ -3,8 +3,11 @@
 use super::filter::Verdict::{self, Allow, Ask, Refuse};
 use super::filter::{self, Rule, Test};
 use super::listener::{self, SYS_FCHMODAT2};
-use crate::{Exec, Plan, Tier, sys};
+use crate::error::Step;
+use crate::{Error, Exec, Plan, Tier, sys};
 use libc::*;
+use std::io;
+use std::os::fd::OwnedFd;
 
 const DENIED: Verdict = Refuse(EPERM);
 const SYS_OPEN_TREE_ATTR: c_long = 467;
@@ -66,12 +69,23 @@ const ATTRIBUTES: &[c_long] = &[
 /// The requests that do as `fallocate` does: ALLOCSP, RESVSP, their 64-bit forms, and ZERO_RANGE.
 const RESERVING: [i32; 5] = [0x4030_580a, 0x4030_5824, 0x4030_5828, 0x4030_582a, 0x4030_5839];
 
-/// Returns the filter's listener, in the tier that has one.
-pub fn enforce(plan: &Plan, cookie: [u64; 2]) -> std::io::Result<Option<std::os::fd::OwnedFd>> {
+/// Returns the cookie that opens the first exec, which is to stay in init's closed memory, and the
+/// filter's listener in the tier that has one.
+pub fn enforce(plan: &Plan) -> Result<([u64; 2], Option<OwnedFd>), Error> {
+    let cookie = [(); 2].map(|()| u64::from_ne_bytes(sys::random()));
     if crate::knockout::without(crate::Layer::Seccomp) {
-        return Ok(None);
+        return Ok((cookie, None));
     }
-    sys::install_filter(&filter::compile(rules(plan, cookie)), plan.ground.tier == Tier::Landlock)
+    let program = filter::compile(rules(plan, cookie));
+    let listener = sys::install_filter(&program, plan.ground.tier == Tier::Landlock);
+    let listener = listener.map_err(|cause| match cause.kind() {
+        io::ErrorKind::ResourceBusy => io::Error::other(
+            "another program, such as WSL or an outer sandbox, holds its one listener. Allow user \
+             namespaces, or run seatbox outside that program",
+        ),
+        _ => cause,
+    });
+    Ok((cookie, listener.step("install a seccomp filter")?))
 }
 
 pub fn rules(Plan { exec, ground, limits, .. }: &Plan, cookie: [u64; 2]) -> Vec<Rule> {

@@ -8,7 +8,7 @@ pub use system::show_system;
 
 use crate::channel::{Channel, Order};
 use crate::error::Step;
-use crate::init::{self, Jail};
+use crate::init::{self, Awaited, Jail};
 use crate::scratch::Scratch;
 use crate::{Error, Ground, Plan, os, sys};
 use profile::Profile;
@@ -88,8 +88,8 @@ pub fn start_init(ground: &Ground, channel: &Channel) -> Result<Pid, Error> {
 }
 
 impl Jail for Seatbelt {
-    fn furnish(&mut self, order: &Order) -> Result<Vec<OwnedFd>, Error> {
-        self.scratch.furnish(&order.plan).map(|()| Vec::new())
+    fn furnish(&mut self, order: Awaited) -> Result<Vec<OwnedFd>, Error> {
+        self.scratch.furnish(&order()?.plan).map(|()| Vec::new())
     }
 
     fn enter(&mut self, Order { plan, terminals, .. }: &Order) -> Result<Infallible, Error> {

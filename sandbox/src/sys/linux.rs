@@ -6,7 +6,7 @@ use std::ffi::{CStr, CString, c_char, c_int, c_long, c_void};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::{io, mem, ptr};
 
-pub(super) fn has_one_thread() -> io::Result<bool> {
+pub fn has_one_thread() -> io::Result<bool> {
     // With one thread this `unshare` does nothing, and with more it fails. So it does in a
     // container, where the slower way is that `task` has two links and one for each thread.
     Ok(unshare(libc::CLONE_THREAD).is_ok() || rustix::fs::stat("/proc/self/task")?.st_nlink == 3)
@@ -156,17 +156,15 @@ pub fn restrict_mount(mount: BorrowedFd, attributes: u64, recursive: bool) -> io
     .map(drop)
 }
 
-/// Brings up `lo` in the network namespace that `socket` belongs to, and returns that namespace.
-pub fn raise_loopback(socket: BorrowedFd) -> io::Result<OwnedFd> {
-    // SAFETY: zeroes are a valid `ifreq`, and the kernel reads no more than that one struct. The
-    // second call returns a new descriptor, which nothing else owns.
+/// Brings up `lo` in the network namespace that `socket` belongs to.
+pub fn raise_loopback(socket: BorrowedFd) -> io::Result<()> {
+    // SAFETY: zeroes are a valid `ifreq`, and the kernel reads no more than that one struct.
     unsafe {
         let mut request: libc::ifreq = mem::zeroed();
         request.ifr_name[..2].copy_from_slice(&[b'l' as c_char, b'o' as c_char]);
         request.ifr_ifru.ifru_flags = libc::IFF_UP as i16;
-        checked(libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request))?;
-        let namespace = checked(libc::ioctl(socket.as_raw_fd(), libc::SIOCGSKNS as _))?;
-        Ok(OwnedFd::from_raw_fd(namespace as RawFd))
+        checked(libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request))
+            .map(drop)
     }
 }
 
