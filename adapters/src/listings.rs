@@ -2,9 +2,9 @@
 //!
 //! Listing is most of a scan's cost. Adding, removing or renaming an entry sets its directory's
 //! change time, which no program can set back. So a directory with the same identity and change
-//! time has the same entries.
+//! time has the same entries. Where that may not hold, nothing is kept.
 
-use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
+use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 /// Changes with what a [`Listing`] holds.
-const FORMAT: u32 = 1;
+const FORMAT: u8 = 1;
 /// A smaller tree is listed as fast as its file is read.
 const LEAST_ENTRIES: usize = 1000;
 /// Seconds. Two changes that are closer may get the same time.
@@ -74,16 +74,37 @@ impl Listing {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Stamp {
-    device: u64,
+    /// Never reused within a boot.
+    mount: u64,
+    /// Btrfs has one for each subvolume.
+    device: (u32, u32),
     inode: u64,
-    changed: (i64, i64),
+    changed: (i64, u32),
 }
 
 impl Stamp {
-    #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between systems")]
-    fn new(found: Stat) -> Self {
-        let changed = (found.st_ctime as i64, found.st_ctime_nsec as i64);
-        Self { device: found.st_dev as u64, inode: found.st_ino, changed }
+    #[cfg(target_os = "linux")]
+    fn of(directory: &OwnedFd) -> Option<Self> {
+        use fs::{StatxAttributes, StatxFlags};
+        // Linux 6.8 has this.
+        let unique_mount = StatxFlags::from_bits_retain(0x4000);
+        let wanted = StatxFlags::INO | StatxFlags::CTIME | unique_mount;
+        let found = fs::statx(directory, "", AtFlags::EMPTY_PATH, wanted).ok()?;
+        // Giving an encrypted directory its key changes every name in it, and not its time.
+        let is_plain = !found.stx_attributes.contains(StatxAttributes::ENCRYPTED);
+        (is_plain && StatxFlags::from_bits_retain(found.stx_mask).contains(wanted)).then_some(
+            Self {
+                mount: found.stx_mnt_id,
+                device: (found.stx_dev_major, found.stx_dev_minor),
+                inode: found.stx_ino,
+                changed: (found.stx_ctime.tv_sec, found.stx_ctime.tv_nsec),
+            },
+        )
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn of(_: &OwnedFd) -> Option<Self> {
+        None
     }
 }
 
@@ -94,7 +115,8 @@ pub struct Listings {
     file: PathBuf,
     earlier: Table,
     kept: Table,
-    device: Option<u64>,
+    /// Whether each mount that was met keeps change times.
+    mounts: BTreeMap<u64, bool>,
     has_news: bool,
     /// In seconds of the epoch.
     started: i64,
@@ -105,56 +127,67 @@ impl Listings {
     pub fn load(place: &Path, top: &Path) -> Self {
         let name = Sha256::digest(top.as_os_str().as_encoded_bytes());
         let file = place.join(hex::encode(&name[..8]));
-        let decode = |bytes: Vec<u8>| postcard::from_bytes(bytes.strip_prefix(&*header()?)?).ok();
+        let decode = |bytes: Vec<u8>| {
+            let (found, table) = bytes.split_first_chunk()?;
+            (*found == seal(table)?).then(|| postcard::from_bytes(table).ok())?
+        };
         let earlier = std::fs::read(&file).ok().and_then(decode).unwrap_or_default();
         let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64;
-        Self { file, earlier, kept: Table::new(), device: None, has_news: false, started }
+        Self {
+            file,
+            earlier,
+            kept: Table::new(),
+            mounts: BTreeMap::new(),
+            has_news: false,
+            started,
+        }
     }
 
     pub fn list(&mut self, directory: &Path) -> io::Result<Listing> {
         // One handle gives both stamp and entries, so a swap cannot pair one's with another's.
         let directory = fs::open(directory, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-        let stamp = Stamp::new(fs::fstat(&directory)?);
+        let stamp = Stamp::of(&directory).filter(|stamp| {
+            stamp.changed.0 < self.started - SETTLED
+                && *self.mounts.entry(stamp.mount).or_insert_with(|| keeps_change_times(&directory))
+        });
+        let Some(stamp) = stamp else { return Listing::read(directory) };
         let earlier = self.earlier.remove(&stamp);
-        let is_news = earlier.is_none();
+        self.has_news |= earlier.is_none();
         let listing = earlier.map_or_else(|| Listing::read(directory), Ok)?;
-        // The first directory is the top, whose file system is the only one that is checked.
-        let device = *self.device.get_or_insert(stamp.device);
-        if stamp.device == device && stamp.changed.0 < self.started - SETTLED {
-            self.kept.insert(stamp, listing.clone());
-            self.has_news |= is_news;
-        }
+        self.kept.insert(stamp, listing.clone());
         Ok(listing)
     }
 
     /// If this fails, the next scan is only slower.
-    pub fn save(self, top: &Path) -> Option<()> {
+    pub fn save(self) -> Option<()> {
         let entries: usize = self.kept.values().map(|listing| listing.entries).sum();
-        if !self.has_news || entries < LEAST_ENTRIES || !keeps_change_times(top) {
+        if !self.has_news || entries < LEAST_ENTRIES {
             return None;
         }
         let place = self.file.parent()?;
-        DirBuilder::new().recursive(true).mode(0o700).create(place).ok()?;
+        // Its parent is not made: what was not there when the policy was made is not hidden.
+        let _ = DirBuilder::new().mode(0o700).create(place);
         for other in place.read_dir().ok()?.flatten() {
             let age = other.metadata().and_then(|it| it.modified()).map(|at| at.elapsed());
             let _ = matches!(age, Ok(Ok(age)) if age > UNUSED)
                 .then(|| std::fs::remove_file(other.path()));
         }
         let draft = place.join(sandbox::random_token());
-        let written = std::fs::write(&draft, postcard::to_extend(&self.kept, header()?).ok()?);
+        let table = postcard::to_stdvec(&self.kept).ok()?;
+        let written = std::fs::write(&draft, [&seal(&table)?[..], &table].concat());
         let placed = written.and_then(|()| std::fs::rename(&draft, &self.file));
         placed.or_else(|_| std::fs::remove_file(&draft)).ok()
     }
 }
 
-/// Ties a file to this boot, so that no crash has torn it and no device has been renumbered.
-fn header() -> Option<Vec<u8>> {
-    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
-    Some(format!("{FORMAT} {boot}").into())
+/// Shows that a table is whole, in this format, and from this boot.
+fn seal(table: &[u8]) -> Option<[u8; 32]> {
+    let boot = std::fs::read("/proc/sys/kernel/random/boot_id").ok()?;
+    Some(Sha256::new_with_prefix([FORMAT]).chain_update(boot).chain_update(table).finalize().into())
 }
 
 /// A network, layered or user-space file system may report a time that is out of date.
-fn keeps_change_times(top: &Path) -> bool {
-    const EXT4_XFS_BTRFS_TMPFS: [u32; 4] = [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994];
-    fs::statfs(top).is_ok_and(|found| EXT4_XFS_BTRFS_TMPFS.contains(&(found.f_type as u32)))
+fn keeps_change_times(directory: &OwnedFd) -> bool {
+    const EXT4_XFS_BTRFS_TMPFS: [i128; 4] = [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994];
+    fs::fstatfs(directory).is_ok_and(|found| EXT4_XFS_BTRFS_TMPFS.contains(&found.f_type.into()))
 }

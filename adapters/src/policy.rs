@@ -91,6 +91,12 @@ impl Seating<'_> {
         let mut writable = Vec::new();
         for (tree, access) in trees {
             let found = scan(&tree, self.places, MAX_FILES)?;
+            if found.unlisted.contains(&tree) {
+                return Err(Error::Refused(format!(
+                    "{tree:?} cannot be listed, so what must be hidden in it cannot be found. \
+                     Make it readable, or name a directory inside it"
+                )));
+            }
             cover(&mut policy, &found);
             writable.extend((access == Access::Write).then_some((tree, found)));
         }

@@ -27,7 +27,7 @@ pub struct Findings {
 /// Walks up to `most` entries of `top` without following links, and without entering what it finds,
 /// HOME or seatbox's state.
 pub fn scan(top: &Path, places: &Places, most: usize) -> Result<Findings, Error> {
-    let mut listings = Listings::load(&places.state.join("listings"), top);
+    let mut listings = Listings::load(&places.listings(), top);
     let mut found = Findings::default();
     let (mut pending, mut seen) = (vec![top.to_owned()], 0);
     while let Some(directory) = pending.pop() {
@@ -61,6 +61,6 @@ pub fn scan(top: &Path, places: &Places, most: usize) -> Result<Findings, Error>
         }
         found.bare.extend(listing.bare.then_some(directory));
     }
-    listings.save(top);
+    listings.save();
     Ok(found)
 }

@@ -305,9 +305,14 @@ fn kept_listings_miss_no_change_even_with_times_put_back() {
     );
     let read = "echo up; cat */sub/.mooting/db 2>/dev/null || true";
     assert_eq!(world.execute(read).ok(), "up");
-    let kept = world.state().join("listings").read_dir().map_or(0, Iterator::count);
-    let kind = world.host("stat -fc %T .");
-    assert_eq!(kept, usize::from(["ext2/ext3", "xfs", "btrfs", "tmpfs"].contains(&&*kind)));
+    let kept = Vec::from_iter(world.state().join("listings").read_dir().into_iter().flatten());
+    let can_keep = "stat -fc %T . | grep -qxE 'ext2/ext3|xfs|btrfs|tmpfs' &&
+        printf '6.8\\n%s\\n' $(uname -r) | sort -CV && echo 1 || echo 0";
+    assert_eq!(kept.len().to_string(), world.host(can_keep));
+    for file in kept.iter().flatten() {
+        world.host(&format!("grep -q same {0:?}; sed -i s/same/sane/ {0:?}", file.path()));
+        assert_eq!(world.execute(read).ok(), "up");
+    }
 
     world.host("cp -r same/sub/.mooting added/sub; mv other moved; touch -t 200001010000 * */sub");
     assert_eq!(world.host(read).matches("s3cret").count(), 3);

@@ -47,3 +47,20 @@ fn the_apparmor_profile_names_this_program_whatever_its_path() {
     let path = format!("\"{}/o\\052d\\040\\042/seatbox\"", world.root.display());
     assert!(profile.contains(&path) && profile.contains("userns,"), "{profile}");
 }
+
+#[test]
+fn a_directory_that_cannot_be_listed_keeps_its_board_and_cannot_be_granted() {
+    let world = World::new();
+    world.host("mkdir -p shut/sub/.mooting; echo s3cret > shut/sub/.mooting/db; chmod 400 shut");
+    world.execute("echo up; chmod 700 shut || true").ok();
+    assert_eq!(world.host("chmod 700 shut; ls -A shut/sub"), ".mooting");
+    assert_eq!(world.execute("echo up; grep -rs s3cret shut || true").ok(), "up");
+
+    world.host("chmod 300 shut");
+    let granted = world.executing(&["--dir", "shut"], "echo up; cat sub/.mooting/db || true").ran();
+    match rustix::process::geteuid().is_root() {
+        true => assert_eq!(granted.ok(), "up"),
+        false => drop(granted.fails(125, "cannot be listed")),
+    }
+    world.host("chmod 700 shut");
+}

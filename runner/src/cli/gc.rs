@@ -42,6 +42,7 @@ pub fn gc(Here { host, project, json }: &Here, all: bool) -> Result<()> {
     let caches = [
         (project.state.join("cache"), "the package caches"),
         (host.places.unpacked.clone(), "the CLIs' unpacked code"),
+        (host.places.listings(), "the kept listings of directories"),
     ];
     for (path, what) in caches.into_iter().filter(|(path, _)| all && path.exists()) {
         sandbox::scratch::remove_tree(&path).with_context(|| format!("cannot remove {path:?}"))?;

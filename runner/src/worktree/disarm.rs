@@ -25,13 +25,22 @@ const HARMLESS: &[&str] = &[
 pub struct Tree {
     pub path: OsText,
     pub known: BTreeSet<OsText>,
+    /// Directories that were hidden whole, so that all in them is the person's own.
+    #[serde(default)]
+    hidden: BTreeSet<OsText>,
 }
 
 impl Tree {
     pub fn new(path: &Path, found: &Findings) -> Self {
         let Findings { repositories, boards, bare, endpoints, unlisted } = found;
         let known = [repositories, boards, bare, endpoints, unlisted].into_iter().flatten();
-        Self { path: path.into(), known: known.map(OsText::from).collect() }
+        let hidden = unlisted.iter().map(OsText::from).collect();
+        Self { path: path.into(), known: known.map(OsText::from).collect(), hidden }
+    }
+
+    fn is_new(&self, path: &Path) -> bool {
+        !self.known.contains(&OsText::from(path))
+            && !path.ancestors().any(|above| self.hidden.contains(&OsText::from(above)))
     }
 
     /// Returns what was set aside. Every change is made through a handle on the tree, so a link
@@ -63,7 +72,7 @@ impl Tree {
                 (unlisted, Mender::reopen),
             ];
             for (paths, mend) in mends {
-                for path in paths.iter().filter(|path| !self.known.contains(&OsText::from(path))) {
+                for path in paths.iter().filter(|path| self.is_new(path)) {
                     // One path that resists must not shield the rest.
                     let inside =
                         Path::new(".").join(path.strip_prefix(&*self.path).unwrap_or(path));

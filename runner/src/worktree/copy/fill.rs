@@ -40,10 +40,11 @@ impl Filler<'_> {
             "{path:?} lies over {MAX_DEPTH} directories deep"
         );
         let shown = entry.is_some_and(Entry::in_place);
+        let found = from.map(|from| Stamp::at(from, name)).transpose();
         let mut node = Node {
             writable: shown && entry.is_some_and(|entry| entry.access == Access::Write),
             pinned: self.plan.pinned.contains(path),
-            real: from.map(|from| Stamp::at(from, name)).transpose()?.flatten(),
+            real: found.with_context(|| format!("{path:?}"))?.flatten(),
             ..Node::default()
         };
         let own = entry.filter(|entry| entry.path == path);

@@ -96,7 +96,12 @@ impl Copy {
         fs::write(copy.place.join(&copy.id), "")?;
         journal.entry.copy = Some(copy.clone());
         journal.save()?;
-        let failed = || format!("cannot copy {top:?} to {:?}. Free some space there", copy.place.0);
+        let failed = || {
+            format!(
+                "cannot copy {top:?} to {:?}. Free some space there, or mend this",
+                copy.place.0
+            )
+        };
         let first = fill::fill(&plan, top, &copy.top()).with_context(failed)?;
         copy.link_neighbours(&plan).with_context(failed)?;
         // With no manifest nothing is brought back, so it appears whole or not at all.
