@@ -91,7 +91,7 @@ pub fn work() {
     compare(
         "read 20,000 files and start 300 programs",
         entrants(&world, &job, &["bubblewrap", "nono"]),
-        21,
+        41,
     );
     world.host(
         "git init -q; git add -A; git -c user.name=b -c user.email=b@b -c gc.auto=0 commit -qm all",
