@@ -5,6 +5,7 @@
 //! time has the same entries. Where that may not hold, nothing is kept.
 
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
@@ -48,8 +49,12 @@ impl Listing {
             let name = entry.file_name().to_bytes();
             let kind = match entry.file_type() {
                 _ if matches!(name, b"." | b"..") => continue,
-                FileType::Unknown => fs::statat(directory.fd()?, name, AtFlags::SYMLINK_NOFOLLOW)
-                    .map_or(FileType::Unknown, |found| FileType::from_raw_mode(found.st_mode)),
+                FileType::Unknown => {
+                    match fs::statat(directory.fd()?, name, AtFlags::SYMLINK_NOFOLLOW) {
+                        Err(Errno::NOENT) => continue,
+                        found => FileType::from_raw_mode(found?.st_mode),
+                    }
+                }
                 kind => kind,
             };
             // A Mac's disk, like some others, ignores letter case.
