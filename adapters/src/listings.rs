@@ -87,27 +87,32 @@ struct Stamp {
     changed: (i64, u32),
 }
 
+#[cfg(target_os = "linux")]
 impl Stamp {
-    #[cfg(target_os = "linux")]
+    /// The last is the unique mount id, from Linux 6.8.
+    const FIELDS: fs::StatxFlags = fs::StatxFlags::INO
+        .union(fs::StatxFlags::CTIME)
+        .union(fs::StatxFlags::from_bits_retain(0x4000));
+
     fn of(directory: &OwnedFd) -> Option<Self> {
-        use fs::{StatxAttributes, StatxFlags};
-        // Linux 6.8 has this.
-        let unique_mount = StatxFlags::from_bits_retain(0x4000);
-        let wanted = StatxFlags::INO | StatxFlags::CTIME | unique_mount;
-        let found = fs::statx(directory, "", AtFlags::EMPTY_PATH, wanted).ok()?;
-        // Giving an encrypted directory its key changes every name in it, and not its time.
-        let is_plain = !found.stx_attributes.contains(StatxAttributes::ENCRYPTED);
-        (is_plain && StatxFlags::from_bits_retain(found.stx_mask).contains(wanted)).then_some(
-            Self {
-                mount: found.stx_mnt_id,
-                device: (found.stx_dev_major, found.stx_dev_minor),
-                inode: found.stx_ino,
-                changed: (found.stx_ctime.tv_sec, found.stx_ctime.tv_nsec),
-            },
-        )
+        Self::new(fs::statx(directory, "", AtFlags::EMPTY_PATH, Self::FIELDS).ok()?)
     }
 
-    #[cfg(not(target_os = "linux"))]
+    fn new(found: fs::Statx) -> Option<Self> {
+        // Giving an encrypted directory its key changes every name in it, and not its time.
+        let is_plain = !found.stx_attributes.contains(fs::StatxAttributes::ENCRYPTED);
+        let is_whole = fs::StatxFlags::from_bits_retain(found.stx_mask).contains(Self::FIELDS);
+        (is_plain && is_whole).then_some(Self {
+            mount: found.stx_mnt_id,
+            device: (found.stx_dev_major, found.stx_dev_minor),
+            inode: found.stx_ino,
+            changed: (found.stx_ctime.tv_sec, found.stx_ctime.tv_nsec),
+        })
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+impl Stamp {
     fn of(_: &OwnedFd) -> Option<Self> {
         None
     }
@@ -195,4 +200,51 @@ fn seal(table: &[u8]) -> Option<[u8; 32]> {
 fn keeps_change_times(directory: &OwnedFd) -> bool {
     const EXT4_XFS_BTRFS_TMPFS: [i128; 4] = [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994];
     fs::fstatfs(directory).is_ok_and(|found| EXT4_XFS_BTRFS_TMPFS.contains(&found.f_type.into()))
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_mount_has_another_stamp_and_an_encrypted_directory_or_an_old_kernel_has_none() {
+        let stamp = |change: fn(&mut fs::Statx)| {
+            let mut found = fs::statx(fs::CWD, "/usr", AtFlags::empty(), Stamp::FIELDS).unwrap();
+            found.stx_mask = Stamp::FIELDS.bits();
+            change(&mut found);
+            Stamp::new(found)
+        };
+        assert!(stamp(|_| {}).unwrap() != stamp(|found| found.stx_mnt_id += 1).unwrap());
+        assert!(stamp(|found| found.stx_attributes |= fs::StatxAttributes::ENCRYPTED).is_none());
+        assert!(stamp(|found| found.stx_mask = fs::StatxFlags::BASIC_STATS.bits()).is_none());
+    }
+
+    #[test]
+    fn only_a_settled_directory_on_a_known_file_system_is_kept() {
+        let fresh = tempfile::tempdir_in("/dev/shm").unwrap();
+        let is_kept = |directory: &Path, later: i64| {
+            let mut listings = Listings::load(fresh.path(), directory);
+            listings.started += later;
+            listings.list(directory).unwrap();
+            !listings.kept.is_empty()
+        };
+        let has_stamps = Stamp::of(&std::fs::File::open(&fresh).unwrap().into()).is_some();
+        assert_eq!(is_kept(fresh.path(), 60), has_stamps);
+        assert!(!is_kept(fresh.path(), -60) && !is_kept("/proc/sys".as_ref(), 60));
+    }
+
+    #[test]
+    fn saving_does_not_make_the_state_directory() {
+        let scratch = tempfile::tempdir().unwrap();
+        let state = scratch.path().join("state");
+        let save = || {
+            let stamp = Stamp { mount: 0, device: (0, 0), inode: 0, changed: (0, 0) };
+            let kept = [(stamp, Listing { entries: LEAST_ENTRIES, ..Listing::default() })].into();
+            Listings { kept, has_news: true, ..Listings::load(&state.join("listings"), &state) }
+                .save()
+        };
+        assert!(save().is_none() && !state.exists());
+        std::fs::create_dir(&state).unwrap();
+        assert!(save().is_some());
+    }
 }

@@ -64,3 +64,11 @@ fn a_directory_that_cannot_be_listed_keeps_its_board_and_cannot_be_granted() {
     }
     world.host("chmod 700 shut");
 }
+
+#[test]
+fn a_program_gets_every_core_back_in_both_tiers() {
+    let world = World::new();
+    for tier in ["namespaces", "landlock"] {
+        assert_eq!(world.executing(&["--tier", tier], "nproc").ran().ok(), world.host("nproc"));
+    }
+}
