@@ -103,18 +103,23 @@ fn changing_a_path_while_the_listener_reads_it_gains_nothing() {
     let world = World::new();
     world.write("f", "x");
     let outside = world.write("../data/f", "x");
+    // The race goes on until it is won, or each path has been seen often: on a busy machine a fixed
+    // number of calls can pass before the other thread has run at all.
     let code = format!(
-        "import ctypes, os, threading
-libc, path, done = ctypes.CDLL(None), ctypes.create_string_buffer(b'f', 999), []
+        "import collections, ctypes, errno, os, threading
+libc, path = ctypes.CDLL(None, use_errno=True), ctypes.create_string_buffer(b'f', 999)
 def flip():
-    while not done:
+    while True:
         libc.strcpy(path, b'f'); libc.strcpy(path, {outside:?}.encode())
-threading.Thread(target=flip).start()
-print(len({{libc.chmod(path, 0o711) for _ in range(3000)}})); done.append(1)"
+threading.Thread(target=flip, daemon=True).start()
+seen, won = collections.Counter(), lambda: os.stat({outside:?}).st_mode & 0o777 == 0o711
+while min(seen[0], seen[errno.EPERM]) < 1000 and not won():
+    seen[libc.chmod(path, 0o711) and ctypes.get_errno()] += 1
+print('won' if won() else 'lost', flush=True); os._exit(0)"
     );
-    assert_eq!(world.python(EXECUTE, &code).ok(), "2");
+    assert_eq!(world.python(EXECUTE, &code).ok(), "lost");
     assert_eq!(world.host("stat -c %a f ../data/f"), "711\n644");
-    world.control(&code).ok();
+    assert_eq!(world.control(&code).ok(), "won");
     assert_eq!(world.host("stat -c %a ../data/f"), "711");
 }
 
