@@ -192,6 +192,35 @@ fn a_seats_servers_work_over_ipv6_and_without_blocking_and_never_face_the_networ
 }
 
 #[test]
+fn a_connection_to_a_busy_granted_port_does_not_block_and_completes_later() {
+    use std::io::Read;
+    container::enter();
+    let world = World::new();
+    // One connection fills this server's queue.
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    rustix::net::listen(&server, 0).unwrap();
+    let address = server.local_addr().unwrap();
+    let _first = std::net::TcpStream::connect(address).unwrap();
+    let code = format!(
+        "import errno, select, socket
+link = socket.socket(); link.setblocking(False)
+assert link.connect_ex(('127.0.0.1', {})) == errno.EINPROGRESS; print(flush=True)
+select.select([], [link], []); link.send(b'hello'); link.close(); input()",
+        address.port()
+    );
+    let mut seat = world.command(SEATBOX);
+    seat.args(["run", "--capability", "execute", "--allow-host", &address.to_string()]);
+    let seat = seat.args(["--", PYTHON, "-c", &code]).started();
+    let [_, (mut link, _)] = [(); 2].map(|()| server.accept().unwrap());
+    // The seat is still running, so the stream ends only if init kept no copy of the socket.
+    let mut heard = String::new();
+    link.set_read_timeout(Some(std::time::Duration::from_secs(30))).unwrap();
+    link.read_to_string(&mut heard).unwrap();
+    assert_eq!(heard, "hello");
+    go_on(seat).ok();
+}
+
+#[test]
 fn the_gateway_serves_nobody_but_its_seat() {
     container::enter();
     let (world, site) = (World::new(), Mock::hello());

@@ -122,7 +122,9 @@ impl Sockets {
                 .and_then(|node| unix(&SocketAddrUnix::new(handle(&node))?)),
             Address::Other => Err(Errno::AFNOSUPPORT),
         };
-        if let (Err(_), Some(copy)) = (connected, copy) {
+        if let (Err(error), Some(copy)) = (connected, copy)
+            && error != Errno::INPROGRESS
+        {
             remember(&self.copies, copy, MAX_COPIES);
         }
         connected.map(|()| Answer::Value(0))
@@ -143,9 +145,14 @@ impl Sockets {
         };
         let target = SocketAddr::new(host, address.port());
         let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        // A new socket is handed over only once it is connected.
+        let connect = |socket: &OwnedFd| match dial(socket, address, PATIENCE) {
+            Err(Errno::INPROGRESS) => Err(Errno::TIMEDOUT),
+            outcome => outcome,
+        };
         match (self.granted.contains(&target), copy) {
-            (true, Some((_, socket))) => dial(socket, address),
-            (true, None) => replace(call, fd, family, |socket| dial(socket, address)),
+            (true, Some((_, socket))) => dial(socket, address, Duration::ZERO),
+            (true, None) => replace(call, fd, family, connect),
             (false, _) => {
                 // The server could close, and the host take its port, between a check and the
                 // connection. So the program gets the socket only if its server is there afterwards.
@@ -153,7 +160,7 @@ impl Sockets {
                 let server = servers.iter().find(|one| one.takes(target) && one.is_listening());
                 let server = server.ok_or(Errno::CONNREFUSED)?;
                 replace(call, fd, family, |socket| {
-                    dial(socket, address)?;
+                    connect(socket)?;
                     server.is_listening().then_some(()).ok_or(Errno::CONNREFUSED)
                 })
             }
@@ -161,14 +168,14 @@ impl Sockets {
     }
 }
 
-/// Connects, and waits for the outcome even if the socket does not block.
-fn dial(socket: &OwnedFd, address: SocketAddr) -> Result<(), Errno> {
+/// Connects. If the socket does not block, waits `patience` for the outcome.
+fn dial(socket: &OwnedFd, address: SocketAddr, patience: Duration) -> Result<(), Errno> {
     match net::connect(socket, &address) {
         Err(Errno::INPROGRESS) => {
             let mut ready = [PollFd::new(socket, PollFlags::OUT)];
-            crate::process::poll(&mut ready, Some(PATIENCE)).map_err(errno)?;
+            crate::process::poll(&mut ready, Some(patience)).map_err(errno)?;
             if ready[0].revents().is_empty() {
-                Err(Errno::TIMEDOUT)
+                Err(Errno::INPROGRESS)
             } else {
                 sockopt::socket_error(socket)?
             }
