@@ -106,7 +106,8 @@ fn changing_a_path_while_the_listener_reads_it_gains_nothing() {
     // The race goes on until it is won, or each path has been seen often: on a busy machine a fixed
     // number of calls can pass before the other thread has run at all.
     let code = format!(
-        "import collections, ctypes, errno, os, threading
+        "import collections, ctypes, errno, os, signal, threading
+signal.alarm(120)
 libc, path = ctypes.CDLL(None, use_errno=True), ctypes.create_string_buffer(b'f', 999)
 def flip():
     while True:
@@ -193,30 +194,31 @@ fn a_seats_servers_work_over_ipv6_and_without_blocking_and_never_face_the_networ
 
 #[test]
 fn a_connection_to_a_busy_granted_port_does_not_block_and_completes_later() {
-    use std::io::Read;
+    use rustix::net::sockopt::{Timeout, set_socket_timeout};
     container::enter();
     let world = World::new();
     // One connection fills this server's queue.
     let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     rustix::net::listen(&server, 0).unwrap();
+    // This bounds each `accept`, and what it accepts inherits it.
+    set_socket_timeout(&server, Timeout::Recv, Some(std::time::Duration::from_secs(30))).unwrap();
     let address = server.local_addr().unwrap();
     let _first = std::net::TcpStream::connect(address).unwrap();
     let code = format!(
         "import errno, select, socket
 link = socket.socket(); link.setblocking(False)
-assert link.connect_ex(('127.0.0.1', {})) == errno.EINPROGRESS; print(flush=True)
-select.select([], [link], []); link.send(b'hello'); link.close(); input()",
+connect = lambda: link.connect_ex(('127.0.0.1', {}))
+assert [connect(), connect()] == [errno.EINPROGRESS, errno.EALREADY]; print(flush=True)
+select.select([], [link], []); assert connect() == errno.EISCONN
+link.send(b'hello'); link.close(); input()",
         address.port()
     );
     let mut seat = world.command(SEATBOX);
     seat.args(["run", "--capability", "execute", "--allow-host", &address.to_string()]);
     let seat = seat.args(["--", PYTHON, "-c", &code]).started();
-    let [_, (mut link, _)] = [(); 2].map(|()| server.accept().unwrap());
+    let [_, (link, _)] = [(); 2].map(|()| server.accept().unwrap());
     // The seat is still running, so the stream ends only if init kept no copy of the socket.
-    let mut heard = String::new();
-    link.set_read_timeout(Some(std::time::Duration::from_secs(30))).unwrap();
-    link.read_to_string(&mut heard).unwrap();
-    assert_eq!(heard, "hello");
+    assert_eq!(std::io::read_to_string(link).unwrap(), "hello");
     go_on(seat).ok();
 }
 

@@ -22,6 +22,9 @@ use std::time::Duration;
 const MAX_COPIES: usize = 3000;
 const MAX_SERVERS: usize = 4096;
 const PATIENCE: Duration = Duration::from_secs(10);
+/// TCP's states, as `/proc` numbers them.
+const SYN_SENT: u8 = 2;
+const LISTEN: u8 = 10;
 
 pub struct Sockets {
     granted: Vec<SocketAddr>,
@@ -58,6 +61,12 @@ fn new_socket(family: AddressFamily, kind: i32) -> Result<OwnedFd, Errno> {
     Ok(socket)
 }
 
+fn inode_of(call: &Call, fd: i32) -> Result<u64, Errno> {
+    let found = stat(call.own(format!("fd/{fd}"))).map_err(|_| Errno::BADF)?;
+    let is_socket = FileType::from_raw_mode(found.st_mode) == FileType::Socket;
+    is_socket.then_some(found.st_ino).ok_or(Errno::NOTSOCK)
+}
+
 impl Sockets {
     pub fn new(plan: &Plan) -> Self {
         let gateway = plan.has_gateway.then_some((Ipv4Addr::LOCALHOST, plan.ground.gateway).into());
@@ -74,12 +83,9 @@ impl Sockets {
     }
 
     fn take_copy(&self, call: &Call, fd: i32) -> Result<Option<(u64, OwnedFd)>, Errno> {
-        let found = stat(call.own(format!("fd/{fd}"))).map_err(|_| Errno::BADF)?;
-        if FileType::from_raw_mode(found.st_mode) != FileType::Socket {
-            return Err(Errno::NOTSOCK);
-        }
+        let wanted = inode_of(call, fd)?;
         let mut copies = lock(&self.copies);
-        let at = copies.iter().position(|(inode, _)| *inode == found.st_ino);
+        let at = copies.iter().position(|(inode, _)| *inode == wanted);
         Ok(at.and_then(|at| copies.remove(at)))
     }
 
@@ -137,6 +143,13 @@ impl Sockets {
         copy: Option<&(u64, OwnedFd)>,
         address: SocketAddr,
     ) -> Result<(), Errno> {
+        if copy.is_none() {
+            // Perl and Ruby call again to learn how a connection went, and must not get a second.
+            let wanted = inode_of(call, fd)?;
+            if let Some((state, _)) = tcp_table(address).find(|(_, inode)| *inode == wanted) {
+                return Err(if state == SYN_SENT { Errno::ALREADY } else { Errno::ISCONN });
+            }
+        }
         let host = match address.ip().to_canonical() {
             IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
             IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
@@ -212,14 +225,19 @@ impl Server {
     }
 
     fn is_listening(&self) -> bool {
-        let table = if self.address.is_ipv4() { "/proc/net/tcp" } else { "/proc/net/tcp6" };
-        let rows = File::open(table).into_iter().flat_map(|file| BufReader::new(file).lines());
-        // Listening sockets come first. The fourth column is the state, and the tenth the inode.
-        let inode = |row: String| {
-            let mut columns = row.split_whitespace();
-            columns.nth(3).filter(|state| *state == "0A")?;
-            columns.nth(5)?.parse::<u64>().ok()
-        };
-        rows.skip(1).map_while(|row| inode(row.ok()?)).any(|inode| inode == self.inode)
+        // Listening sockets come first.
+        let mut listening = tcp_table(self.address).take_while(|(state, _)| *state == LISTEN);
+        listening.any(|(_, inode)| inode == self.inode)
     }
+}
+
+/// The state and inode of each listening or connected TCP socket of this address's family.
+fn tcp_table(address: SocketAddr) -> impl Iterator<Item = (u8, u64)> {
+    let table = if address.is_ipv4() { "/proc/net/tcp" } else { "/proc/net/tcp6" };
+    let rows = File::open(table).into_iter().flat_map(|file| BufReader::new(file).lines());
+    rows.skip(1).map_while(|row| {
+        let row = row.ok()?;
+        let mut columns = row.split_whitespace();
+        Some((u8::from_str_radix(columns.nth(3)?, 16).ok()?, columns.nth(5)?.parse().ok()?))
+    })
 }
