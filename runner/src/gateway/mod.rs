@@ -1,7 +1,7 @@
 //! The gateway: a process that serves one turn's listeners, and is the seat's only way out.
 //!
 //! One port carries the proxy, the API relay and the board's MCP endpoint. It runs apart from the
-//! keeper, so nothing that a seat sends it can delay the end of the turn or the import of its work.
+//! keeper, so a seat can delay the end of its turn, and the import of its work, by seconds at most.
 
 mod board;
 pub mod files;
@@ -18,6 +18,7 @@ use hyper::body::Incoming;
 use hyper::header::{HeaderValue, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION};
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use sandbox::egress::{Body, Egress, Endpoint, Relay, reply};
 use sandbox::process::Fork;
 use std::convert::Infallible;
@@ -34,6 +35,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 const MAX_CONNECTIONS: usize = 512;
 const MAX_HEADERS_BYTES: usize = 128 << 10;
 const IDLE: Duration = Duration::from_secs(600);
+/// How long the last that a seat sent may take to leave, once its turn is over.
+const DELIVERY: Duration = Duration::from_secs(3);
 
 pub struct Gateway(Fork);
 
@@ -71,7 +74,7 @@ struct Shared {
     port: u16,
     /// What a proxy request must show, where others can reach the port.
     proxy_login: Option<String>,
-    egress: Egress,
+    egress: Arc<Egress>,
     relay: Option<Relay>,
     token: String,
     board: Option<Arc<mcp::Server>>,
@@ -93,7 +96,7 @@ fn serve(listeners: &[TcpListener], services: Services, link: &UnixStream) -> Re
     let shared = Arc::new(Shared {
         port: ground.gateway,
         proxy_login,
-        egress: Egress::new(rules),
+        egress: Arc::new(Egress::new(rules)),
         relay,
         token,
         board: board.map(Arc::new),
@@ -104,11 +107,13 @@ fn serve(listeners: &[TcpListener], services: Services, link: &UnixStream) -> Re
         .max_blocking_threads(16)
         .build()?;
     runtime.block_on(async {
+        let mut forwarding = Vec::new();
         for listener in listeners {
             let port = listener.local_addr()?.port();
             listener.set_nonblocking(true)?;
             let target =
                 forwarded.iter().find(|endpoint| endpoint.port == port && port != shared.port);
+            forwarding.extend(target.map(|_| listener));
             tokio::spawn(accept(
                 listener.try_clone()?.try_into()?,
                 target.cloned(),
@@ -120,6 +125,7 @@ fn serve(listeners: &[TcpListener], services: Services, link: &UnixStream) -> Re
         let link = link.try_clone()?;
         link.set_nonblocking(true)?;
         let _ = tokio::net::UnixStream::from_std(link)?.read_u8().await;
+        let _ = tokio::time::timeout(DELIVERY, deliver(&shared.egress, &forwarding)).await;
         anyhow::Ok(())
     })?;
     link.set_nonblocking(false)?;
@@ -131,6 +137,18 @@ fn serve(listeners: &[TcpListener], services: Services, link: &UnixStream) -> Re
         withheld,
         ..Refusals::default()
     })
+}
+
+/// A program may write to a granted port and exit before its connection is even accepted here.
+async fn deliver(egress: &Egress, listeners: &[&TcpListener]) {
+    let is_queued = |listener| {
+        let mut ready = [PollFd::new(listener, PollFlags::IN)];
+        poll(&mut ready, Some(&Timespec::default())) == Ok(1)
+    };
+    while listeners.iter().any(is_queued) {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    egress.delivered().await;
 }
 
 async fn accept(
@@ -145,11 +163,12 @@ async fn accept(
             continue;
         };
         let _ = client.set_nodelay(true);
-        let (shared, target, slot) = (shared.clone(), target.clone(), Arc::new(slot));
+        if let Some(target) = &target {
+            shared.egress.forward(client, target.clone(), slot);
+            continue;
+        }
+        let (shared, slot) = (shared.clone(), Arc::new(slot));
         tokio::spawn(async move {
-            if let Some(target) = target {
-                return shared.egress.forward(client, &target).await;
-            }
             let service =
                 hyper::service::service_fn(|request| route(&shared, request, slot.clone()));
             let mut http = hyper::server::conn::http1::Builder::new();

@@ -42,6 +42,8 @@ pub struct Egress {
     upstream: Matcher,
     tls: OnceLock<tokio_rustls::TlsConnector>,
     refused: Mutex<BTreeSet<Endpoint>>,
+    /// Has a receiver for each tunnel whose client may have more to send.
+    pub(super) senders: tokio::sync::watch::Sender<()>,
 }
 
 /// How a checked endpoint is reached.
@@ -60,6 +62,7 @@ impl Egress {
             upstream: Matcher::from_env(),
             tls: OnceLock::new(),
             refused: Mutex::default(),
+            senders: Default::default(),
         }
     }
 

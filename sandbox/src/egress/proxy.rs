@@ -9,8 +9,9 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
 use std::io;
-use std::sync::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional_with_sizes};
+use std::sync::{Arc, Mutex};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split};
+use tokio::sync::watch;
 
 pub type Body = BoxBody<Bytes, hyper::Error>;
 type Sender<B> = hyper::client::conn::http1::SendRequest<B>;
@@ -55,21 +56,35 @@ impl Egress {
             let (mut sender, route) = self.open(&target).await?;
             return send(&mut sender, route.as_ref(), &target, request).await;
         }
-        let wire = self.tunnel(&endpoint).await?;
+        let (wire, sending) = (self.tunnel(&endpoint).await?, self.senders.subscribe());
         tokio::spawn(async move {
             if let Ok(client) = hyper::upgrade::on(request).await {
-                splice(TokioIo::new(client), wire).await;
+                splice(TokioIo::new(client), wire, sending).await;
             }
             drop(slot);
         });
         Ok(Response::default())
     }
 
-    /// Joins `client` to `endpoint` until either closes.
-    pub async fn forward(&self, client: tokio::net::TcpStream, endpoint: &Endpoint) {
-        if let Ok(wire) = self.tunnel(endpoint).await {
-            splice(client, wire).await;
-        }
+    /// Joins `client` to `endpoint`, and holds `slot`, until both have closed.
+    pub fn forward(
+        self: &Arc<Self>,
+        client: tokio::net::TcpStream,
+        endpoint: Endpoint,
+        slot: impl Send + 'static,
+    ) {
+        let (egress, sending) = (self.clone(), self.senders.subscribe());
+        tokio::spawn(async move {
+            if let Ok(wire) = egress.tunnel(&endpoint).await {
+                splice(client, wire, sending).await;
+            }
+            drop(slot);
+        });
+    }
+
+    /// Waits until every tunnel's client has closed, and all that it sent is passed on.
+    pub async fn delivered(&self) {
+        self.senders.closed().await;
     }
 
     /// An HTTP connection towards `target`, with the route if it ends at the upstream proxy.
@@ -199,8 +214,22 @@ pub(super) async fn exchange(
     handshake(wire).await?.send_request(request).await.map_err(io::Error::other)
 }
 
-async fn splice(mut client: impl AsyncRead + AsyncWrite + Unpin, mut wire: Wire) {
+async fn splice(client: impl AsyncRead + AsyncWrite, wire: Wire, sending: watch::Receiver<()>) {
+    let ((from_client, to_client), (from_wire, to_wire)) = (split(client), split(wire));
+    let outward = async { carry(from_client, to_wire).await.map(|()| drop(sending)) };
     // An error here is one side going away, which the other learns from the close.
-    let _ =
-        copy_bidirectional_with_sizes(&mut client, &mut wire, TUNNEL_BUFFER, TUNNEL_BUFFER).await;
+    let _ = futures_util::future::try_join(outward, carry(from_wire, to_client)).await;
+}
+
+/// `tokio::io::copy` has a fixed, small buffer, and `copy_buf` leaves a TLS record unflushed.
+async fn carry(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+) -> io::Result<()> {
+    let mut buffer = vec![0; TUNNEL_BUFFER];
+    while let count @ 1.. = from.read(&mut buffer).await? {
+        to.write_all(&buffer[..count]).await?;
+        to.flush().await?;
+    }
+    to.shutdown().await
 }
