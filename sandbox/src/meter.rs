@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 
 /// The longest that one sample of a disk takes, and the shortest pause between two.
 const DISK_SAMPLE: Duration = Duration::from_millis(20);
+/// Between two samples of memory and processes.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Meter {
     limits: Limits,
@@ -44,8 +46,8 @@ impl Meter {
         let is_due = ended || started >= self.next_sample;
         if self.limits.bind_processes() && self.passed.is_none() && is_due {
             self.passed = self.gauge.read(self.limits, scratch);
-            // Sampling takes at most a twentieth of one core.
-            self.next_sample = started + started.elapsed() * 20;
+            // Sampling takes a twentieth of one core, but a slow sample buys the seat little time.
+            self.next_sample = Instant::now() + (started.elapsed() * 19).min(LONGEST_PAUSE);
         }
         if self.passed.is_none() && (ended || started >= self.next_disk_sample) {
             let read = |disk: &mut Disk| disk.read(Instant::now() + DISK_SAMPLE);
