@@ -45,6 +45,10 @@ jobs:
           rustup default "$version"
       # A profile for seatbox is not enough: tests/isolate makes user namespaces of its own.
       - run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+      - name: Fetch Debian's kernels
+        run: |
+          docker run --rm -v "$PWD:/src" debian:12 /src/tests/kernels --fetch
+          sudo chown -R "$(id -u)" target
       - run: .ci/run
 
   macos:
