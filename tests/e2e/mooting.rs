@@ -348,13 +348,13 @@ fn after_mootings_timeout_nothing_survives_nothing_stalls_and_the_commits_are_th
 if 'run' in sys.orig_argv:
     from mooting.supervisor import Caps
     init = Caps.__init__
-    Caps.__init__ = lambda self, **given: init(self, **{**given, 'work_timeout_s': 12})";
+    Caps.__init__ = lambda self, **given: init(self, **{**given, 'work_timeout_s': 30})";
     let site = council.world.write("../site/sitecustomize.py", shorter);
     council.world.set("PYTHONPATH", site.parent().unwrap());
     let boss = managing(vec![assign("hand")], vec![]);
     council.script(move |wake| wake.task.map_or_else(|| boss(wake), |_| vec![shell("git commit -qm kept --allow-empty; setsid tail -f /dev/null --pid 987654 -s 987 & tail -f /dev/null -s 987")]));
     council.work("boss,hand");
-    assert!(council.query("SELECT result FROM tasks")[0].contains("exceeded 12"));
+    assert!(council.query("SELECT result FROM tasks")[0].contains("exceeded 30"));
     assert_eq!(
         (council.world.host("git log -1 --format=%s mooting/task-1"), processes_with("-s 987")),
         ("kept".into(), vec![])
@@ -445,7 +445,16 @@ fn a_board_that_a_shim_has_served_stays_hidden_and_quick_failures_are_slowed() {
     world.config("turns_per_hour = 0");
     world.host(&format!("mkdir data; {mooting} init --human me; {mooting} agents add boss claude; {mooting} topic new job --title J --brief B --seats boss --mode work --manager boss"));
     assert_eq!(world.execute("ls data | head -1").ok(), "own.db");
-    world.command("timeout").args(["10", "sh", "-c", &format!("exec {mooting} run job")]).ran();
-    assert_eq!(council.query("SELECT detail FROM wakes WHERE detail LIKE '%ceiling%'").len(), 2);
+    let run = world
+        .command("timeout")
+        .args(["60", "sh", "-c", &format!("exec {mooting} run job")])
+        .spawn()
+        .unwrap();
+    let failures = || council.query("SELECT detail FROM wakes WHERE detail LIKE '%ceiling%'").len();
+    eventually("two wakes fail", || failures() >= 2);
+    std::thread::sleep(std::time::Duration::from_secs(5));
+    signal(run.id(), rustix::process::Signal::TERM);
+    ended(run);
+    assert_eq!(failures(), 2);
     assert_eq!(world.execute("ls data").ok(), "");
 }

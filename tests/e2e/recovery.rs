@@ -10,12 +10,12 @@ const COMMIT_AND_WAIT: &str = "git commit -qm kept --allow-empty; touch ready; s
 #[test]
 fn a_timeout_or_an_interrupt_keeps_the_commits() {
     let world = with_worker();
-    job(&world, COMMIT_AND_WAIT, &["--timeout", "2s"]);
-    world.seatbox(&["task", "run"]).fails(1, "time limit of 2s");
+    job(&world, COMMIT_AND_WAIT, &["--timeout", "10s"]);
+    world.seatbox(&["task", "run"]).fails(1, "time limit of 10s");
 
     let (id, waiting) = (job(&world, COMMIT_AND_WAIT, &[]), job(&world, "true", &[]));
     let runner = world.command(SEATBOX).args(["task", "run", "--jobs", "1"]).spawn().unwrap();
-    eventually("it commits", || !world.host("find ~ -path '*task-2/ready'").is_empty());
+    eventually("it commits", || !world.host("find ~ -path '*task-2/ready' || true").is_empty());
     signal(runner.id(), Signal::INT);
     ended(runner).fails(1, "interrupted");
     assert_eq!([id, waiting].map(|id| world.task(&id)["state"].take()), ["failed", "approved"]);

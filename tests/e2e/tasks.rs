@@ -108,10 +108,14 @@ fn tasks_run_side_by_side_within_the_bound_and_two_runners_never_share_one() {
     let world = with_worker();
     std::fs::create_dir(world.root.join("meeting")).unwrap();
     let meeting = world.root.join("meeting").display().to_string();
+    // The first waits for a second to come.
     let script = format!(
-        "cd {meeting}; me=$(mktemp -p . in.XXXX); sleep 0.5; ls in.* | wc -l >> counts; rm $me"
+        "cd {meeting}; me=$(mktemp -p . in.XXXX); echo >> came; until [ $(wc -l < came) -gt 1 ]; do sleep 0.1; done; sleep 0.5; ls in.* | wc -l >> counts; rm $me"
     );
-    let queue = |count| (0..count).for_each(|_| drop(job(&world, &script, &["--write", &meeting])));
+    let queue = |count| {
+        (0..count)
+            .for_each(|_| drop(job(&world, &script, &["--write", &meeting, "--timeout", "30s"])))
+    };
     queue(4);
     world.seatbox(&["task", "run", "--jobs", "2"]).ok();
     assert_eq!(world.host("sort ../meeting/counts | tail -1; rm ../meeting/counts"), "2");

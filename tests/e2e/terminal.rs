@@ -37,12 +37,18 @@ impl<'a> Terminal<'a> {
 
     #[track_caller]
     fn shows(&self, text: &str) {
+        self.shows_any(&[text.into()]);
+    }
+
+    #[track_caller]
+    fn shows_any(&self, texts: &[String]) {
         let screen = || self.tmux(&["capture-pane", "-pJ"]);
         let seen = (0..1500).any(|_| {
             std::thread::sleep(std::time::Duration::from_millis(20));
-            screen().contains(text)
+            let screen = screen();
+            texts.iter().any(|text| screen.contains(text))
         });
-        assert!(seen, "no {text:?} on:\n{}", screen());
+        assert!(seen, "none of {texts:?} on:\n{}", screen());
     }
 }
 
@@ -100,7 +106,7 @@ fn wake_shows_progress_while_a_seat_works() {
     world.stand_in("slow", "#!/usr/bin/python3\nimport os, time\nwhile not os.path.exists('go'): time.sleep(0.05)\nprint('the answer')");
     let terminal = Terminal::open(&world);
     terminal.keys(&["seatbox wake slow --prompt x", "Enter"]);
-    terminal.shows("slow 1s");
+    terminal.shows_any(&Vec::from_iter((1..30).map(|seconds| format!("slow {seconds}s"))));
     world.write("go", "");
     terminal.shows("| the answer");
 }

@@ -9,6 +9,7 @@ mod hostile;
 #[path = "../e2e/world.rs"]
 mod world;
 
+use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 use world::*;
 
@@ -17,12 +18,16 @@ const TIERS: &[&str] =
     if cfg!(target_os = "linux") { &["namespaces", "landlock"] } else { &["auto"] };
 
 /// What a turn could leave behind: seatbox's processes, mounts, and directories of its own.
-fn traces(world: &World) -> String {
+fn traces(world: &World) -> BTreeSet<String> {
     let ours = "pgrep -lx seatbox; mount | wc -l; cd ~/.local/state/seatbox; ls -A turns copies";
     let bases = sandbox::scratch::bases().map(|base| format!("ls -A {base:?}"));
     let script = format!("exec 2>&-; {ours}; {}; true", bases.join("; "));
     let listing = world.command("bash").args(["-c", &script]).ran().ok();
-    listing.lines().filter(|line| !line.is_empty() && !line.ends_with(':')).collect()
+    listing
+        .lines()
+        .filter(|line| !line.is_empty() && !line.ends_with(':'))
+        .map(Into::into)
+        .collect()
 }
 
 /// Runs `job` with the machine to itself, and checks that nothing of its turns is left.
@@ -32,5 +37,6 @@ fn alone(mut world: World, job: impl FnOnce(&mut World)) {
     world.seatbox(&["init"]).ok();
     let before = traces(&world);
     job(&mut world);
-    eventually("nothing is left", || traces(&world) == before);
+    // What an earlier, killed run left may have been swept meanwhile.
+    eventually("nothing is left", || traces(&world).is_subset(&before));
 }
