@@ -209,7 +209,7 @@ fn a_connection_to_a_busy_granted_port_does_not_block_and_completes_later() {
 link = socket.socket(); link.setblocking(False)
 connect = lambda: link.connect_ex(('127.0.0.1', {}))
 assert [connect(), connect()] == [errno.EINPROGRESS, errno.EALREADY]; print(flush=True)
-select.select([], [link], []); assert connect() == errno.EISCONN
+select.select([], [link], []); assert connect() in (0, errno.EISCONN)
 link.send(b'hello'); link.close(); input()",
         address.port()
     );

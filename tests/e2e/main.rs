@@ -4,6 +4,7 @@ mod adapters;
 mod board;
 mod container;
 mod containment;
+mod delivery;
 mod doctor;
 mod everyday;
 mod git;

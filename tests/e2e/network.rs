@@ -96,51 +96,6 @@ fn a_response_is_passed_on_as_it_arrives() {
 }
 
 #[test]
-fn what_a_seat_sends_just_before_it_exits_arrives_and_a_deaf_server_cannot_hold_the_turn() {
-    let world = World::new();
-    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let (address, port) = (server.local_addr().unwrap(), server.local_addr().unwrap().port());
-    let flags = ["--capability", "execute", "--allow-host", &address.to_string()];
-    let direct = format!("link = socket.create_connection(('127.0.0.1', {port}))");
-    let tunnel = format!(
-        "proxy = urllib.parse.urlsplit(os.environ['HTTPS_PROXY']); login = f'{{proxy.username}}:{{proxy.password}}'
-client = http.client.HTTPConnection(proxy.hostname, proxy.port)
-client.set_tunnel('127.0.0.1', {port}, {{'Proxy-Authorization': 'Basic ' + base64.b64encode(login.encode()).decode()}})
-client.connect(); link = client.sock"
-    );
-    for opening in [direct, tunnel] {
-        // It writes until every buffer on the way is full.
-        let code = format!(
-            "import base64, http.client, os, select, socket, urllib.parse\n{opening}
-link.setblocking(False); sent = 0
-while select.select([], [link], [], 0.2)[1]: sent += link.send(b'x' * 65536)
-open('sent', 'w').write(str(sent)); print(flush=True); os._exit(0)"
-        );
-        let seat = world
-            .command(SEATBOX)
-            .arg("run")
-            .args(flags)
-            .args(["--", PYTHON, "-c", &code])
-            .started();
-        std::thread::sleep(std::time::Duration::from_millis(200));
-        let heard = std::io::copy(&mut server.accept().unwrap().0, &mut std::io::sink()).unwrap();
-        ended(seat).ok();
-        assert_eq!(heard.to_string(), world.host("cat sent"));
-
-        world.python(&flags, &code).ok();
-        server.accept().unwrap();
-    }
-
-    server.set_nonblocking(true).unwrap();
-    for _ in 0..20 {
-        world.executing(&flags[2..], &format!("echo hello > /dev/tcp/127.0.0.1/{port}")).ran().ok();
-        let link = server.accept().unwrap().0;
-        link.set_nonblocking(false).unwrap();
-        assert_eq!(std::io::read_to_string(link).unwrap(), "hello\n");
-    }
-}
-
-#[test]
 fn the_api_key_is_added_outside_the_seat_and_goes_only_beneath_the_base_url() {
     let (mut world, (api, authority)) = (World::new(), Mock::https("localhost"));
     world.write("../tools/bin/claude", "#!/bin/sh\nenv; cat ~/.claude.json; for path; do curl -sS --path-as-is $ANTHROPIC_BASE_URL$path; done");

@@ -50,7 +50,7 @@ fn contain(caller: Caller, Run { capability, dir, grants, tier, command }: Run) 
     );
     // Nothing is known to have been refused, so a program's own stderr is left alone.
     hint.iter().filter(|_| rustix::termios::isatty(rustix::stdio::stderr())).for_each(show::note);
-    if outcome.status != 0 || outcome.refusals.no_tools {
+    if outcome.status != 0 || outcome.refusals.no_tools || outcome.refusals.undelivered {
         refused.iter().for_each(show::note);
     }
     Ok(outcome.status)

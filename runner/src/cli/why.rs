@@ -85,7 +85,8 @@ impl Asker {
     }
 
     pub fn explain(&self, host: &Host, project: &Project, refusals: &Refusals) -> Vec<String> {
-        let Refusals { hosts, offline, tools, withheld, limit, no_tools, .. } = refusals;
+        let Refusals { hosts, offline, tools, withheld, limit, no_tools, undelivered, .. } =
+            refusals;
         let hosts = hosts.iter().map(|endpoint| {
             format!(
                 "refused a connection to {endpoint}. To allow it: {}",
@@ -102,7 +103,15 @@ impl Asker {
             format!("to double the limit: {}", self.remedy(host, project, key, twice))
         });
         let empty = no_tools.then(|| "NO TOOLS: the role and the grants allow none in common, so the seat had only the board and what its CLI needs".into());
-        empty.into_iter().chain(hosts).chain(tools).chain(withheld).chain(limit).collect()
+        let lost = undelivered.then(|| "a server was too slow to take the last that the seat sent, and the rest is lost. Have the program wait for an answer before it exits".into());
+        empty
+            .into_iter()
+            .chain(hosts)
+            .chain(tools)
+            .chain(withheld)
+            .chain(lost)
+            .chain(limit)
+            .collect()
     }
 }
 

@@ -27,6 +27,7 @@ use std::net::{Shutdown, TcpListener};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use tokio::io::AsyncReadExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -78,6 +79,8 @@ struct Shared {
     relay: Option<Relay>,
     token: String,
     board: Option<Arc<mcp::Server>>,
+    /// From here on nothing new is begun for the seat.
+    turn_is_over: AtomicBool,
 }
 
 fn serve(listeners: &[TcpListener], services: Services, link: &UnixStream) -> Result<Refusals> {
@@ -100,13 +103,14 @@ fn serve(listeners: &[TcpListener], services: Services, link: &UnixStream) -> Re
         relay,
         token,
         board: board.map(Arc::new),
+        turn_is_over: AtomicBool::new(false),
     });
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(16)
         .build()?;
-    runtime.block_on(async {
+    let undelivered = runtime.block_on(async {
         let mut forwarding = Vec::new();
         for listener in listeners {
             let port = listener.local_addr()?.port();
@@ -125,8 +129,9 @@ fn serve(listeners: &[TcpListener], services: Services, link: &UnixStream) -> Re
         let link = link.try_clone()?;
         link.set_nonblocking(true)?;
         let _ = tokio::net::UnixStream::from_std(link)?.read_u8().await;
-        let _ = tokio::time::timeout(DELIVERY, deliver(&shared.egress, &forwarding)).await;
-        anyhow::Ok(())
+        shared.turn_is_over.store(true, Relaxed);
+        let delivery = tokio::time::timeout(DELIVERY, deliver(&shared.egress, &forwarding));
+        anyhow::Ok(delivery.await.is_err())
     })?;
     link.set_nonblocking(false)?;
     runtime.shutdown_background();
@@ -135,6 +140,7 @@ fn serve(listeners: &[TcpListener], services: Services, link: &UnixStream) -> Re
         hosts,
         tools: shared.board.as_ref().map(|board| board.refused()).unwrap_or_default(),
         withheld,
+        undelivered,
         ..Refusals::default()
     })
 }
@@ -184,6 +190,9 @@ async fn route(
     request: Request<Incoming>,
     slot: Arc<OwnedSemaphorePermit>,
 ) -> Result<Response<Body>, Infallible> {
+    if shared.turn_is_over.load(Relaxed) {
+        return Ok(reply(StatusCode::GONE, "text/plain", "seatbox: the turn is over\n"));
+    }
     // Some clients send even a loopback request through their proxy.
     let ours = |endpoint: Endpoint| endpoint.host.is_loopback() && endpoint.port == shared.port;
     if request.uri().authority().is_some() && !Endpoint::of(request.uri()).is_ok_and(ours) {

@@ -108,6 +108,8 @@ pub struct Refusals {
     pub tools: Vec<String>,
     /// Tools of the board's that seatbox does not know, and so did not offer.
     pub withheld: Vec<String>,
+    /// Whether a server was too slow for the last that the seat sent it.
+    pub undelivered: bool,
     /// Whether the network was set to `none`.
     pub offline: bool,
     /// The key of the limit that ended the turn, and twice its value.

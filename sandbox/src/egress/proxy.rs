@@ -3,15 +3,16 @@
 
 use super::dial::{Route, Wire, within_time};
 use super::{BadHost, Egress, Endpoint, Failure};
+use futures_util::future::{Either, select, try_join};
 use http_body_util::{BodyExt, Full, combinators::BoxBody};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
 use std::io;
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split};
-use tokio::sync::watch;
 
 pub type Body = BoxBody<Bytes, hyper::Error>;
 type Sender<B> = hyper::client::conn::http1::SendRequest<B>;
@@ -75,14 +76,23 @@ impl Egress {
     ) {
         let (egress, sending) = (self.clone(), self.senders.subscribe());
         tokio::spawn(async move {
-            if let Ok(wire) = egress.tunnel(&endpoint).await {
+            let dial = pin!(egress.tunnel(&endpoint));
+            // A client that has left without a word has nothing to deliver.
+            let (wire, sending) = match select(dial, pin!(leaves_silently(&client))).await {
+                Either::Left((wire, _)) => (wire, Some(sending)),
+                Either::Right(((), dial)) => {
+                    drop(sending);
+                    (dial.await, None)
+                }
+            };
+            if let Ok(wire) = wire {
                 splice(client, wire, sending).await;
             }
             drop(slot);
         });
     }
 
-    /// Waits until every tunnel's client has closed, and all that it sent is passed on.
+    /// Waits until no tunnel has more to send.
     pub async fn delivered(&self) {
         self.senders.closed().await;
     }
@@ -214,11 +224,18 @@ pub(super) async fn exchange(
     handshake(wire).await?.send_request(request).await.map_err(io::Error::other)
 }
 
-async fn splice(client: impl AsyncRead + AsyncWrite, wire: Wire, sending: watch::Receiver<()>) {
+async fn leaves_silently(client: &tokio::net::TcpStream) {
+    if let Ok(1..) = client.peek(&mut [0]).await {
+        std::future::pending().await
+    }
+}
+
+/// `sending` is held until the client has closed, and all that it sent is passed on.
+async fn splice(client: impl AsyncRead + AsyncWrite, wire: Wire, sending: impl Send) {
     let ((from_client, to_client), (from_wire, to_wire)) = (split(client), split(wire));
     let outward = async { carry(from_client, to_wire).await.map(|()| drop(sending)) };
     // An error here is one side going away, which the other learns from the close.
-    let _ = futures_util::future::try_join(outward, carry(from_wire, to_client)).await;
+    let _ = try_join(outward, carry(from_wire, to_client)).await;
 }
 
 /// `tokio::io::copy` has a fixed, small buffer, and `copy_buf` leaves a TLS record unflushed.

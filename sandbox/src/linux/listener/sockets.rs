@@ -144,9 +144,12 @@ impl Sockets {
         address: SocketAddr,
     ) -> Result<(), Errno> {
         if copy.is_none() {
-            // Perl and Ruby call again to learn how a connection went, and must not get a second.
+            // Perl and Ruby call again to learn how a connection went. Only a dead one is replaced.
             let wanted = inode_of(call, fd)?;
-            if let Some((state, _)) = tcp_table(address).find(|(_, inode)| *inode == wanted) {
+            let is_only_bound = lock(&self.servers).iter().any(|one| one.inode == wanted);
+            if !is_only_bound
+                && let Some((state, _)) = tcp_table(address).find(|(_, inode)| *inode == wanted)
+            {
                 return Err(if state == SYN_SENT { Errno::ALREADY } else { Errno::ISCONN });
             }
         }
