@@ -94,10 +94,11 @@ fn no_request_is_begun_for_a_seat_that_has_exited() {
             let _ = stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n");
         });
         // The full tunnel keeps the gateway, and the second request waits behind the first.
+        // Without a third, the gateway would see the stream end, and drop the second for that.
         let code = format!(
             "fill(tunnel({deaf})); link = direct(proxy.port)
 request = lambda path: f'GET http://{}/{{path}} HTTP/1.1\\r\\nproxy-authorization: {{login}}\\r\\n\\r\\n'.encode()
-link.sendall(request('first') + request('second'))
+link.sendall(request('first') + request('second') + request('third'))
 print(); input(); {ending}",
             site.address()
         );
