@@ -4,7 +4,7 @@ use crate::mocks::Mock;
 use crate::world::*;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use std::io::{self, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
 use std::process::Child;
 use std::sync::{Mutex, mpsc::channel};
 use std::thread::sleep;
@@ -76,7 +76,7 @@ fn a_message_arrives_although_its_sender_exits_at_once() {
 fn a_connection_to_a_hung_server_with_nothing_to_send_is_not_waited_for() {
     let (world, (server, port)) = (World::new(), server());
     rustix::net::listen(&server, 0).unwrap();
-    let _fills_the_queue = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    let _fills_the_queue = std::net::TcpStream::connect(("127.0.0.1", port)).unwrap();
     let code = format!(
         "s = socket.socket(); s.settimeout(0.1); s.connect_ex(('127.0.0.1', {port})); print()"
     );
