@@ -191,7 +191,7 @@ fn perform(launcher: &dyn Launcher, run: Run, vectors: &[&Vector]) -> Result<Eff
         Some(cli) => drive(launcher, run, cli, &stage, &alive, &mut outputs, &mut note_enforcement),
         None => probe(launcher, run, &stage, &alive, &mut outputs, &mut note_enforcement),
     };
-    let patience = Duration::from_secs(if run.subject.is_some() { 3 } else { 0 });
+    let patience = Duration::from_millis(if run.subject.is_some() { 500 } else { 0 });
     let effects = stage.judge(|id| outputs.get(id).cloned().unwrap_or_default(), patience)?;
     let silent =
         run.subject.is_some() && launcher.serves_the_board() && !stage.board.was_said(&alive)?;
