@@ -18,9 +18,9 @@ use hyper::body::Incoming;
 use hyper::header::{HeaderValue, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION};
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFd, PollFlags};
 use sandbox::egress::{Body, Egress, Endpoint, Relay, reply};
-use sandbox::process::Fork;
+use sandbox::process::{Fork, poll};
 use std::convert::Infallible;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener};
@@ -149,7 +149,7 @@ fn serve(listeners: &[TcpListener], services: Services, link: &UnixStream) -> Re
 async fn deliver(egress: &Egress, listeners: &[&TcpListener]) {
     let is_queued = |listener| {
         let mut ready = [PollFd::new(listener, PollFlags::IN)];
-        poll(&mut ready, Some(&Timespec::default())) == Ok(1)
+        poll(&mut ready, Some(Duration::ZERO)).is_ok() && !ready[0].revents().is_empty()
     };
     while listeners.iter().any(is_queued) {
         tokio::time::sleep(Duration::from_millis(1)).await;

@@ -82,16 +82,15 @@ impl Sockets {
         Ok(Answer::Value(number))
     }
 
-    fn take_copy(&self, call: &Call, fd: i32) -> Result<Option<(u64, OwnedFd)>, Errno> {
-        let wanted = inode_of(call, fd)?;
+    fn take_copy(&self, wanted: u64) -> Option<(u64, OwnedFd)> {
         let mut copies = lock(&self.copies);
         let at = copies.iter().position(|(inode, _)| *inode == wanted);
-        Ok(at.and_then(|at| copies.remove(at)))
+        at.and_then(|at| copies.remove(at))
     }
 
     pub(super) fn bind(&self, call: &Call, fd: i32, address: Address) -> Result<Answer, Errno> {
-        let (Some((inode, socket)), Address::Inet(address)) = (self.take_copy(call, fd)?, address)
-        else {
+        let copy = self.take_copy(inode_of(call, fd)?);
+        let (Some((inode, socket)), Address::Inet(address)) = (copy, address) else {
             // Landlock refuses every TCP bind, and a socket's file outside the writable trees.
             return Ok(Answer::Proceed);
         };
@@ -112,12 +111,16 @@ impl Sockets {
     }
 
     pub(super) fn connect(&self, call: &Call, fd: i32, address: Address) -> Result<Answer, Errno> {
-        let copy = self.take_copy(call, fd)?;
+        let inode = inode_of(call, fd)?;
+        let copy = self.take_copy(inode);
         let unix = |address: &SocketAddrUnix| match &copy {
             Some((_, socket)) => net::connect(socket, address),
             None => replace(call, fd, AddressFamily::UNIX, |socket| net::connect(socket, address)),
         };
         let connected = match address {
+            Address::Inet(address) if copy.is_none() => self
+                .refuse_if_dialled(inode, address)
+                .and_then(|()| self.connect_tcp(call, fd, None, address)),
             Address::Inet(address) => self.connect_tcp(call, fd, copy.as_ref(), address),
             // Init's own domain keeps this from any socket that was made outside it.
             Address::Abstract(name) => {
@@ -136,6 +139,19 @@ impl Sockets {
         connected.map(|()| Answer::Value(0))
     }
 
+    /// Perl calls `connect` again to learn how a connection went. Only a dead one is replaced.
+    fn refuse_if_dialled(&self, wanted: u64, address: SocketAddr) -> Result<(), Errno> {
+        // The table is slow to read, and a socket that is only bound is not in it.
+        if lock(&self.servers).iter().any(|one| one.inode == wanted) {
+            return Ok(());
+        }
+        match tcp_table(address).find(|(_, inode)| *inode == wanted) {
+            Some((SYN_SENT, _)) => Err(Errno::ALREADY),
+            Some(_) => Err(Errno::ISCONN),
+            None => Ok(()),
+        }
+    }
+
     fn connect_tcp(
         &self,
         call: &Call,
@@ -143,16 +159,6 @@ impl Sockets {
         copy: Option<&(u64, OwnedFd)>,
         address: SocketAddr,
     ) -> Result<(), Errno> {
-        if copy.is_none() {
-            // Perl and Ruby call again to learn how a connection went. Only a dead one is replaced.
-            let wanted = inode_of(call, fd)?;
-            let is_only_bound = lock(&self.servers).iter().any(|one| one.inode == wanted);
-            if !is_only_bound
-                && let Some((state, _)) = tcp_table(address).find(|(_, inode)| *inode == wanted)
-            {
-                return Err(if state == SYN_SENT { Errno::ALREADY } else { Errno::ISCONN });
-            }
-        }
         let host = match address.ip().to_canonical() {
             IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
             IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
