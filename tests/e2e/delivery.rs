@@ -1,10 +1,8 @@
 //! What becomes of a seat's connections when its turn ends.
 
-use crate::mocks::Mock;
+use crate::mocks::{Mock, server};
 use crate::world::*;
-use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use std::io::{self, Write};
-use std::net::TcpListener;
 use std::process::Child;
 use std::sync::{Mutex, mpsc::channel};
 use std::thread::sleep;
@@ -25,14 +23,6 @@ def fill(link):
     link.setblocking(False); sent = 0
     while select.select([], [link], [], 0.2)[1]: sent += link.send(b'x' * 65536)
     return sent";
-
-/// A server whose `accept` gives up, and its port.
-fn server() -> (TcpListener, u16) {
-    let server = TcpListener::bind("127.0.0.1:0").unwrap();
-    set_socket_timeout(&server, Timeout::Recv, Some(Duration::from_secs(30))).unwrap();
-    let port = server.local_addr().unwrap().port();
-    (server, port)
-}
 
 /// Starts a seat that may reach `ports`, and waits for its first line.
 fn seat(world: &World, ports: &[u16], code: &str) -> Child {

@@ -194,24 +194,22 @@ fn a_seats_servers_work_over_ipv6_and_without_blocking_and_never_face_the_networ
 
 #[test]
 fn a_connection_to_a_busy_granted_port_does_not_block_and_completes_later() {
-    use rustix::net::sockopt::{Timeout, set_socket_timeout};
     container::enter();
     let world = World::new();
     // One connection fills this server's queue.
-    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let (server, port) = crate::mocks::server();
     rustix::net::listen(&server, 0).unwrap();
-    // This bounds each `accept`, and what it accepts inherits it.
-    set_socket_timeout(&server, Timeout::Recv, Some(std::time::Duration::from_secs(30))).unwrap();
     let address = server.local_addr().unwrap();
     let _first = std::net::TcpStream::connect(address).unwrap();
     let code = format!(
         "import errno, select, socket
+bound = socket.socket(); bound.bind(('127.0.0.1', 0)); bound.setblocking(False)
+assert bound.connect_ex(('127.0.0.1', {port})) == errno.ETIMEDOUT
 link = socket.socket(); link.setblocking(False)
-connect = lambda: link.connect_ex(('127.0.0.1', {}))
+connect = lambda: link.connect_ex(('127.0.0.1', {port}))
 assert [connect(), connect()] == [errno.EINPROGRESS, errno.EALREADY]; print(flush=True)
 select.select([], [link], []); assert connect() in (0, errno.EISCONN)
-link.send(b'hello'); link.close(); input()",
-        address.port()
+link.send(b'hello'); link.close(); input()"
     );
     let mut seat = world.command(SEATBOX);
     seat.args(["run", "--capability", "execute", "--allow-host", &address.to_string()]);

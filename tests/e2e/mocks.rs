@@ -1,9 +1,11 @@
 //! Servers on loopback that stand for the outside world.
 
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 pub struct Mock {
     pub port: u16,
@@ -13,6 +15,14 @@ pub struct Mock {
 fn read_head(stream: &mut impl Read) -> String {
     let lines = BufReader::with_capacity(1, stream).lines().map_while(Result::ok);
     lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+/// A server whose `accept` and reads give up, and its port.
+pub fn server() -> (TcpListener, u16) {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    set_socket_timeout(&server, Timeout::Recv, Some(Duration::from_secs(30))).unwrap();
+    let port = server.local_addr().unwrap().port();
+    (server, port)
 }
 
 pub fn respond(stream: &mut impl Write, body: &[u8]) {
