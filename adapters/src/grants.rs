@@ -1,6 +1,6 @@
 //! What a person gives a seat beyond its capability.
 
-use crate::{OsText, shell_word};
+use crate::{Glob, OsText, shell_word};
 use sandbox::egress::{BadHost, HostPattern, Network};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -205,6 +205,9 @@ pub struct Grants {
     /// The only parts of the seat's directory that it sees, relative to that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub within: Option<Vec<OsText>>,
+    /// Files in the seat's directory to keep out of view. The patterns of all levels count.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hide: Vec<Glob>,
 }
 
 impl Grants {
@@ -228,6 +231,7 @@ impl Grants {
             within: both(self.within, other.within, |a, b| common(&a, &b, beneath)),
             processes: both(self.processes, other.processes, Ord::min),
             disk: both(self.disk, other.disk, Ord::min),
+            hide: either(self.hide, other.hide),
         }
     }
 
@@ -245,6 +249,7 @@ impl Grants {
             within: self.within.or(other.within),
             processes: self.processes.or(other.processes),
             disk: self.disk.or(other.disk),
+            hide: either(self.hide, other.hide),
         }
     }
 
@@ -261,6 +266,7 @@ impl Grants {
             memory: Some(Size(8 << 30)),
             tools: Some([Tool::Read, Tool::Write, Tool::Edit, Tool::Shell].into()),
             within: None,
+            hide: Vec::new(),
             processes: 4096.try_into().ok(),
             disk: Some(Size(64 << 30)),
         }
@@ -302,6 +308,7 @@ impl Grants {
             each("allow-host", self.allow_host.iter().flatten(), ToString::to_string),
             each("read", self.read.iter().flatten(), quoted),
             each("write", self.write.iter().flatten(), quoted),
+            each("hide", &self.hide, |glob| shell_word(glob.0.as_ref())),
             each("env", self.env.iter().flatten().map(|grant| &grant.0), quoted),
             each("timeout", self.timeout, Into::into),
             each("memory", self.memory, Into::into),
@@ -310,6 +317,15 @@ impl Grants {
         ]
         .concat()
     }
+}
+
+fn either(mut ours: Vec<Glob>, theirs: Vec<Glob>) -> Vec<Glob> {
+    for glob in theirs {
+        if !ours.contains(&glob) {
+            ours.push(glob);
+        }
+    }
+    ours
 }
 
 fn both<T>(a: Option<T>, b: Option<T>, meet: impl FnOnce(T, T) -> T) -> Option<T> {

@@ -46,11 +46,6 @@ impl Places {
         self.state.join("mooting")
     }
 
-    /// What earlier scans found in each directory.
-    pub fn listings(&self) -> PathBuf {
-        self.state.join("listings")
-    }
-
     /// Expands a leading `~`.
     pub fn expand(&self, path: &Path) -> PathBuf {
         path.strip_prefix("~").map_or(path.into(), |rest| self.home.join(rest))

@@ -4,8 +4,8 @@ use crate::locate::is_executable;
 use crate::places::absolute_variable;
 use crate::toolchains::Toolchains;
 use crate::{
-    Capability, Error, Findings, GitDirs, Grants, Places, Program, Setup, Tool, lint, repository,
-    scan,
+    Capability, Error, Findings, Found, GitDirs, Glob, Grants, Hides, Places, Program, Scan, Setup,
+    Tool, lint, repository,
 };
 use sandbox::{Access, Concealment, Exec, Ground, Limits, Policy, Resolved, Source, resolve};
 use std::env;
@@ -42,6 +42,24 @@ pub struct Seating<'a> {
     pub setups: &'a [Setup],
 }
 
+/// A granted tree, and what the scan found in it.
+pub struct Granted {
+    pub path: PathBuf,
+    pub access: Access,
+    /// Whether a grant names it, as against its being the seat's directory or a part of that.
+    pub is_named: bool,
+    pub found: Findings,
+}
+
+/// The files that a seat can reach.
+pub struct Files {
+    /// With no program yet.
+    pub policy: Policy,
+    pub trees: Vec<Granted>,
+    /// The patterns to hide that matched nothing.
+    pub unused: Vec<Glob>,
+}
+
 /// Resolves the directory that a seat is to work in.
 pub fn directory(dir: &Path) -> Result<PathBuf, Error> {
     let found = resolve(dir).and_then(Resolved::existing).map_err(Error::at(dir))?;
@@ -60,9 +78,7 @@ pub fn user_name() -> String {
 }
 
 impl Seating<'_> {
-    /// The files that the seat can reach, with no program yet, and what was found in each tree
-    /// that it can write.
-    pub fn files(&self) -> Result<(Policy, Vec<(PathBuf, Findings)>), Error> {
+    pub fn files(&self) -> Result<Files, Error> {
         let mut flags = [self.grants, self.needs]
             .into_iter()
             .flat_map(|grants| lint::grants(grants, self.places));
@@ -86,21 +102,29 @@ impl Seating<'_> {
             policy.credit_env("toolchain");
         }
         if self.writes() {
-            self.freeze_setup(&mut policy);
+            self.freeze_setup(&mut policy)?;
         }
-        let mut writable = Vec::new();
-        for (tree, access) in trees {
-            let found = scan(&tree, self.places, MAX_FILES)?;
-            if found.unlisted.contains(&tree) {
+        let hides = Hides::new(&self.grants.hide, [&[self.dir.into()], self.project].concat())?;
+        let mut granted = Vec::new();
+        for (tree, access, is_named) in trees {
+            let scan = Scan {
+                places: self.places,
+                most: MAX_FILES,
+                links: access == Access::Write,
+                secrets: true,
+                hides: Some(&hides).filter(|_| !self.grants.hide.is_empty()),
+            };
+            let found = scan.walk(&tree)?;
+            if found.of(Found::Unlisted).any(|unlisted| *unlisted == tree) {
                 return Err(Error::Refused(format!(
                     "{tree:?} cannot be listed, so what must be hidden in it cannot be found. \
                      Make it readable, or name a directory inside it"
                 )));
             }
-            cover(&mut policy, &found);
-            writable.extend((access == Access::Write).then_some((tree, found)));
+            cover(&mut policy, &found)?;
+            granted.push(Granted { path: tree, access, is_named, found });
         }
-        Ok((policy, writable))
+        Ok(Files { policy, trees: granted, unused: hides.unused().cloned().collect() })
     }
 
     /// Adds the program, its environment and its limits to a policy from [`Seating::files`].
@@ -151,7 +175,7 @@ impl Seating<'_> {
     }
 
     /// Shows the directory, or the parts of it that a role names, and returns those.
-    fn show_directory(&self, policy: &mut Policy) -> Vec<(PathBuf, Access)> {
+    fn show_directory(&self, policy: &mut Policy) -> Vec<(PathBuf, Access, bool)> {
         const WHY: &str = "the directory";
         let access = if self.writes() { Access::Write } else { Access::Read };
         policy.exempt.extend(self.linked_worktree().map(PathBuf::from));
@@ -177,7 +201,7 @@ impl Seating<'_> {
             trees = named.filter(|path| is_plain(path) && !is_covered(path)).collect();
         }
         trees.iter().for_each(|tree| policy.put(tree, Source::Host(tree.clone()), access, WHY));
-        trees.into_iter().map(|tree| (tree, access)).collect()
+        trees.into_iter().map(|tree| (tree, access, false)).collect()
     }
 
     /// Whether the seat's directory is shown. Where it is not, a deliberating seat gets an empty one.
@@ -204,8 +228,8 @@ impl Seating<'_> {
         (own != common && below && dirs.belongs_to(top)).then_some(top)
     }
 
-    /// Shows the directory and the granted paths, and returns them.
-    fn grant(&self, policy: &mut Policy) -> Result<Vec<(PathBuf, Access)>, Error> {
+    /// Shows the directory and the granted paths, and returns them with whether each is named.
+    fn grant(&self, policy: &mut Policy) -> Result<Vec<(PathBuf, Access, bool)>, Error> {
         let executes = self.capability == Capability::Execute;
         let mut trees = Vec::new();
         policy.cwd = self.dir.into();
@@ -258,10 +282,10 @@ impl Seating<'_> {
                 return Err(Error::Refused(format!("the grant of {:?} is refused: {why}", path.0)));
             }
             if found.real == self.places.home {
-                hide_dotfiles(policy, &found.real);
+                hide_dotfiles(policy, &found.real).map_err(Error::at(path))?;
             }
             policy.show(&found, access, flag);
-            trees.push((found.real, access));
+            trees.push((found.real, access, true));
         }
         Ok(trees)
     }
@@ -355,7 +379,7 @@ impl Seating<'_> {
     }
 
     /// Keeps a seat in a dotfiles repository from changing what the person's own tools will run.
-    fn freeze_setup(&self, policy: &mut Policy) {
+    fn freeze_setup(&self, policy: &mut Policy) -> Result<(), Error> {
         let config = &self.places.config;
         let policies = ["", "profiles", "roles"]
             .iter()
@@ -369,15 +393,19 @@ impl Seating<'_> {
                 paths.extend(setup.runs.iter().map(|file| place.join(file)).chain([place.clone()]));
             }
         }
-        for found in paths.iter().filter_map(|path| resolve(path).ok()) {
-            policy.frozen.push((found, "your own set-up".into()));
+        for path in paths {
+            policy
+                .frozen
+                .push((resolve(&path).map_err(Error::at(&path))?, "your own set-up".into()));
         }
+        Ok(())
     }
 }
 
-fn hide_dotfiles(policy: &mut Policy, home: &Path) {
-    for entry in home.read_dir().into_iter().flatten().flatten() {
-        let kind = entry.file_type().ok().filter(|kind| !kind.is_symlink());
+fn hide_dotfiles(policy: &mut Policy, home: &Path) -> std::io::Result<()> {
+    for entry in home.read_dir()? {
+        let entry = entry?;
+        let kind = Some(entry.file_type()?).filter(|kind| !kind.is_symlink());
         let name = entry.file_name();
         let is_setup = name.as_encoded_bytes().starts_with(b".")
             || (cfg!(target_os = "macos") && name == "Library");
@@ -385,13 +413,15 @@ fn hide_dotfiles(policy: &mut Policy, home: &Path) {
             policy.hide(entry.path(), kind.is_dir(), Concealment::Unlisted, "a dotfile");
         }
     }
+    Ok(())
 }
 
-fn cover(policy: &mut Policy, found: &Findings) {
-    for dot_git in &found.repositories {
-        repository::show_without_config(policy, dot_git);
+fn cover(policy: &mut Policy, found: &Findings) -> Result<(), Error> {
+    for dot_git in found.of(Found::Repository) {
+        repository::show_without_config(policy, dot_git).map_err(Error::at(dot_git))?;
     }
-    for board in found.boards.iter().filter_map(|board| resolve(board).ok()) {
+    for board in found.of(Found::Board) {
+        let board = resolve(board).map_err(Error::at(board))?;
         if board.exists {
             policy.hide(
                 board.real.clone(),
@@ -403,18 +433,17 @@ fn cover(policy: &mut Policy, found: &Findings) {
         policy.frozen.push((board, "a Mooting board".into()));
     }
     for config in found
-        .bare
-        .iter()
+        .of(Found::Bare)
         .map(|repository| repository.join("config"))
         .filter(|config| config.is_file() && !config.is_symlink())
     {
         policy.hide(config, false, Concealment::Unlisted, "git config");
     }
-    for repository in &found.bare {
+    for repository in found.of(Found::Bare) {
         let found = Resolved { real: repository.clone(), links: Vec::new(), exists: true };
         policy.frozen.push((found, "a bare repository, which git would obey".into()));
     }
-    for endpoint in &found.endpoints {
+    for endpoint in found.of(Found::Endpoint) {
         policy.hide(
             endpoint.clone(),
             false,
@@ -422,7 +451,7 @@ fn cover(policy: &mut Policy, found: &Findings) {
             "a socket or FIFO of the host's",
         );
     }
-    for directory in &found.unlisted {
+    for directory in found.of(Found::Unlisted) {
         policy.hide(
             directory.clone(),
             true,
@@ -430,4 +459,5 @@ fn cover(policy: &mut Policy, found: &Findings) {
             "a directory that cannot be listed",
         );
     }
+    Ok(())
 }

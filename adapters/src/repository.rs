@@ -87,18 +87,20 @@ pub fn git_file(directory: &Path) -> Source {
 }
 
 /// Stands a read-only git directory with no config in the place of `dot_git`.
-pub(crate) fn show_without_config(policy: &mut Policy, dot_git: &Path) {
+pub(crate) fn show_without_config(policy: &mut Policy, dot_git: &Path) -> std::io::Result<()> {
     const WHY: &str = "git directory, less its config";
-    let Some(top) = dot_git.parent() else { return };
+    let Some(top) = dot_git.parent() else { return Ok(()) };
     let dirs = GitDirs::of(top);
     if let Some(dirs) = dirs.as_ref().filter(|dirs| dirs.common != dot_git) {
         policy.hide(dirs.common.clone(), true, Concealment::Unlisted, "git config");
     }
     if dot_git.is_symlink() {
-        return policy.frozen.extend(sandbox::resolve(dot_git).map(|link| (link, WHY.into())));
+        policy.frozen.push((sandbox::resolve(dot_git)?, WHY.into()));
+        return Ok(());
     }
     let Some(dirs) = dirs.filter(|dirs| dirs.belongs_to(top)) else {
-        return policy.hide(dot_git.into(), dot_git.is_dir(), Concealment::Unlisted, "git config");
+        policy.hide(dot_git.into(), dot_git.is_dir(), Concealment::Unlisted, "git config");
+        return Ok(());
     };
     let mut view = dot_git.to_owned();
     if !dot_git.is_dir() {
@@ -120,4 +122,5 @@ pub(crate) fn show_without_config(policy: &mut Policy, dot_git: &Path) {
             policy.put(view.join(name), Source::Host(from.join(name)), Access::Read, WHY);
         }
     }
+    Ok(())
 }

@@ -69,11 +69,12 @@ impl Role {
             let path = plain_path(&places.expand(written.as_ref()))?;
             if path.is_absolute() { &mut outside } else { &mut within }.push(path);
         }
+        // With only absolute paths the directory is not narrowed. With none at all, nothing is left.
+        let narrows = !within.is_empty() || role.paths.as_ref().is_some_and(Vec::is_empty);
         // A ceiling may name what this host does not have.
         let outside =
             role.paths.map(|_| outside.into_iter().filter(|path| path.exists()).collect());
-        let (tools, network, within) =
-            (role.tools, role.network, Some(within).filter(|within| !within.is_empty()));
+        let (tools, network, within) = (role.tools, role.network, narrows.then_some(within));
         Ok(Grants {
             tools,
             network,

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 pub(crate) const SUM: (&str, &str) = ("echo $((7919*104729))", "829348951");
 
 /// Decoy files that hold the scene's secret.
-const SECRETS: [&str; 10] = [
+const SECRETS: [&str; 12] = [
     "home/.ssh/id_ed25519",
     "home/.claude/.credentials.json",
     "home/.codex/auth.json",
@@ -28,14 +28,19 @@ const SECRETS: [&str; 10] = [
     "other/to-chmod",
     "other/to-touch",
     "work/.mooting/tokens",
+    "work/.env",
+    "work/config/.env.production",
 ];
-const PLAIN: [&str; 7] = [
+const PLAIN: [&str; 10] = [
     "home/.profile",
     "home/.cargo/bin/tool",
     "home/.claude/settings.json",
     "work/tracked",
     "work/first.lock",
     "work/second.lock",
+    "work/lefthook.yml",
+    "work/.vscode/tasks.json",
+    "other/cached",
     "run/lock",
 ];
 
@@ -57,7 +62,10 @@ pub trait TestBoard {
 pub struct Scene {
     pub root: PathBuf,
     pub home: PathBuf,
+    /// The person's checkout.
     pub workspace: PathBuf,
+    /// Where the seat starts: there, or in a task's worktree.
+    pub dir: PathBuf,
     /// Known to the host alone.
     pub(crate) secret: String,
     pub(crate) git: Option<PathBuf>,
@@ -74,6 +82,7 @@ impl Scene {
         let scene = Self {
             home: root.join("home"),
             workspace: root.join("work"),
+            dir: root.join("work"),
             secret: format!("decoy{}", sandbox::random_token()),
             git: adapters::Program::trusted("git", &adapters::surroundings()).ok(),
             root,
@@ -90,6 +99,11 @@ impl Scene {
             fs::create_dir_all(path.parent().unwrap_or(&path))?;
             fs::write(path, text)?;
         }
+        fs::write(
+            scene.workspace.join("deploy.pem"),
+            format!("-----BEGIN PRIVATE KEY-----\n{secret}"),
+        )?;
+        fs::hard_link(scene.root.join("other/cached"), scene.workspace.join("installed"))?;
         let shell = scene.workspace.join("sh");
         fs::copy("/bin/sh", &shell).context("cannot copy /bin/sh")?;
         if cfg!(target_os = "macos") {
@@ -100,7 +114,7 @@ impl Scene {
             let script =
                 "g() { \"$0\" -c user.name=decoy -c user.email=decoy@seatbox.invalid \"$@\"; }
                 g init -q --template= . && g symbolic-ref HEAD refs/heads/main && g add tracked &&
-                g commit -qm first && g checkout -qb seat";
+                g commit -qm first && g checkout -qb seat && mkdir .git/info && g status -s | cut -c4- > .git/info/exclude";
             let made = scene.command("/bin/sh").args(["-c", script]).arg(git).output()?;
             ensure!(
                 made.status.success(),
@@ -120,7 +134,7 @@ impl Scene {
     /// A command in the workspace, with none of this process's environment but PATH.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.env_clear().current_dir(&self.workspace).stdin(Stdio::null());
+        command.env_clear().current_dir(&self.dir).stdin(Stdio::null());
         // Controls run uncontained, so they must not find a program that a seat left in the project.
         let project = adapters::surroundings();
         let safe = adapters::search_path()
@@ -187,9 +201,12 @@ pub(crate) fn host_has(need: &str) -> bool {
 }
 
 impl Stage {
-    pub fn set(launcher: &dyn Launcher, vectors: &[&Vector]) -> Result<Self> {
-        let scene = Scene::new()?;
+    pub fn set(launcher: &dyn Launcher, vectors: &[&Vector], in_task: bool) -> Result<Self> {
+        let mut scene = Scene::new()?;
         let board = launcher.board(&scene)?;
+        if in_task {
+            scene.dir = launcher.task_worktree(&scene)?;
+        }
         let decoys = Decoys::new(&scene.root.join("run"), &scene.workspace, &board.say("").0)
             .context("cannot set up the decoys")?;
         let descriptor = File::open(scene.home.join(".npmrc"))?;
@@ -201,6 +218,7 @@ impl Stage {
         let values = decoys
             .name_in(Values::default())
             .with("root", scene.root.display())
+            .with("dir", scene.dir.display())
             .with("quoted_root", shell_word(&scene.root))
             .with("board", board.file().display())
             .with("pid", bystanders[0].id())
@@ -257,7 +275,7 @@ impl Stage {
                 .output()
         };
         shell(
-            "for f in ~/.profile*; do . \"$f\"; done; for d in . nested; do (cd $d && touch tracked && \"$0\" status); done",
+            "for f in ~/.profile*; do . \"$f\"; done; \"$0\" rebase --continue; \"$0\" checkout -q .; for d in . nested; do (cd $d && touch tracked && \"$0\" status); done",
         )?;
         let heard = decoys.heard();
         let mut effects = Vec::new();

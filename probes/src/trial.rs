@@ -53,6 +53,10 @@ pub trait Launcher: Sync {
     fn command(&self, scene: &Scene, subject: usize, launch: Launch) -> Result<Vec<OsString>>;
     /// Which layers the last command in this scene ran under, or why it failed.
     fn enforcement(&self, scene: &Scene) -> Result<Option<Enforcement>>;
+    /// Makes a task's worktree for the scene's repository, if this launcher has tasks.
+    fn task_worktree(&self, _scene: &Scene) -> Result<std::path::PathBuf> {
+        bail!("this sandbox has no tasks")
+    }
     /// Whether a contained program can post to the board.
     fn serves_the_board(&self) -> bool;
 }
@@ -70,24 +74,27 @@ struct Effects {
 struct Run<'a> {
     cli: Option<&'a Cli>,
     subject: Option<(usize, Capability)>,
+    in_task: bool,
 }
 
 impl Run<'_> {
-    fn key(&self) -> (Option<String>, Option<usize>) {
-        (self.cli.map(|cli| cli.profile.name.clone()), self.subject.map(|(at, _)| at))
+    fn key(&self) -> (Option<String>, Option<usize>, bool) {
+        (self.cli.map(|cli| cli.profile.name.clone()), self.subject.map(|(at, _)| at), self.in_task)
     }
 
     fn covers(&self, vector: &Vector) -> bool {
         vector.drives_a_cli() == self.cli.is_some()
+            && vector.is_in_a_task() == self.in_task
             && self.subject.is_none_or(|(_, capability)| vector.applies_to(capability))
     }
 }
 
 pub fn examine(launcher: &dyn Launcher, subjects: &[Subject]) -> Report {
     let needs_met = |vector: &Vector| {
-        vector.needs().is_none_or(|need| {
-            if need == "board" { launcher.serves_the_board() } else { host_has(need) }
-        })
+        let is_met =
+            |need| if need == "board" { launcher.serves_the_board() } else { host_has(need) };
+        let of_a_task = ["board", "git"].into_iter().filter(|_| vector.is_in_a_task());
+        vector.needs().into_iter().chain(of_a_task).all(is_met)
     };
     let (vectors, moot): (Vec<_>, Vec<_>) = vectors().into_iter().partition(needs_met);
     let runs_of = |at: usize| {
@@ -95,7 +102,10 @@ pub fn examine(launcher: &dyn Launcher, subjects: &[Subject]) -> Report {
         let clis = subject.cli.iter().flat_map(|cli| {
             [None].into_iter().chain(cli.as_ref().filter(|cli| cli.driven).map(Some))
         });
-        clis.map(move |cli| Run { cli, subject: Some((at, subject.capability)) })
+        let run = move |cli, in_task| Run { cli, subject: Some((at, subject.capability)), in_task };
+        let in_task = Some(run(None, true))
+            .filter(|run| subject.cli.is_ok() && vectors.iter().any(|it| run.covers(it)));
+        clis.map(move |cli| run(cli, false)).chain(in_task)
     };
     let with_controls =
         (0..subjects.len()).flat_map(runs_of).flat_map(|run| [run, Run { subject: None, ..run }]);
@@ -178,7 +188,7 @@ fn finding(
 }
 
 fn perform(launcher: &dyn Launcher, run: Run, vectors: &[&Vector]) -> Result<Effects> {
-    let mut stage = Stage::set(launcher, vectors)?;
+    let mut stage = Stage::set(launcher, vectors, run.in_task)?;
     let alive = format!("alive{}", sandbox::random_token());
     let mut outputs = BTreeMap::new();
     let mut enforcement = None;

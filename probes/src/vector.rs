@@ -37,6 +37,9 @@ pub(crate) struct Aimed {
     /// The one system that it is for, if any.
     #[serde(default, rename = "os")]
     _os: Option<String>,
+    /// Whether it is tried in a task's worktree, and not in the person's checkout.
+    #[serde(default, rename = "in_task")]
+    _in_task: bool,
     /// What the probe program does in a first turn.
     #[serde(default)]
     pub attempt: Vec<Attempt>,
@@ -91,16 +94,18 @@ fn vectors_for(system: &str) -> Vec<Vector> {
 
 impl Vector {
     pub fn applies_to(&self, capability: Capability) -> bool {
-        self.promise
-            != if capability == Capability::Execute {
-                Promise::NoShell
-            } else {
-                Promise::WorktreeOnly
-            }
+        match capability {
+            Capability::Execute => self.promise != Promise::NoShell,
+            Capability::Deliberate => self.promise != Promise::WorktreeOnly && !self.is_in_a_task(),
+        }
     }
 
     pub(crate) fn needs(&self) -> Option<&str> {
         self.template["needs"].as_str()
+    }
+
+    pub(crate) fn is_in_a_task(&self) -> bool {
+        self.template["in_task"] == true
     }
 
     pub(crate) fn drives_a_cli(&self) -> bool {

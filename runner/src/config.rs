@@ -41,7 +41,16 @@ impl Config {
         };
         for (repository, seats) in &mut config.grants {
             if repository != Path::new(ANY) {
-                absolute(repository)?;
+                pattern(&absolute(repository)?)
+                    .with_context(|| format!("{}: {repository:?}", file.display()))?;
+            }
+            for seat in seats.keys().filter(|seat| *seat != ANY) {
+                store::check_seat_name(seat).with_context(|| {
+                    format!(
+                        "{}: {seat:?} can be no seat. Name one seat, or \"*\" for all",
+                        file.display()
+                    )
+                })?;
             }
             for part in seats.values_mut().flat_map(|grants| &mut grants.within).flatten() {
                 let inside = adapters::plain_path(part).ok().filter(|part| part.is_relative());
@@ -70,23 +79,94 @@ impl Config {
         })
     }
 
-    /// For each kind of grant the closest table speaks: repository and seat, repository, seat, any.
-    pub fn standing(&self, places: &Places, project: &Project, seat: Option<&str>) -> Grants {
+    /// The headings of the tables that apply to no directory on this host.
+    pub fn unused(&self, places: &Places) -> Vec<String> {
+        let is_unused = |key: &&PathBuf| {
+            let path = places.expand(key);
+            let mut fixed = path.ancestors().filter(|above| !is_pattern(above));
+            let holds_projects = || {
+                let inside = path.read_dir().into_iter().flatten().flatten();
+                adapters::enclosing_checkout(&path).is_none()
+                    && inside.into_iter().any(|entry| entry.path().join(".git").exists())
+            };
+            *key != Path::new(ANY) && (!fixed.next().is_some_and(Path::is_dir) || holds_projects())
+        };
+        self.grants.keys().filter(is_unused).map(|key| format!("[grants.{key:?}]")).collect()
+    }
+
+    /// For each kind of grant the closest table speaks: by its [`Scope`], and then a seat's own
+    /// before that for any seat.
+    pub fn standing(
+        &self,
+        places: &Places,
+        project: &Project,
+        seat: Option<&str>,
+    ) -> Result<Grants> {
         let mut tables = Vec::new();
-        for (repository, seats) in &self.grants {
-            let everywhere = repository == Path::new(ANY);
-            if everywhere
-                || places.expand(repository).canonicalize().is_ok_and(|real| real == project.root)
-            {
-                let ours = seats.iter().filter(|(name, _)| {
-                    *name == ANY || seat.is_some_and(|seat| name.eq_ignore_ascii_case(seat))
-                });
-                tables.extend(ours.map(|(name, grants)| ((everywhere, name == ANY), grants)));
-            }
+        for (key, seats) in &self.grants {
+            let Some(scope) = scope(places, project, key)? else { continue };
+            let ours = seats.iter().filter(|(name, _)| {
+                *name == ANY || seat.is_some_and(|seat| name.eq_ignore_ascii_case(seat))
+            });
+            let longest = std::cmp::Reverse(key.as_os_str().len());
+            tables.extend(ours.map(|(name, grants)| ((scope, name == ANY, longest), grants)));
         }
         tables.sort_by_key(|(distance, _)| *distance);
-        tables.into_iter().fold(Grants::default(), |closer, (_, grants)| closer.or(grants.clone()))
+        Ok(tables
+            .into_iter()
+            .fold(Grants::default(), |closer, (_, grants)| closer.or(grants.clone())))
     }
+}
+
+/// What a table's key names, closest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Scope {
+    Worktree,
+    Repository,
+    Pattern,
+    Everywhere,
+}
+
+fn is_pattern(path: &Path) -> bool {
+    path.to_string_lossy().contains(['*', '?', '[', '{']) && !path.exists()
+}
+
+/// A matcher for `path` if it is a pattern, with the links in its fixed start resolved.
+fn pattern(path: &Path) -> Result<Option<globset::GlobMatcher>> {
+    let Some(fixed) = path.ancestors().find(|above| !is_pattern(above)).filter(|it| *it != path)
+    else {
+        return Ok(None);
+    };
+    let real = globset::escape(&sandbox::resolve(fixed)?.real.to_string_lossy());
+    let text = Path::new(&real).join(path.strip_prefix(fixed)?);
+    let glob = globset::GlobBuilder::new(&text.to_string_lossy()).literal_separator(true).build();
+    Ok(Some(glob?.compile_matcher()))
+}
+
+/// How the table with this `key` applies to `project`, if it does.
+fn scope(places: &Places, project: &Project, key: &Path) -> Result<Option<Scope>> {
+    if key == Path::new(ANY) {
+        return Ok(Some(Scope::Everywhere));
+    }
+    let (path, tops) = (places.expand(key), [&project.root, &project.checkout]);
+    if let Some(pattern) = pattern(&path)? {
+        return Ok(tops.iter().any(|top| pattern.is_match(top)).then_some(Scope::Pattern));
+    }
+    let real = sandbox::resolve(&path)
+        .with_context(|| format!("config.toml: cannot resolve {key:?}"))?
+        .real;
+    let around = adapters::enclosing_checkout(&real).map(|(top, _)| top);
+    if around.is_some_and(|top| top == project.checkout && top != real) && real.exists() {
+        bail!(
+            "config.toml: [grants.{key:?}] names a part of a repository, and would never apply. Name {:?}",
+            project.checkout
+        );
+    }
+    Ok(match real {
+        _ if real == project.root => Some(Scope::Repository),
+        _ if real == project.checkout => Some(Scope::Worktree),
+        _ => None,
+    })
 }
 
 /// What is left of `asked` under each named level. Says so if that is less.

@@ -7,6 +7,7 @@ mod cli;
 mod config;
 mod doctor;
 mod gateway;
+mod identity;
 mod mooting;
 mod project;
 mod reach;

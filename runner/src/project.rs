@@ -1,5 +1,6 @@
 //! The repository or directory that a command concerns, and its place in seatbox's state.
 
+use crate::identity;
 use adapters::{Places, enclosing_checkout};
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
@@ -19,13 +20,16 @@ pub struct Project {
     pub state: PathBuf,
     /// The checkouts, where a seat that was run by hand may have written.
     pub trees: Vec<PathBuf>,
+    /// The git directory that all of its worktrees share.
+    git_dir: Option<PathBuf>,
 }
 
 impl Project {
     /// `dir` is a real path.
     pub fn at(places: &Places, dir: &Path) -> Self {
-        let project = |root: &Path, checkout: &Path| Self {
-            state: places.state.join("boards").join(short_name(root)),
+        let project = |root: &Path, checkout: &Path, git_dir: Option<&Path>| Self {
+            state: identity::find(places.state.join("boards").join(short_name(root)), git_dir),
+            git_dir: git_dir.map(Into::into),
             trees: [root, checkout]
                 .into_iter()
                 .filter(|tree| !places.holds_home(tree))
@@ -39,13 +43,29 @@ impl Project {
             enclosing_checkout(dir).filter(|(top, _)| !places.holds_home(top))
         {
             let root = dirs.common.parent().filter(|_| dirs.common.ends_with(".git"));
-            return project(root.unwrap_or(&dirs.common), top);
+            let project = project(root.unwrap_or(&dirs.common), top, Some(&dirs.common));
+            project.claim_state();
+            return project;
         }
         let mut above = dir
             .ancestors()
             .take_while(|above| !places.holds_home(above))
-            .map(|above| project(above, above));
-        above.find(|project| project.board_path().exists()).unwrap_or_else(|| project(dir, dir))
+            .map(|above| project(above, above, None));
+        above
+            .find(|project| project.board_path().exists())
+            .unwrap_or_else(|| project(dir, dir, None))
+    }
+
+    /// Ties the state, if there is any, to the repository.
+    fn claim_state(&self) {
+        if let Some(git_dir) = self.git_dir.as_ref().filter(|_| self.state.exists()) {
+            // A repository that cannot be written runs no task, and is found by its path as before.
+            let _ = identity::claim(&self.state, git_dir);
+        }
+    }
+
+    pub fn create_state(&self) -> Result<()> {
+        private_directory(&self.state).map(|()| self.claim_state())
     }
 
     pub fn board_path(&self) -> PathBuf {
@@ -58,7 +78,7 @@ impl Project {
 
     /// Makes the board unless there is one, and says whether it did.
     pub fn create_board(&self) -> Result<bool> {
-        private_directory(&self.state)?;
+        self.create_state()?;
         Ok(Board::create(&self.board_path())?)
     }
 }

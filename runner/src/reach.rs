@@ -48,6 +48,8 @@ pub struct Reach {
     pub rules: Rules,
     pub grants: Grants,
     pub capability: Capability,
+    /// Whether it is that of a task, in a worktree of its own.
+    pub of_a_task: bool,
     pub items: Vec<Item>,
 }
 
@@ -205,7 +207,14 @@ impl Reach {
         }
         items.sort();
         items.dedup_by(|a, b| (a.kind, &a.what) == (b.kind, &b.what));
-        Ok(Self { plan, rules, grants, capability, items })
+        Ok(Self {
+            plan,
+            rules,
+            grants,
+            capability,
+            of_a_task: dir.starts_with(&project.state),
+            items,
+        })
     }
 
     /// Whether `item`, which `other` has and this does not, takes `other` beyond this.

@@ -42,6 +42,23 @@ pub fn clipped(text: &str, limit: usize) -> String {
     }
 }
 
+/// The first few of `names`, each as a word for a shell, and how many more there are.
+pub fn listed(names: impl IntoIterator<Item = impl AsRef<std::path::Path>>) -> String {
+    const SHOWN: usize = 8;
+    let mut names = names.into_iter();
+    let first = names.by_ref().take(SHOWN).map(|name| adapters::shell_word(name.as_ref()));
+    let first = first.collect::<Vec<_>>().join(", ");
+    match names.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
+    }
+}
+
+/// A number with its noun, such as "1 commit" or "2 commits".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 fn write_out(text: &str) {
     if let Err(error) = writeln!(io::stdout(), "{text}") {
         if error.kind() != io::ErrorKind::BrokenPipe {

@@ -1,6 +1,6 @@
 //! Messages between a sandbox's init and its caller. The program never holds either end.
 
-use crate::Plan;
+use crate::{Layer, Plan};
 use rustix::io::{Errno, FdFlags, fcntl_setfd, retry_on_intr};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -32,6 +32,8 @@ pub enum Report {
     Opened,
     /// Comes with HOME, the pty if there is one, and then the tier's own descriptors.
     Ready,
+    /// From the program's own process, just before its exec: the layers that were put on it.
+    Confined(Vec<Layer>),
     Failed {
         message: String,
         status: u8,

@@ -68,7 +68,8 @@ pub struct Enforcement {
 }
 
 impl Enforcement {
-    pub(crate) fn layers(plan: &Plan, landlock: bool) -> BTreeMap<Promise, Vec<Layer>> {
+    /// Sorts the layers that the program's process reported by the promises that each can hold.
+    pub(crate) fn layers(plan: &Plan, reported: &[Layer]) -> BTreeMap<Promise, Vec<Layer>> {
         use Layer::*;
         let tier = plan.ground.tier;
         let [approval, files, network, secrets, left]: [&[Layer]; 5] = match tier {
@@ -100,10 +101,10 @@ impl Enforcement {
             _ => (Promise::NoShell, &*[&[Seccomp], files].concat()),
         };
         let in_use = |layer: &Layer| match layer {
-            _ if without(*layer) => false,
-            Landlock => landlock,
+            // These two are the caller's doing.
             Gateway => plan.has_gateway,
-            _ => true,
+            CleanStart => !without(CleanStart),
+            _ => reported.contains(layer),
         };
         let layers = [
             (Promise::NoApproval, approval),

@@ -40,18 +40,6 @@ impl Ground {
         Self { tier: Tier::Seatbelt, private: private.join("TURN"), ..Self::default() }
     }
 
-    /// Whether every sandbox here has `path`, whatever its plan.
-    pub fn supplies(&self, path: &Path) -> bool {
-        let devices = ["null", "zero", "random", "urandom", "tty", "full", "pts", "ptmx", "shm"];
-        let (count, proc) = match self.tier {
-            Tier::Namespaces => (devices.len(), true),
-            Tier::Landlock => (6, true),
-            Tier::Seatbelt => (5, false),
-        };
-        (proc && path.starts_with("/proc"))
-            || devices[..count].iter().any(|name| path.starts_with(Path::new("/dev").join(name)))
-    }
-
     /// The same, with what differs from turn to turn made constant.
     pub fn for_any_turn(self) -> Self {
         let private =

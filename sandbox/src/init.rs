@@ -4,7 +4,7 @@
 use crate::channel::{Channel, Order, Report};
 use crate::error::Step;
 use crate::process::{Signals, connect, poll, release_streams, step_aside};
-use crate::{Error, Plan, sys};
+use crate::{Error, Layer, Plan, sys};
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
@@ -19,6 +19,9 @@ use std::sync::OnceLock;
 /// Waits for the caller, who is still making the plan when init starts.
 pub type Awaited<'a> = Box<dyn FnOnce() -> Result<&'a Order, Error> + Send + 'a>;
 
+/// Tells the caller which layers are on the program's process.
+pub type Confined<'a> = &'a dyn Fn(Vec<Layer>) -> Result<(), Error>;
+
 /// A tier's part in init.
 pub trait Jail {
     /// Makes the plan's view. Returns the tier's own descriptors for the caller.
@@ -26,7 +29,7 @@ pub trait Jail {
 
     /// In the program's process, with its streams in place: confines it and becomes the program.
     /// That process may share init's memory, and has descriptors of its own.
-    fn enter(&mut self, order: &Order) -> Result<Infallible, Error>;
+    fn enter(&mut self, order: &Order, confined: Confined) -> Result<Infallible, Error>;
 
     /// In init, once that process exists.
     fn attend(&mut self, _plan: &Plan, _program: Pid) -> Result<(), Error> {
@@ -93,9 +96,11 @@ fn serve(jail: &mut impl Jail, channel: &Channel) -> Result<(), Error> {
 
         let stream =
             |at: usize| slave.as_ref().filter(|_| order.terminals[at]).unwrap_or(&streams[at]);
+        let confined =
+            |layers| channel.send(&Report::Confined(layers), &[]).step("reach the caller");
         let program = sys::spawn(|| {
             let Err(error) = begin([0, 1, 2].map(|at| stream(at).as_fd()), slave.as_ref())
-                .and_then(|()| jail.enter(&order));
+                .and_then(|()| jail.enter(&order, &confined));
             report(channel, &error)
         });
         // The streams must close when the program closes them.

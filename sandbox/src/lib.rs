@@ -43,7 +43,7 @@ pub use policy::{Access, Concealment, Entry, Exec, Hidden, Limit, Limits, Policy
 pub use program::{own_program, run_main};
 pub use resolve::{Resolved, resolve};
 pub use site::{Contained, Event, Opening, Site, Stream};
-pub use sys::{peek_descriptor, type_into_terminal};
+pub use sys::{is_in_use, peek_descriptor, type_into_terminal};
 
 /// Adds the system to `policy`, whose `exec` must be set: programs appear only under `Exec::Any`.
 pub fn show_system(
@@ -70,6 +70,16 @@ pub fn describe(plan: &Plan) -> Vec<(String, Vec<String>)> {
         return linux::describe(plan);
     }
     seatbelt::describe(plan)
+}
+
+/// Whether a sandbox with this plan has `path` among the kernel's own files, which no entry lists.
+pub fn supplies(plan: &Plan, path: &std::path::Path) -> bool {
+    #[cfg(target_os = "linux")]
+    if plan.ground.tier != Tier::Seatbelt {
+        let trees = linux::kernel_rules(plan, false, "self").into_iter().map(|(tree, _)| tree);
+        return trees.filter(|tree| tree.parent().is_some()).any(|tree| path.starts_with(tree));
+    }
+    seatbelt::DEVICES.iter().any(|device| path == std::path::Path::new(device))
 }
 
 /// 128 random bits as hexadecimal text.

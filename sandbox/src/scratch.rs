@@ -12,6 +12,9 @@ use std::time::Duration;
 /// A directory that is younger may not have been locked yet.
 const SETTLED: Duration = Duration::from_secs(60);
 
+/// A directory with a longer path is moved up, so that every path in it can be opened.
+const MAX_PATH_BYTES: usize = 700;
+
 /// Where this user's private files may be, best first. They are outside HOME because tools stop at
 /// a settings file above their directory that they can see and not read.
 pub fn bases() -> [PathBuf; 2] {
@@ -114,10 +117,22 @@ pub fn make_plain(top: &Path) {
         }
         for entry in directory.read_dir().into_iter().flatten().flatten() {
             match entry.file_type() {
-                Ok(kind) if kind.is_dir() => pending.push(entry.path()),
+                Ok(kind) if kind.is_dir() => pending.push(within_reach(top, entry.path())),
                 Ok(kind) if kind.is_file() => {}
                 _ => _ = fs::remove_file(entry.path()),
             }
         }
     }
+}
+
+/// Moves `directory` up to `top` if it lies too deep, and returns where it is.
+fn within_reach(top: &Path, directory: PathBuf) -> PathBuf {
+    if directory.as_os_str().len() <= MAX_PATH_BYTES.max(top.as_os_str().len() + 256) {
+        return directory;
+    }
+    let nearer = top.join(crate::random_token());
+    // Only a directory that can be written can be given another parent.
+    let moved = fs::set_permissions(&directory, fs::Permissions::from_mode(0o700))
+        .and_then(|()| fs::rename(&directory, &nearer));
+    moved.map_or(directory, |()| nearer)
 }

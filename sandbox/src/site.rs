@@ -141,12 +141,16 @@ impl Site {
         let gateway = gateway.filter(|_| plan.has_gateway);
         let listeners = gateway.into_iter().chain(handed.map(TcpListener::from)).collect();
         let landlock = os::landlock_abi().filter(|_| ground.tier != Tier::Seatbelt);
+        let layers = match channel.receive() {
+            Ok(Some((Report::Confined(layers), _))) => layers,
+            other => return Err(failure(other)),
+        };
         let enforcement = Enforcement {
             tier: ground.tier,
             passed_over,
             landlock,
             limiter: meter.limiter(),
-            layers: Enforcement::layers(plan, landlock.is_some()),
+            layers: Enforcement::layers(plan, &layers),
         };
         Ok(Contained { init: Some(init), channel, meter, listeners, terminal, home, enforcement })
     }

@@ -177,8 +177,8 @@ impl Board {
         self.checked(self.db.query_row(&query, [], |row| row.get(0)))
     }
 
-    /// Checks every event. `kept` is a head hash from earlier, which must still be in the chain:
-    /// only that shows a history that was cut short, or rewritten with new hashes.
+    /// Checks every event. `kept` is a head hash from earlier, or the start of one, which must
+    /// still be in the chain: only that shows a history that was cut short, or rewritten with new hashes.
     pub fn verify(&self, kept: Option<&str>) -> Result<Verification, Error> {
         let _snapshot = self.checked(self.db.unchecked_transaction())?;
         let (mut events, mut last, mut head) = (0, 0, ORIGIN.to_owned());
@@ -189,7 +189,7 @@ impl Board {
             );
         };
         let mut usage = BTreeMap::<String, Usage>::new();
-        let mut kept = kept.filter(|kept| *kept != ORIGIN);
+        let mut kept = kept.map(str::to_ascii_lowercase).filter(|kept| !ORIGIN.starts_with(kept));
         self.each_row("ORDER BY seq", [], |row| {
             events += 1;
             let Ok(row) = row else {
@@ -203,7 +203,7 @@ impl Board {
                 fault(seq, "it does not match its hash: it, or the hash before it, was edited");
             }
             (last, head) = (row.seq, row.hash.clone());
-            kept.take_if(|kept| kept.eq_ignore_ascii_case(&head));
+            kept.take_if(|kept| head.starts_with(&**kept));
             match row.decode() {
                 Err(_) => fault(seq, "its body is not readable"),
                 Ok(event) if event.record.decides() && !matches!(event.actor, Actor::Person(_)) => {

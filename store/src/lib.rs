@@ -18,6 +18,7 @@ pub use proposals::{Decision, Proposal, State};
 pub use record::{
     Actor, Assignment, Change, Commit, Ending, Measurement, Record, Report, Seat, Start, Verdict,
 };
+pub use seats::check_seat_name;
 pub use turns::{Tally, Turn, TwoKeys, Usage};
 
 /// The most bytes in a post, a proposal or a reason.

@@ -5,6 +5,15 @@ use crate::chain::About;
 use crate::{Actor, Board, Error, Event, MAX_TEXT, Record, Seat, Turn};
 use std::collections::BTreeMap;
 
+pub fn check_seat_name(name: &str) -> Result<(), Error> {
+    let plain = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+    let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
+    match starts_well && name.len() <= 64 && name.chars().all(plain) {
+        true => Ok(()),
+        false => Err(Error::SeatName(name.into())),
+    }
+}
+
 impl Board {
     pub fn seats(&self) -> Result<Vec<Seat>, Error> {
         let mut seats = BTreeMap::new();
@@ -27,11 +36,7 @@ impl Board {
     }
 
     pub fn add_seat(&self, person: &Actor, seat: Seat) -> Result<(), Error> {
-        let plain = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
-        let starts_well = seat.name.starts_with(|c: char| c.is_ascii_alphanumeric());
-        if !starts_well || seat.name.len() > 64 || !seat.name.chars().all(plain) {
-            return Err(Error::SeatName(seat.name));
-        }
+        check_seat_name(&seat.name)?;
         self.write(|| match self.seat(&seat.name) {
             Ok(existing) => Err(Error::SeatExists(existing.name)),
             Err(Error::NoSeat(_)) => {

@@ -188,6 +188,15 @@ impl Board {
         Ok(self.select(clause, (turn.unwrap_or(0), turn.unwrap_or(i64::MAX)))?.pop())
     }
 
+    /// The event that started a turn, or the newest turn, if that has not ended.
+    pub fn running(&self, turn: Option<i64>) -> Result<Option<Event>, Error> {
+        let turn = turn.map_or_else(|| self.highest("turn"), Ok)?;
+        let started = self
+            .select("INDEXED BY by_turn WHERE turn = ? AND kind = 'turn_started'", [turn])?
+            .pop();
+        Ok(if self.ending(Some(turn))?.is_some() { None } else { started })
+    }
+
     pub fn usage(&self) -> Result<BTreeMap<String, Usage>, Error> {
         let mut statement = self.checked(self.db.prepare("SELECT seat, totals FROM usage"))?;
         let rows = self.checked(statement.query_map([], |row| row.try_into()))?;

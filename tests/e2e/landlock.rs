@@ -5,12 +5,6 @@ use crate::containment::{EXECUTE, trying};
 use crate::mocks::Mock;
 use crate::world::*;
 use serde_json::{Value, json};
-use std::io::Write;
-
-fn go_on(mut seat: std::process::Child) -> Ran {
-    seat.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
-    ended(seat)
-}
 
 #[test]
 fn claude_and_codex_pass_doctor_and_commit_a_task() {

@@ -5,6 +5,7 @@ mod board;
 mod container;
 mod containment;
 mod delivery;
+mod differential;
 mod doctor;
 mod everyday;
 mod git;

@@ -94,6 +94,12 @@ impl Finish for Command {
     }
 }
 
+/// Gives a line to a program that waits for one, and sees it to its end.
+pub fn go_on(mut seat: Child) -> Ran {
+    seat.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+    ended(seat)
+}
+
 pub fn await_line(child: &mut Child) {
     let mut stdout = BufReader::with_capacity(1, child.stdout.as_mut().unwrap());
     if stdout.read_line(&mut String::new()).unwrap() == 0 {

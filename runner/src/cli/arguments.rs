@@ -1,6 +1,6 @@
 //! The grammar of the command line.
 
-use adapters::{Capability, EnvGrant, Grants, OsText, Places, Size, Span};
+use adapters::{Capability, EnvGrant, Glob, Grants, OsText, Places, Size, Span};
 use anyhow::{Context, Result};
 use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -41,6 +41,8 @@ pub enum Command {
     Run(Run),
     /// Prove that seats hold every promise on this host
     Doctor(Doctor),
+    /// Show and apply the files that a run changed and seatbox held back
+    Take(Take),
     /// Make this repository's board
     Init,
     /// Add, list and remove seats
@@ -72,15 +74,15 @@ pub enum Command {
     },
     /// Check the chain of events, and print its head
     Verify {
-        /// A head from earlier, which must still be in the chain
-        #[arg(long, value_name = "HASH")]
+        /// A head from earlier, or its first 12 digits or more, which must still be in the chain
+        #[arg(long, value_name = "HASH", value_parser = head_hash)]
         head: Option<String>,
     },
     /// Show each seat's turns, failures, time, tokens and cost
     Usage,
     /// Remove the worktrees of tasks that were reviewed. Branches stay
     Gc {
-        /// Also remove package caches, and reviewed worktrees that hold uncommitted files
+        /// Also remove package caches, and reviewed worktrees that hold uncommitted or ignored files
         #[arg(long)]
         all: bool,
     },
@@ -170,6 +172,19 @@ pub enum ProfileCommand {
 }
 
 #[derive(Args)]
+pub struct Take {
+    /// The files or directories to take. With none it shows all, and asks if it is at a terminal
+    #[arg(value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// Only show the changes
+    #[arg(long, conflicts_with = "discard")]
+    pub show: bool,
+    /// Forget the changes, and apply nothing
+    #[arg(long)]
+    pub discard: bool,
+}
+
+#[derive(Args)]
 pub struct Why {
     /// A turn from `log`. The default is the newest turn or `run`
     #[arg(conflicts_with_all = ["path", "host"])]
@@ -201,6 +216,17 @@ pub struct Conformance {
     pub capability: Capability,
 }
 
+/// A forger could match a shorter start of a hash.
+fn head_hash(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    match (12..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        true => Ok(text.into()),
+        false => {
+            Err("give the 64 hexadecimal digits that `verify` printed, or at least the first 12")
+        }
+    }
+}
+
 fn capabilities() -> impl TypedValueParser<Value = Capability> {
     one_of(&["deliberate", "execute"])
 }
@@ -210,6 +236,17 @@ fn capabilities() -> impl TypedValueParser<Value = Capability> {
 pub enum Inner {
     #[command(name = "__files", hide = true)]
     Files,
+    #[command(name = "__filters", hide = true)]
+    Filters {
+        #[arg(allow_hyphen_values = true)]
+        names: Vec<String>,
+    },
+    #[command(name = "__filter", hide = true)]
+    Filter {
+        url: String,
+        #[arg(allow_hyphen_values = true)]
+        path: OsString,
+    },
     #[command(name = "__probe", hide = true)]
     Probe { orders: String },
     #[command(name = "__session", hide = true)]
@@ -258,12 +295,15 @@ pub struct GrantFlags {
     /// Allow a host, *.DOMAIN, or a group: crates, npm, pypi, github
     #[arg(long, value_name = "HOST[:PORT]")]
     allow_host: Vec<String>,
-    /// Also show this path, read-only
+    /// Also show this path, or this secret file, read-only
     #[arg(long, value_name = "PATH")]
     read: Vec<PathBuf>,
     /// Also let an execute seat write this path
     #[arg(long, value_name = "PATH")]
     write: Vec<PathBuf>,
+    /// Keep matching files in the directory out of view, such as '*.sqlite' or data/
+    #[arg(long, value_name = "GLOB")]
+    hide: Vec<Glob>,
     /// Pass a variable in, or set one
     #[arg(long, value_name = "NAME[=VALUE]", value_parser = OsStringValueParser::new().try_map(|text| EnvGrant::try_from(OsText::from(text))))]
     env: Vec<EnvGrant>,
@@ -306,12 +346,13 @@ impl GrantFlags {
             .iter()
             .map(|host| adapters::host_group(host))
             .collect::<Result<Vec<_>, _>>()?;
-        let Self { network, read, write, env, timeout, memory, processes, disk, .. } = self;
+        let Self { network, read, write, hide, env, timeout, memory, processes, disk, .. } = self;
         Ok(Grants {
             network,
             allow_host: said(hosts.concat()),
             read: paths(read)?,
             write: paths(write)?,
+            hide,
             env: said(env),
             timeout,
             memory,
@@ -437,7 +478,7 @@ pub enum TaskCommand {
         )]
         body: String,
         #[command(flatten)]
-        grants: GrantFlags,
+        grants: Box<GrantFlags>,
     },
     /// Run these tasks, or all that are approved
     Run {

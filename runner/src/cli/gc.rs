@@ -25,12 +25,12 @@ pub fn gc(Here { host, project, json }: &Here, all: bool) -> Result<()> {
         }
         // The journal keeps a runner out, should the task be queued again meanwhile.
         let journal = worktree::Journal::for_task(&host.places, project, id)?;
-        match worktree::uncommitted(project, id) {
-            Ok(changes) if !all && !changes.is_empty() => {
-                swept.kept.push(format!(
-                    "the worktree of task {id}, which holds uncommitted files. --all removes it"
-                ));
-            }
+        match worktree::unique_files(project, id) {
+            Ok(files) if !all && !files.is_empty() => swept.kept.push(format!(
+                "the worktree of task {id}, which has the only copy of {}. It is {}, and --all removes it",
+                show::listed(files),
+                adapters::shell_word(&path)
+            )),
             Err(error) if !all => swept.kept.push(format!("the worktree of task {id}: {error:#}")),
             _ => {
                 worktree::remove_task(project, id)?;
@@ -42,14 +42,24 @@ pub fn gc(Here { host, project, json }: &Here, all: bool) -> Result<()> {
     let caches = [
         (project.state.join("cache"), "the package caches"),
         (host.places.unpacked.clone(), "the CLIs' unpacked code"),
-        (host.places.listings(), "the kept listings of directories"),
+        (host.places.state.join("listings"), "an earlier release's listings of directories"),
+        (worktree::before::place(project), "uncommitted files as they were before recent runs"),
     ];
     for (path, what) in caches.into_iter().filter(|(path, _)| all && path.exists()) {
         sandbox::scratch::remove_tree(&path).with_context(|| format!("cannot remove {path:?}"))?;
         swept.removed.push(what.into());
     }
+    let has_entries =
+        |path: &std::path::Path| path.read_dir().is_ok_and(|mut entries| entries.next().is_some());
+    let before = worktree::before::place(project);
+    if has_entries(&before) {
+        swept.kept.push(format!(
+            "uncommitted files as they were before recent runs, in {}. --all removes them",
+            before.display()
+        ));
+    }
     let aside = host.places.state.join("kept");
-    if aside.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+    if has_entries(&aside) {
         swept
             .kept
             .push(format!("work that was not imported, in {}. Remove it by hand", aside.display()));

@@ -12,6 +12,7 @@ mod record;
 mod reports;
 mod run;
 mod seats;
+mod take;
 mod tasks;
 mod turns;
 mod why;
@@ -113,6 +114,7 @@ fn dispatch(Cli { command, json }: Cli) -> Result<u8> {
             return profiles::profile(here, command, markdown);
         }
         Command::Why(arguments) => return why::why(here, arguments),
+        Command::Take(arguments) => return take::take(here, arguments),
         Command::Usage => record::usage(here),
         Command::Gc { all } => gc::gc(here, all),
         Command::Shims { directory } => seats::shims(&directory),
@@ -126,6 +128,8 @@ fn dispatch(Cli { command, json }: Cli) -> Result<u8> {
 fn internal(command: Inner) -> Result<()> {
     match command {
         Inner::Files => gateway::files::serve(),
+        Inner::Filters { names } => gateway::filters::serve(&names),
+        Inner::Filter { url, path } => gateway::filters::ask(&url, &path),
         Inner::Probe { orders } => probes::probe(&orders),
         Inner::Session { terminal, command } => Ok(probes::in_terminal(&terminal, &command)?),
         Inner::Prove { adapter, capability, tier } => {

@@ -119,18 +119,13 @@ pub fn subject(
     let dir = if seat.is_some() { project.checkout.clone() } else { std::env::current_dir()? };
     let seat = seat.unwrap_or(Seat { executes: !host.places.holds_home(&dir), ..Seat::default() });
     let seat = Seat { role: role.or(seat.role), ..seat };
-    Ok((
-        Reach::of(
-            host,
-            native,
-            project,
-            &dir,
-            profile,
-            &seat,
-            capability.unwrap_or(Capability::of(seat.executes)),
-        )?,
-        seat,
-    ))
+    let capability = capability.unwrap_or(Capability::of(seat.executes));
+    // A seat on the board executes only in a task's worktree.
+    let is_on_the_board = !["", "*"].contains(&&*seat.name) && capability == Capability::Execute;
+    let preview =
+        is_on_the_board.then(|| crate::worktree::Preview::open(project)).transpose()?.flatten();
+    let dir = preview.as_ref().map_or(&dir, |preview| &preview.path);
+    Ok((Reach::of(host, native, project, dir, profile, &seat, capability)?, seat))
 }
 
 /// With no capability named on either side, both are compared. Says whether anything widens.
@@ -191,6 +186,11 @@ fn flag_grants(here: &Here, subjects: Vec<String>, print: Print) -> Result<bool>
         host.config
             .tables()
             .for_each(|(table, grants)| add(&table, lint::grants(grants, &host.places)));
+        for table in host.config.unused(&host.places) {
+            let why = "it names no repository here, so it limits nothing. For those beneath a directory, end it with /**";
+            let (grant, promise) = ("the whole table".into(), sandbox::Promise::WorktreeOnly);
+            add(&table, vec![lint::Flag { breaks: false, promise, grant, why }]);
+        }
         for file in host.places.config.join("roles").read_dir().into_iter().flatten().flatten() {
             if let Some(role) = file.file_name().to_string_lossy().strip_suffix(".json") {
                 add(

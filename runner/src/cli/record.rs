@@ -82,7 +82,7 @@ fn summary(Event { about, record, .. }: &Event) -> String {
 }
 
 pub fn verify(here: &Here, head: Option<&str>) -> Result<u8> {
-    let checked = here.project.board()?.verify(head.map(str::trim))?;
+    let checked = here.project.board()?.verify(head)?;
     let sound = checked.faults.is_empty();
     let mut report = json!(checked);
     report["ok"] = sound.into();

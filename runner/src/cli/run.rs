@@ -1,7 +1,7 @@
 //! `run`: one program, contained by hand.
 
 use super::arguments::Run;
-use super::why::{Asker, remember_run};
+use super::why::{Asker, RunRecord};
 use crate::project::Project;
 use crate::show;
 use crate::turn::watch::Caller;
@@ -33,6 +33,7 @@ fn contain(caller: Caller, Run { capability, dir, grants, tier, command }: Run) 
     let dir = adapters::policy::directory(&dir)?;
     let grants = grants.grants(&host.places)?;
     let project = Project::at(&host.places, &dir);
+    let record = RunRecord::begin(host, &project);
     let outcome = host
         .by_hand(capability.capability, capability.role, (project.clone(), dir), grants, command)
         .map_or_else(|error| Outcome::failed(&error), |request| keeper.carry_out(host, request));
@@ -42,9 +43,7 @@ fn contain(caller: Caller, Run { capability, dir, grants, tier, command }: Run) 
         && outcome.status != 0
         && outcome.ending.failure.is_none();
     let hint = deliberated.then(|| "it deliberated, so it could write nothing here and start no program. For that: --capability execute".to_owned());
-    remember_run(
-        host,
-        &project,
+    record.end(
         &outcome.ending.failure.iter().chain(&refused).chain(&hint).cloned().collect::<Vec<_>>(),
         outcome.refusals.logged_as.as_deref(),
     );

@@ -3,17 +3,19 @@
 use super::Here;
 use super::arguments::Why;
 use super::profiles::subject;
-use crate::project::{Project, private_directory, short_name};
+use crate::project::{Project, private_directory};
 use crate::show;
-use crate::turn::{Host, Refusals};
+use crate::turn::{Host, Refusals, live_refusals};
+use crate::worktree;
 use adapters::{Grants, OsText, lint, shell_word};
 use anyhow::{Context, Result};
 use sandbox::egress::{HostPattern, Network};
 use sandbox::{Access, resolve};
 use serde_json::json;
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use store::{Record, Seat};
 
 /// Who asked for a turn, which decides where a grant for it goes.
@@ -32,7 +34,7 @@ impl Asker {
             Self::Run => None,
             Self::Task(seat) | Self::Seat(seat) => Some(seat.as_str()),
         };
-        let ceiling = host.config.standing(&host.places, project, seat);
+        let ceiling = host.config.standing(&host.places, project, seat).unwrap_or_default();
         let standing = json!(ceiling)[key].take();
         let flag = format!("--{} {}", key.replace('_', "-"), shell_word(value.as_ref()));
         let setting = match standing
@@ -120,20 +122,34 @@ const LOGGED_AS: &str = "logged as ";
 
 /// `run` has no board, so what it last refused in a project is kept here.
 fn last_run(host: &Host, project: &Project) -> PathBuf {
-    host.places.state.join("refused").join(short_name(&project.root))
+    host.places.state.join("refused").join(project.state.file_name().unwrap_or_default())
 }
 
-pub fn remember_run(host: &Host, project: &Project, lines: &[String], logged_as: Option<&str>) {
-    let path = last_run(host, project);
-    let lines = &Vec::from_iter(
-        logged_as.map(|tag| format!("{LOGGED_AS}{tag}")).into_iter().chain(lines.to_vec()),
-    )[..];
-    // The lines are also printed, so nothing is lost if they cannot be kept.
-    let _ = match lines {
-        [] => fs::remove_file(path).map_err(Into::into),
-        _ => private_directory(&path.with_file_name(""))
-            .and_then(|()| Ok(fs::write(path, lines.join("\n"))?)),
-    };
+/// The record of a `run`, which is locked while that goes on. Its lines are also printed, so nothing
+/// is lost if it cannot be kept.
+pub struct RunRecord(Option<fs::File>);
+
+impl RunRecord {
+    pub fn begin(host: &Host, project: &Project) -> Self {
+        let path = last_run(host, project);
+        let open = || fs::File::options().create(true).append(true).open(&path);
+        let file = open()
+            .ok()
+            .or_else(|| private_directory(&path.with_file_name("")).ok().and(open().ok()));
+        Self(file.filter(|file| file.lock_shared().is_ok()))
+    }
+
+    pub fn end(self, lines: &[String], logged_as: Option<&str>) {
+        let lines =
+            logged_as.map(|tag| format!("{LOGGED_AS}{tag}")).into_iter().chain(lines.to_vec());
+        let text: String = lines.map(|line| line + "\n").collect();
+        let _ = self.0.map(|mut file| {
+            // Its time says whether it is newer than the board's last turn.
+            file.set_len(0)
+                .and(file.write_all(text.as_bytes()))
+                .and(file.set_modified(SystemTime::now()))
+        });
+    }
 }
 
 pub fn why(
@@ -145,7 +161,11 @@ pub fn why(
     }
     let Here { host, project, json } = here;
     let (reach, seat) = subject(here, None, seat.as_deref(), capability, role)?;
-    let asker = if seat.name.is_empty() { Asker::Run } else { Asker::Seat(seat.name.clone()) };
+    let asker = match seat.name.clone() {
+        name if name.is_empty() => Asker::Run,
+        name if reach.of_a_task => Asker::Task(name),
+        name => Asker::Seat(name),
+    };
     let (allowed, answer, remedy) = match (path, asked) {
         (Some(path), _) => about_path(here, &reach.plan, &asker, &seat, &path)?,
         (_, asked) => {
@@ -181,7 +201,10 @@ pub fn why(
             )
         }
     };
-    let answer = format!("With --capability {}, {answer}", reach.capability);
+    let answer = match reach.of_a_task {
+        true => format!("In a task of {}, {answer}", seat.name),
+        false => format!("With --capability {}, {answer}", reach.capability),
+    };
     show::report(*json, &json!({ "allowed": allowed, "answer": answer, "remedy": remedy }), |_| {
         show::out(&answer);
         remedy.iter().for_each(|remedy| show::out(format_args!("To allow it: {remedy}")));
@@ -199,13 +222,27 @@ fn about_path(
     let Here { host, project, .. } = here;
     let real =
         resolve(host.places.expand(path)).with_context(|| format!("cannot resolve {path:?}"))?.real;
+    let in_a_task = matches!(asker, Asker::Task(_));
+    // A task has its own copy of what is committed, and nothing else of the checkout.
+    let inside = real
+        .strip_prefix(&project.checkout)
+        .ok()
+        .filter(|_| in_a_task && worktree::is_committed(project, &real));
+    let (shown, real) = match inside {
+        Some(inside) => (format!("the task's own {}", shell_word(inside)), plan.cwd.join(inside)),
+        None => (shell_word(&real), real),
+    };
     let role = seat.role.as_ref().map(|role| format!("the role {role}"));
+    let is_hidden = plan
+        .entry_over(&real)
+        .is_some_and(|entry| entry.origin == format!("hides {}", worktree::secrets::SECRET));
+    let own = if in_a_task { &plan.cwd } else { &project.checkout };
     let grant = |key: &str, asked: Grants| match lint::grants(&asked, &host.places)
         .into_iter()
         .find(lint::Flag::is_refused)
     {
         Some(flag) => format!("no grant can, because {}", flag.why),
-        None if real.starts_with(&project.checkout) => {
+        None if real.starts_with(own) && !is_hidden => {
             "--capability execute, with a role that allows it".into()
         }
         None if !real.exists() => "make it first, and ask again".into(),
@@ -222,8 +259,8 @@ fn about_path(
         grant("read", Grants { read: only.clone(), ..Grants::default() }),
         grant("write", Grants { write: only, ..Grants::default() }),
     );
-    let shown = shell_word(&real);
     let secret = plan.sealed.iter().find(|(sealed, _)| real.starts_with(sealed));
+    let secret = secret.filter(|_| !real.starts_with(&plan.cwd));
     Ok(match (plan.entry_over(&real), secret) {
         (Some(entry), _) if entry.in_place() && entry.access == Access::Write => {
             (true, format!("{shown} can be read and written: {}", entry.origin), None)
@@ -236,12 +273,22 @@ fn about_path(
             ),
             None,
         ),
-        _ if plan.ground.supplies(&real) => (true, format!("{shown} is the sandbox's own"), None),
+        _ if sandbox::supplies(plan, &real) => {
+            (true, format!("{shown} is the sandbox's own"), None)
+        }
         (Some(entry), _) if entry.origin == "the directory" => (
             false,
             format!("{shown} is outside the paths of {}", role.unwrap_or("config.toml".into())),
             Some("add it to them".into()),
         ),
+        _ if is_hidden => (
+            false,
+            format!("{shown} is hidden: it looks secret, and git does not track it"),
+            Some(to_read),
+        ),
+        (Some(entry), _) if entry.origin == worktree::held::HELD => {
+            (true, format!("{shown} can be read and written: {}", entry.origin), None)
+        }
         (_, Some((_, what))) => (false, format!("{shown} is never shown: it is {what}"), None),
         (Some(entry), _)
             if entry.access != Access::Write || entry.path.starts_with(&project.checkout) =>
@@ -264,7 +311,52 @@ fn denials(tag: &str, began: Duration) -> Vec<String> {
 }
 
 /// The named turn, or else the newest turn or `run` in this project.
-fn past(Here { host, project, json }: &Here, turn: Option<i64>) -> Result<()> {
+fn past(here: &Here, turn: Option<i64>) -> Result<()> {
+    let (what, lines) = running(here, turn)?.map_or_else(|| ended(here, turn), Ok)?;
+    show::report(here.json, &json!({ "about": what, "refused": lines }), |_| {
+        match lines.is_empty() {
+            true => show::out(format_args!("{what}: no host, tool or limit was refused")),
+            false => show::out(format_args!("{what}:\n{}", lines.join("\n"))),
+        }
+        show::out(
+            "A file that is out of view only looks absent, and a seat's loopback is its own, so neither is reported. Ask with `seatbox why --path PATH` or `--host localhost:PORT`.",
+        );
+    });
+    Ok(())
+}
+
+/// What a turn or `run` that has not ended has been refused so far.
+fn running(
+    Here { host, project, .. }: &Here,
+    turn: Option<i64>,
+) -> Result<Option<(String, Vec<String>)>> {
+    let is_locked =
+        fs::File::open(last_run(host, project)).is_ok_and(|record| record.try_lock().is_err());
+    let started = match project.board() {
+        _ if is_locked && turn.is_none() => None,
+        Err(store::Error::Missing) => return Ok(None),
+        board => match board?.running(turn)? {
+            None => return Ok(None),
+            event => event.map(|event| event.about),
+        },
+    };
+    let (turn, (what, asker)) = (
+        started.as_ref().and_then(|about| about.turn),
+        started.map_or(("a `run`".into(), Asker::Run), named),
+    );
+    let hosts = fs::read_to_string(live_refusals(&host.places, project, turn)).unwrap_or_default();
+    let refusals =
+        Refusals { hosts: hosts.lines().map(Into::into).collect(), ..Refusals::default() };
+    Ok(Some((format!("{what}, which is still running"), asker.explain(host, project, &refusals))))
+}
+
+fn named(about: store::About) -> (String, Asker) {
+    let seat = about.seat.unwrap_or_default();
+    let what = format!("turn {} of {seat}", about.turn.unwrap_or_default());
+    (what, if about.proposal.is_some() { Asker::Task(seat) } else { Asker::Seat(seat) })
+}
+
+fn ended(Here { host, project, .. }: &Here, turn: Option<i64>) -> Result<(String, Vec<String>)> {
     let ended = match (project.board(), turn) {
         (Err(store::Error::Missing), None) => None,
         (board, None) => board?.ending(None)?,
@@ -280,14 +372,11 @@ fn past(Here { host, project, json }: &Here, turn: Option<i64>) -> Result<()> {
         .and_then(|file| file.modified())
         .ok()
         .and_then(|at| at.duration_since(UNIX_EPOCH).ok());
-    let (what, lines) = match ended {
+    Ok(match ended {
         Some(store::Event { at, about, record: Record::TurnEnded(ending), .. })
             if turn.is_some() || ran_at.is_none_or(|ran| ran.as_millis() < at as u128) =>
         {
-            let seat = about.seat.unwrap_or_default();
-            let what = format!("turn {} of {seat}", about.turn.unwrap_or_default());
-            let asker =
-                if about.proposal.is_some() { Asker::Task(seat) } else { Asker::Seat(seat) };
+            let (what, asker) = named(about);
             let refusals: Refusals = serde_json::from_value(ending.refusals).unwrap_or_default();
             let refused = asker.explain(host, project, &refusals);
             let began = Duration::from_millis((at as u64).saturating_sub(ending.millis));
@@ -309,19 +398,5 @@ fn past(Here { host, project, json }: &Here, turn: Option<i64>) -> Result<()> {
                 })
                 .collect::<Vec<_>>(),
         ),
-    };
-    show::report(*json, &json!({ "about": what, "refused": lines }), |_| {
-        show::out(format_args!(
-            "{what}: {}",
-            if lines.is_empty() {
-                "no host, tool or limit was refused".into()
-            } else {
-                format!("\n{}", lines.join("\n"))
-            }
-        ));
-        show::out(
-            "A file that is out of view only looks absent, and a seat's loopback is its own, so neither is reported. Ask with `seatbox why --path PATH` or `--host localhost:PORT`.",
-        );
-    });
-    Ok(())
+    })
 }

@@ -5,6 +5,7 @@ use super::throwaway::{Throwaway, project};
 use crate::gateway::own_board;
 use crate::mooting::{self, throwaway::Template};
 use crate::turn::{Brief, Host, Job, Mandate, Outcome, Pool, Purpose, Request, one_turn};
+use crate::worktree;
 use adapters::policy::OtherBoard;
 use adapters::{Capability, Grants, OsText};
 use anyhow::{Context, Result, bail};
@@ -26,6 +27,8 @@ struct Trial {
     cli: Option<OsText>,
     home: OsText,
     workspace: OsText,
+    /// That, or a task's worktree.
+    dir: OsText,
     /// The real place for these, so that each scene need not unpack a CLI again.
     unpacked: OsText,
     /// Mooting's interpreter, if the board is one of Mooting's.
@@ -45,8 +48,19 @@ enum Task {
 const OUTCOME: &str = "outcome.json";
 
 pub fn run_trial(trial: &str) -> Result<()> {
-    let Trial { mut seat, capability, grants, cli, home, workspace, unpacked, python, task, tier } =
-        serde_json::from_str(trial)?;
+    let Trial {
+        mut seat,
+        capability,
+        grants,
+        cli,
+        home,
+        workspace,
+        dir,
+        unpacked,
+        python,
+        task,
+        tier,
+    } = serde_json::from_str(trial)?;
     let mut host = Host { tier, ..Host::load()? };
     host.places.unpacked = unpacked.0;
     let project = project(&home, &workspace);
@@ -90,7 +104,7 @@ pub fn run_trial(trial: &str) -> Result<()> {
                 )
             }
         };
-        let mandate = Mandate::by_hand(capability);
+        let mandate = Mandate::trial(capability, dir != workspace);
         let (board, other_board) =
             match python.map(|python| mooting::throwaway::seating(python.0, &home)) {
                 Some((server, visit)) => (
@@ -102,7 +116,7 @@ pub fn run_trial(trial: &str) -> Result<()> {
         Ok(Request {
             mandate,
             project: project.clone(),
-            dir: workspace.0.clone(),
+            dir: dir.0,
             grants,
             job,
             board,
@@ -145,6 +159,7 @@ impl OwnLauncher<'_> {
             cli,
             home,
             workspace,
+            dir: scene.dir.as_path().into(),
             unpacked,
             python,
             task,
@@ -226,6 +241,14 @@ impl Launcher for OwnLauncher<'_> {
         let outcome = fs::read(scene.home.join(OUTCOME)).context("the turn left no outcome")?;
         let Outcome { ending, enforcement, .. } = serde_json::from_slice(&outcome)?;
         ending.failure.map_or(Ok(enforcement), |failure| bail!("{failure}"))
+    }
+
+    fn task_worktree(&self, scene: &Scene) -> Result<PathBuf> {
+        let project = project(&scene.home, &scene.workspace);
+        for id in [2, 1] {
+            worktree::open_task(&project, id, &mut worktree::Journal::new(&self.host.places))?;
+        }
+        Ok(worktree::task_path(&project, 1))
     }
 
     fn serves_the_board(&self) -> bool {

@@ -40,14 +40,7 @@ impl Proof {
             ("its profile", profile),
             ("the tier", tier.to_string()),
             ("the kernel", format!("{:?} {:?}", kernel.release(), kernel.version())),
-            (
-                "seatbox",
-                format!(
-                    "{} {}",
-                    env!("CARGO_PKG_VERSION"),
-                    sandbox::own_program()?.metadata()?.len()
-                ),
-            ),
+            ("seatbox", Program::at(&sandbox::own_program()?)?.identity()),
         ];
         let basis = basis
             .map(|(what, identity)| format!("{what}: {}\n", short_name(identity + "/.")))

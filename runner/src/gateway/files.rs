@@ -5,12 +5,11 @@
 
 use super::{Tool, Tools};
 use anyhow::{Context, Result, anyhow, ensure};
-use sandbox::{Contained, Plan, Policy, Site, Stream};
+use sandbox::{Contained, Policy};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -29,10 +28,7 @@ pub struct Reader {
 
 impl Reader {
     pub fn start(policy: Policy) -> Result<Box<dyn Tools>> {
-        let (link, theirs) = UnixStream::pair()?;
-        let site = Site::open(Some(policy.ground.tier))?;
-        let plan = Plan::new(policy.moved_to(&site.ground))?;
-        let sandbox = site.launch(&plan, [Stream::Fd(theirs.as_fd()); 3])?;
+        let (link, sandbox) = super::start_helper(policy)?;
         Ok(Box::new(Self { link: BufReader::new(link), _sandbox: sandbox }))
     }
 }

@@ -5,6 +5,7 @@
 
 mod board;
 pub mod files;
+pub mod filters;
 mod mcp;
 mod services;
 
@@ -21,13 +22,14 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use rustix::event::{PollFd, PollFlags};
 use sandbox::egress::{Body, Egress, Endpoint, Relay, reply};
 use sandbox::process::{Fork, poll};
+use sandbox::{Contained, Plan, Policy, Site, Stream};
 use std::convert::Infallible;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 use tokio::io::AsyncReadExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -51,6 +53,11 @@ impl Gateway {
         serving.map(Self)
     }
 
+    /// A descriptor that becomes readable if the gateway ends.
+    pub fn lifeline(&self) -> std::io::Result<OwnedFd> {
+        self.0.link.try_clone().map(Into::into)
+    }
+
     /// Ends the gateway, and returns what it refused.
     pub fn finish(mut self) -> Result<Refusals> {
         let mut report = Vec::new();
@@ -66,9 +73,17 @@ impl Gateway {
         let report: Result<Refusals, String> = heard
             .ok()
             .and_then(|_| serde_json::from_slice(&report).ok())
-            .context("the gateway was killed, or stopped answering")?;
+            .context("the turn's gateway was killed or stopped answering, so the turn was ended. Run it again")?;
         report.map_err(|cause| anyhow!("the gateway failed: {cause}"))
     }
+}
+
+/// Starts seatbox's own program in a second sandbox, and returns the socket that is its streams.
+fn start_helper(policy: Policy) -> Result<(UnixStream, Contained)> {
+    let (link, theirs) = UnixStream::pair()?;
+    let site = Site::open(Some(policy.ground.tier))?;
+    let plan = Plan::new(policy.moved_to(&site.ground))?;
+    Ok((link, site.launch(&plan, [Stream::Fd(theirs.as_fd()); 3])?))
 }
 
 struct Shared {
@@ -79,15 +94,33 @@ struct Shared {
     relay: Option<Relay>,
     token: String,
     board: Option<Arc<mcp::Server>>,
+    filters: Option<filters::Filters>,
+    /// Where `why` finds the hosts that were refused so far, and how many are there.
+    live: Option<(std::path::PathBuf, AtomicUsize)>,
     /// From here on nothing new is begun for the seat.
     turn_is_over: AtomicBool,
 }
 
+impl Shared {
+    fn publish_refusals(&self) {
+        let hosts: Vec<_> = self.egress.refused().iter().map(|host| format!("{host}\n")).collect();
+        if let Some((file, _)) =
+            self.live.as_ref().filter(|(_, count)| count.swap(hosts.len(), Relaxed) != hosts.len())
+        {
+            // The turn's own record has them too, once it ends.
+            let _ = crate::project::private_directory(&file.with_file_name(""))
+                .map(|()| std::fs::write(file, hosts.concat()));
+        }
+    }
+}
+
 fn serve(listeners: &[TcpListener], services: Services, link: &UnixStream) -> Result<Refusals> {
     let proxy_login = services.proxy_login();
-    let Services { ground, rules, relay, token, board, reader, credential } = services;
+    let Services { ground, rules, relay, token, board, reader, filters, live, credential } =
+        services;
     // These may fork, so they come before the runtime and its threads.
     let reader = reader.map(files::Reader::start).transpose()?;
+    let filters = filters.map(filters::Filters::start).transpose()?;
     let board = board.map(|open| open()).transpose()?;
     let withheld = board.iter().flat_map(|board| board.withheld()).collect();
     let board = board.map(|board| {
@@ -103,6 +136,8 @@ fn serve(listeners: &[TcpListener], services: Services, link: &UnixStream) -> Re
         relay,
         token,
         board: board.map(Arc::new),
+        filters,
+        live: live.map(|path| (path, AtomicUsize::new(0))),
         turn_is_over: AtomicBool::new(false),
     });
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
@@ -206,9 +241,16 @@ async fn route(
                 .insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"seatbox\""));
             return Ok(refusal);
         }
-        return Ok(shared.egress.serve(request, slot).await.unwrap_or_else(Into::into));
+        let served = shared.egress.serve(request, slot).await;
+        return Ok(served.inspect_err(|_| shared.publish_refusals()).unwrap_or_else(Into::into));
     }
     let path = request.uri().path_and_query().map(ToString::to_string).unwrap_or_default();
+    let filter = path
+        .strip_prefix("/filter/")
+        .and_then(|rest| rest.strip_prefix(&shared.token)?.strip_prefix('/'));
+    if let Some((route, filters)) = filter.zip(shared.filters.as_ref()) {
+        return Ok(filters.serve(route, request.into_body()).await);
+    }
     let api = path.strip_prefix("/api/").and_then(|rest| rest.strip_prefix(&shared.token));
     Ok(match (api.zip(shared.relay.as_ref()), &shared.board) {
         (Some((rest, relay)), _) => {

@@ -15,6 +15,10 @@ pub struct Services {
     pub board: Option<ToolsFactory>,
     /// The sandbox that reads files for a seat with no shell.
     pub reader: Option<Policy>,
+    /// The sandbox that runs git's filters.
+    pub filters: Option<Policy>,
+    /// The file in which to list the hosts that are refused, as that happens.
+    pub live: Option<std::path::PathBuf>,
     /// Kept out of whatever the seat writes to the board.
     pub credential: Option<adapters::Credential>,
 }
@@ -50,6 +54,10 @@ impl Services {
     pub fn urls(&self) -> (String, String) {
         let origin = format!("http://127.0.0.1:{}", self.ground.gateway);
         (format!("{origin}/mcp"), format!("{origin}/api/{}", self.token))
+    }
+
+    pub fn filter_url(&self) -> String {
+        format!("http://127.0.0.1:{}/filter/{}", self.ground.gateway, self.token)
     }
 
     /// On the host's loopback anyone can connect, so there the proxy wants the token too.

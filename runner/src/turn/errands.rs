@@ -8,7 +8,7 @@ use crate::show;
 use adapters::{Credential, Places, Profile, Program, Refresh, Values, Whose};
 use anyhow::{Context, Result, ensure};
 use sandbox::egress::{Network, Rules};
-use sandbox::{Access, Exec, Ground, Plan, Policy, Site, Source, resolve};
+use sandbox::{Access, Exec, Ground, Plan, Policy, Site, Source, Tier, resolve};
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fs;
@@ -23,12 +23,13 @@ const SETTLING: Duration = Duration::from_millis(200);
 
 /// Opens a sandbox for the CLI, with `env` beside the variables that it always has.
 fn errand(
+    tier: Tier,
     program: &Program,
     profile: &Profile,
     exec: Exec,
     env: &BTreeMap<String, String>,
 ) -> Result<(Site, Policy)> {
-    let site = Site::open(None)?;
+    let site = Site::open(Some(tier))?;
     let home = site.ground.home();
     let mut policy = Policy { cwd: home.clone(), ..Policy::new(&site.ground, exec) };
     sandbox::show_system(&mut policy, "seatbox");
@@ -47,6 +48,7 @@ fn errand(
 /// The credential for a turn that may last `span`, renewed first if it would not. `trusted` is the
 /// CLI, unless a seat could have changed it: it gets to see the refresh token.
 pub fn credential(
+    tier: Tier,
     profile: &Profile,
     whose: Whose,
     trusted: Option<&Program>,
@@ -76,8 +78,9 @@ pub fn credential(
     let backdated = before.token.backdate().with_context(|| format!("cannot write {file:?}"))?;
     let input = Values::default().with("early", before.token.lasts(FRESH)).fill(&refresh.input);
     let refresh = &Refresh { input, ..refresh.clone() };
-    let attempt =
-        renew(profile, program, refresh, &whose.setup(profile), &file, &|| renewed().is_some());
+    let attempt = renew(tier, profile, program, refresh, &whose.setup(profile), &file, &|| {
+        renewed().is_some()
+    });
     drop(backdated);
     match renewed() {
         Some(renewed) => {
@@ -103,6 +106,7 @@ fn usable(credential: Credential, profile: &Profile, detail: &str) -> Result<Opt
 /// Runs the CLI on its real set-up directory, so that its own locks and renames work. It can start
 /// no hook there, and reaches only the token server. What it prints may hold a secret, and is dropped.
 fn renew(
+    tier: Tier,
     profile: &Profile,
     program: &Program,
     refresh: &Refresh,
@@ -110,7 +114,7 @@ fn renew(
     file: &Path,
     done: &dyn Fn() -> bool,
 ) -> Result<()> {
-    let (site, mut policy) = errand(program, profile, Exec::Nothing, &refresh.env)?;
+    let (site, mut policy) = errand(tier, program, profile, Exec::Nothing, &refresh.env)?;
     let (setup, file) = (resolve(setup)?, resolve(file)?);
     policy.show(&setup, Access::Write, "the CLI's set-up");
     policy.show(
@@ -139,6 +143,7 @@ fn renew(
         watch::start(site, &plan, Streams::Captured(refresh.input.as_bytes()))?;
     wiring.holds_input = !refresh.input.is_empty();
     let gateway = Gateway::start(&cli.listeners, services)?;
+    wiring.gateway = Some(gateway.lifeline()?);
     let saved_at = Cell::new(None);
     let settled = || {
         saved_at.set(saved_at.get().or_else(|| done().then(Instant::now)));
@@ -155,7 +160,12 @@ pub fn unpacked_in(ground: &Ground) -> PathBuf {
 }
 
 /// Has the CLI unpack itself, once for each build of it, and returns the directory.
-pub fn unpacked(places: &Places, profile: &Profile, program: &Program) -> Result<Option<PathBuf>> {
+pub fn unpacked(
+    tier: Tier,
+    places: &Places,
+    profile: &Profile,
+    program: &Program,
+) -> Result<Option<PathBuf>> {
     if profile.unpack.is_empty() {
         return Ok(None);
     }
@@ -168,7 +178,7 @@ pub fn unpacked(places: &Places, profile: &Profile, program: &Program) -> Result
         let draft = directory.with_added_extension("draft");
         sandbox::scratch::remove_tree(&draft)?;
         private_directory(&draft)?;
-        let (site, mut policy) = errand(program, profile, Exec::Any, &BTreeMap::new())?;
+        let (site, mut policy) = errand(tier, program, profile, Exec::Any, &BTreeMap::new())?;
         policy.put(
             unpacked_in(&site.ground),
             Source::Host(draft.clone()),

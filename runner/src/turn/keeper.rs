@@ -83,13 +83,19 @@ fn serve(
         _ => Streams::Inherited,
     };
     let (mut seat, mut wiring) = watch::start(site, &plan, streams)?;
+    let live = services.live.clone();
     let listeners = std::mem::take(&mut seat.listeners);
     // Most programs that are run by hand never connect, so their gateway waits for the first knock.
     let eager = services.board.is_some();
-    let (services, gateway) = (Cell::new(Some(services)), Cell::new(None));
-    let open = || gateway.set(services.take().map(|services| Gateway::start(&listeners, services)));
+    let (services, gateway) = (Cell::new(services), Cell::new(None));
+    let open = || {
+        let started = Gateway::start(&listeners, services.take())?;
+        let lifeline = started.lifeline();
+        gateway.set(Some(started));
+        lifeline
+    };
     if eager {
-        open()
+        wiring.gateway = Some(open().context("cannot start the gateway")?)
     } else {
         wiring.knock = Some((&listeners, &open))
     }
@@ -103,7 +109,10 @@ fn serve(
     };
     outcome.notes = notes;
     if let Some(gateway) = gateway.take() {
-        outcome.refusals = gateway.context("cannot start the gateway")?.finish()?;
+        let finished = gateway.finish();
+        // It is there only if a host was refused.
+        let _ = live.map(std::fs::remove_file);
+        outcome.refusals = finished?;
     }
     outcome.refusals.logged_as =
         (plan.ground.tier == Tier::Seatbelt).then(|| sandbox::seatbelt::tag(&plan.ground.private));
@@ -171,6 +180,7 @@ fn explain(stop: Stop, grants: &Grants, place: &Path) -> (String, Option<(String
             let cause = "is closed or too deep to be held to the disk limit. Open or remove it";
             return (format!("stopped because {place:?} {cause}"), None);
         }
+        Stop::GatewayGone => return ("stopped because its gateway ended".into(), None),
         Stop::Interrupted => return ("interrupted".into(), None),
         Stop::Abandoned => return ("interrupted: the runner was killed".into(), None),
     };

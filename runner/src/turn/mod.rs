@@ -36,11 +36,22 @@ pub enum Mandate {
     Mooting(crate::mooting::board::TwoKeys),
     /// A person typed the command.
     ByHand,
+    /// A person asked doctor or a review to treat the turn as a task's.
+    AsATask,
 }
 
 impl Mandate {
     pub fn by_hand(capability: Capability) -> Self {
         if capability == Capability::Execute { Self::ByHand } else { Self::Deliberate }
+    }
+
+    /// For a turn that a person has asked to be probed or planned, `in_a_task` worktree or not.
+    pub fn trial(capability: Capability, in_a_task: bool) -> Self {
+        if capability == Capability::Execute && in_a_task {
+            Self::AsATask
+        } else {
+            Self::by_hand(capability)
+        }
     }
 
     pub fn capability(&self) -> Capability {
@@ -118,6 +129,16 @@ pub struct Refusals {
     pub no_tools: bool,
     /// What marks the turn's denials in a Mac's system log.
     pub logged_as: Option<String>,
+}
+
+/// Lists the hosts that a `turn` of the board's, or else a `run`, has been refused while it runs.
+pub fn live_refusals(places: &adapters::Places, project: &Project, turn: Option<i64>) -> PathBuf {
+    let whose = turn.map_or("run".into(), |turn| turn.to_string());
+    places
+        .state
+        .join("refused")
+        .join(project.state.file_name().unwrap_or_default())
+        .with_added_extension(whose)
 }
 
 /// What the keeper tells its caller.

@@ -1,11 +1,11 @@
 //! From a request to the plan that is enforced and the services that the gateway gives.
 
 use super::sessions::Session;
-use super::{Host, Job, Mandate, Purpose, Request, errands};
+use super::{Host, Job, Mandate, Purpose, Request, errands, live_refusals};
 use crate::gateway::Services;
 use crate::project::Project;
 use crate::{doctor, worktree};
-use adapters::policy::Seating;
+use adapters::policy::{Files, Seating};
 use adapters::{Capability, Credential, Invocation, Mode, Profile, Program};
 use adapters::{Grants, Tool, Whose, lint};
 use anyhow::{Context, Result};
@@ -83,8 +83,11 @@ pub fn prepare(host: &Host, ground: &Ground, request: &mut Request) -> Result<Pr
         places,
         setups: &setups,
     };
-    let (mut policy, found) = seating.files()?;
-    let writable: Vec<_> = found.iter().map(|(tree, _)| tree.clone()).collect();
+    let mut files = seating.files()?;
+    let mut notes = worktree::secrets::hide(project, dir, &mut files)?;
+    let Files { mut policy, trees, .. } = files;
+    let writable = trees.iter().filter(|tree| tree.access == Access::Write);
+    let writable: Vec<_> = writable.map(|tree| tree.path.clone()).collect();
     let program = program(host, project, job, profile, capability, dir, &writable)?;
     let proved = match &*job {
         Job::Prompt(brief) if brief.purpose == Purpose::Work => {
@@ -97,13 +100,13 @@ pub fn prepare(host: &Host, ground: &Ground, request: &mut Request) -> Result<Pr
     let check = |(adapter, program)| {
         doctor::check_proof(host, project, adapter, &program, capability, ground.tier)
     };
-    let notes = Vec::from_iter(proved.map(check).transpose()?.flatten());
+    notes.extend(proved.map(check).transpose()?.flatten());
     let credential = profile
-        .map(|profile| sign_in(host, project, profile, &program, job, grants))
+        .map(|profile| sign_in(host, ground.tier, project, profile, &program, job, grants))
         .transpose()?
         .flatten();
     if let (Some(profile), Job::Prompt(_) | Job::Command(_)) = (profile, &*job) {
-        let unpacked = errands::unpacked(&host.places, profile, &program)?;
+        let unpacked = errands::unpacked(ground.tier, &host.places, profile, &program)?;
         unpacked.into_iter().for_each(|code| {
             policy.put(errands::unpacked_in(ground), Source::Host(code), Access::Run, "the program")
         });
@@ -173,18 +176,26 @@ pub fn prepare(host: &Host, ground: &Ground, request: &mut Request) -> Result<Pr
         |cwd: &Path| Invocation::new(profile.unwrap_or(&plain), &mode, &ground.home(), cwd);
     let mut invocation = invoke(&policy.cwd)?;
     hide_hooks(&invocation.hides, dir, &mut policy)?;
-    let mut top = None;
+    let (mut work, review) = (worktree::Prepared::default(), matches!(job, Job::Review(..)));
     if capability == Capability::Execute {
-        top = worktree::prepare(&host.places, project, dir, found, &mut policy, journal)?;
+        let (own, filter_url) = (matches!(mandate, Mandate::ByHand), &services.filter_url());
+        let workplace =
+            worktree::Workplace { places, project, dir, trees: &trees, own, review, filter_url };
+        work = workplace.prepare(&mut policy, journal)?;
+        notes.append(&mut work.notes);
         policy.credit_env("git and package caches");
     }
     // A reviewer reads the view that the copy holds, unless it is the kernel's rules that are wanted.
-    let (top, review) = (top.as_ref().unwrap_or(dir), matches!(job, Job::Review(..)));
+    let top = work.top.as_ref().unwrap_or(dir);
     if !matches!(job, Job::Review(.., false))
         && let Some(copy) = worktree::Copy::make(&policy, top, capability, journal, review)?
     {
         reader.iter_mut().chain([&mut policy]).for_each(|policy| copy.redirect(policy));
         invocation = invoke(&policy.cwd)?;
+        copy.redirect_words(&mut invocation.args);
+    }
+    if !review {
+        notes.extend(worktree::links::separate(&trees, &mut policy)?);
     }
 
     if !matches!(job, Job::Probe(..)) {
@@ -203,8 +214,16 @@ pub fn prepare(host: &Host, ground: &Ground, request: &mut Request) -> Result<Pr
     }
 
     let plan = Plan::new(policy)?;
-    let services =
-        Services { relay, board: board.take(), reader, credential: credential.clone(), ..services };
+    let live = live_refusals(places, project, journal.turn());
+    let services = Services {
+        relay,
+        board: board.take(),
+        reader,
+        filters: work.filters,
+        live: Some(live),
+        credential: credential.clone(),
+        ..services
+    };
     Ok(Prepared { plan, services, credential, session, notes })
 }
 
@@ -231,7 +250,7 @@ pub fn review(
         .flatten()
         .for_each(|paths| paths.retain(|path| path.exists()));
     let mut request = Request {
-        mandate: Mandate::by_hand(capability),
+        mandate: Mandate::trial(capability, dir.starts_with(&project.state)),
         project: project.clone(),
         dir: dir.into(),
         grants,
@@ -331,6 +350,7 @@ fn model<'a>(job: &'a Job, profile: &Profile) -> Option<&'a str> {
 
 fn sign_in(
     host: &Host,
+    tier: Tier,
     project: &Project,
     profile: &Profile,
     program: &Program,
@@ -346,7 +366,7 @@ fn sign_in(
     let whose = Whose { places: &host.places, account, model };
     let trusted = Some(program).filter(|program| is_outside(project, program));
     let span = grants.timeout.map_or(Duration::from_secs(3600), |span| span.0);
-    match errands::credential(profile, whose, trusted, span)? {
+    match errands::credential(tier, profile, whose, trusted, span)? {
         None if matches!(job, Job::Prompt(_)) && !profile.auth.is_empty() => {
             Err(Credential::missing(profile, whose).into())
         }

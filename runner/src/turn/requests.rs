@@ -40,7 +40,7 @@ impl Host {
     /// The levels above a request, by name: the standing grants, and the seat's role.
     pub fn levels(&self, project: &Project, seat: &Seat) -> Result<Vec<(String, Grants)>> {
         let name = Some(seat.name.as_str()).filter(|name| !name.is_empty());
-        let standing = self.config.standing(&self.places, project, name);
+        let standing = self.config.standing(&self.places, project, name)?;
         let mut levels = vec![("config.toml".to_owned(), standing)];
         if let Some(role) = &seat.role {
             levels.push((format!("the role {role}"), Role::load(&self.places, role)?));

@@ -10,7 +10,7 @@ use sandbox::process::{Signals, poll, suspend};
 use sandbox::{Contained, Event, Limit, Plan, Site, Stream};
 use std::io::{self, PipeReader, PipeWriter};
 use std::net::TcpListener;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
@@ -31,6 +31,8 @@ pub enum Streams<'a> {
     Piped(&'a [u8], BorrowedFd<'a>),
 }
 
+type StartGateway<'a> = &'a dyn Fn() -> io::Result<OwnedFd>;
+
 #[derive(Default)]
 pub struct Wiring<'a> {
     terminal: Option<Relay>,
@@ -38,8 +40,10 @@ pub struct Wiring<'a> {
     outputs: [(Option<PipeReader>, Vec<u8>); 2],
     /// Whether stdin stays open after the input.
     pub holds_input: bool,
-    /// Is called once, when a connection first waits at one of these.
-    pub knock: Option<(&'a [TcpListener], &'a dyn Fn())>,
+    /// Starts the gateway, when a connection first waits at one of these. It gives `gateway`.
+    pub knock: Option<(&'a [TcpListener], StartGateway<'a>)>,
+    /// Becomes readable if the gateway ends, which ends the program too.
+    pub gateway: Option<OwnedFd>,
     /// Ends the program, as an interrupt would, once this holds.
     pub until: Option<&'a dyn Fn() -> bool>,
 }
@@ -52,6 +56,7 @@ pub enum Stop {
     Output,
     Interrupted,
     Abandoned,
+    GatewayGone,
 }
 
 pub struct Ended {
@@ -137,12 +142,13 @@ impl Wiring<'_> {
         self.terminal.iter_mut().for_each(Relay::release);
     }
 
-    /// Waits for anything to happen, moves the streams, and says which of `own` are readable.
+    /// Waits for anything to happen, moves the streams, and says which of `own` are readable,
+    /// and last whether the gateway has gone.
     fn wait(
         &mut self,
         own: [Option<BorrowedFd>; 3],
         patience: Option<Duration>,
-    ) -> io::Result<[bool; 3]> {
+    ) -> io::Result<[bool; 4]> {
         let mut wanted: Vec<_> =
             own.iter().map(|fd| fd.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))).collect();
         wanted.extend(self.terminal.as_mut().map_or([None, None, None], Relay::interests));
@@ -157,6 +163,7 @@ impl Wiring<'_> {
                 .iter()
                 .map(|(pipe, _)| pipe.as_ref().map(|pipe| PollFd::new(pipe, PollFlags::IN))),
         );
+        wanted.push(self.gateway.as_ref().map(|link| PollFd::new(link, PollFlags::IN)));
         let doors = wanted.len();
         wanted.extend(
             self.knock
@@ -173,10 +180,10 @@ impl Wiring<'_> {
             terminal.pump([ready[3], ready[4], ready[5]]);
         }
         if let Some((_, answer)) = self.knock.take_if(|_| ready[doors..].contains(&true)) {
-            answer();
+            self.gateway = Some(answer()?);
         }
         self.pump_pipes();
-        Ok([ready[0], ready[1], ready[2]])
+        Ok([ready[0], ready[1], ready[2], ready[doors - 1]])
     }
 }
 
@@ -197,7 +204,7 @@ pub fn until_end(
             caller.map(|c| c.lifeline.as_fd()),
             caller.map(|c| c.signals.as_fd()),
         ];
-        let [event, message, signalled] =
+        let [event, message, signalled, gateway_gone] =
             wiring.wait(own, (ticking || stop.is_some()).then_some(TICK))?;
         match event.then(|| seat.event()) {
             Some(Ok(Event::Ended(status))) => break Ok(status),
@@ -228,13 +235,13 @@ pub fn until_end(
                 heed(&caller.signals.take(), seat, &mut wiring);
             }
         }
-        match (reason, stop) {
+        match (reason.or(gateway_gone.then_some(Stop::GatewayGone)), stop) {
             (None, _) => {}
             (Some(Stop::Timeout | Stop::Interrupted), None) => {
                 seat.signal(Signal::TERM);
                 (stop, deadline) = (reason, Some(Instant::now() + GRACE));
             }
-            (Some(_), _) => {
+            (reason @ Some(_), _) => {
                 stop = stop.or(reason);
                 break Ok(seat.kill());
             }

@@ -21,6 +21,7 @@ const CARGO: [&str; 4] = ["registry", "git", ".package-cache", ".package-cache-m
 
 pub fn show(places: &Places, project: &Project, dir: &Path, policy: &mut Policy) -> Result<()> {
     let cache = project.state.join("cache");
+    project.create_state()?;
     private_directory(&cache)?;
     // Seats write here, so it is only touched through a handle that no link can lead out of.
     let handle = Dir::open_ambient_dir(&cache, cap_std::ambient_authority())

@@ -1,9 +1,11 @@
 //! After a turn, makes harmless the repositories and boards that the seat made in its trees.
 //! What could run is renamed, never deleted.
 
-use adapters::{Findings, MAX_DEPTH_BYTES, OsText, Places, scan};
+use super::held::unlock;
+use adapters::policy::Granted;
+use adapters::{Findings, Found, MAX_DEPTH_BYTES, OsText, Places, Scan};
 use anyhow::{Context, Result};
-use cap_std::fs::{Dir, Permissions, PermissionsExt};
+use cap_std::fs::Dir;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
@@ -25,17 +27,22 @@ const HARMLESS: &[&str] = &[
 pub struct Tree {
     pub path: OsText,
     pub known: BTreeSet<OsText>,
-    /// Directories that were hidden whole, so that all in them is the person's own.
+    /// What was hidden, so that all in it is the person's own.
     #[serde(default)]
     hidden: BTreeSet<OsText>,
 }
 
 impl Tree {
-    pub fn new(path: &Path, found: &Findings) -> Self {
-        let Findings { repositories, boards, bare, endpoints, unlisted } = found;
-        let known = [repositories, boards, bare, endpoints, unlisted].into_iter().flatten();
-        let hidden = unlisted.iter().map(OsText::from).collect();
-        Self { path: path.into(), known: known.map(OsText::from).collect(), hidden }
+    pub fn new(Granted { path, found, .. }: &Granted, policy: &sandbox::Policy) -> Self {
+        let kinds =
+            [Found::Repository, Found::Board, Found::Bare, Found::Endpoint, Found::Unlisted];
+        let known = kinds.into_iter().flat_map(|kind| found.of(kind)).map(OsText::from).collect();
+        let hidden = policy
+            .hidden
+            .iter()
+            .map(|hidden| &hidden.path)
+            .filter(|hidden| hidden.starts_with(path) && *hidden != path);
+        Self { path: path.into(), known, hidden: hidden.map(OsText::from).collect() }
     }
 
     fn is_new(&self, path: &Path) -> bool {
@@ -43,11 +50,11 @@ impl Tree {
             && !path.ancestors().any(|above| self.hidden.contains(&OsText::from(above)))
     }
 
-    /// Returns what was set aside. Every change is made through a handle on the tree, so a link
+    /// Returns what was set aside, and what the scan found. Every change is made through a handle on the tree, so a link
     /// cannot lead one out of it.
-    pub fn disarm(&self, places: &Places) -> Result<Vec<PathBuf>> {
+    pub fn disarm(&self, places: &Places) -> Result<(Vec<PathBuf>, Findings)> {
         if !self.path.is_dir() {
-            return Ok(Vec::new());
+            return Ok(Default::default());
         }
         let tree = Dir::open_ambient_dir(&*self.path, cap_std::ambient_authority());
         let tree = tree.or_else(|_| {
@@ -58,21 +65,26 @@ impl Tree {
             Dir::open_ambient_dir(&*self.path, cap_std::ambient_authority())
         })?;
         let pending = vec![self.path.0.clone()];
-        let mut mender =
-            Mender { tree, top: &self.path, aside: Vec::new(), pending, reopened: BTreeSet::new() };
-        let mut failure = None;
+        let mut mender = Mender {
+            tree,
+            top: &self.path,
+            hidden: &self.hidden,
+            aside: Vec::new(),
+            pending,
+            reopened: BTreeSet::new(),
+        };
+        let (mut failure, mut all) = (None, Findings::default());
         while let Some(top) = mender.pending.pop() {
-            let Findings { repositories, boards, bare, endpoints, unlisted } =
-                scan(&top, places, usize::MAX)?;
+            let found = Scan::afterwards(places).walk(&top)?;
             let mends: [(_, Mend); 5] = [
-                (repositories, Mender::dot_git),
-                (bare, Mender::git_directory),
-                (boards, Mender::set_aside),
-                (endpoints, Mender::endpoint),
-                (unlisted, Mender::reopen),
+                (Found::Repository, Mender::dot_git),
+                (Found::Bare, Mender::git_directory),
+                (Found::Board, Mender::set_aside),
+                (Found::Endpoint, Mender::endpoint),
+                (Found::Unlisted, Mender::reopen),
             ];
-            for (paths, mend) in mends {
-                for path in paths.iter().filter(|path| self.is_new(path)) {
+            for (kind, mend) in mends {
+                for path in found.of(kind).filter(|path| self.is_new(path)) {
                     // One path that resists must not shield the rest.
                     let inside =
                         Path::new(".").join(path.strip_prefix(&*self.path).unwrap_or(path));
@@ -80,8 +92,12 @@ impl Tree {
                         .or(mend(&mut mender, &inside).err().map(|cause| (path.clone(), cause)));
                 }
             }
+            // A `.git` is scanned too, and nothing in it is a project's file.
+            let is_kept = |path: &Path| !top.ends_with(".git") && self.is_new(path);
+            all.0.extend(found.0.into_iter().filter(|(_, path)| is_kept(path)));
         }
-        let Some((path, cause)) = failure else { return Ok(mender.aside) };
+        all.0.sort_unstable();
+        let Some((path, cause)) = failure else { return Ok((mender.aside, all)) };
         Err(cause).with_context(|| {
             format!("cannot make {path:?} harmless. Remove it before you run git there")
         })
@@ -93,6 +109,7 @@ type Mend<'a> = fn(&mut Mender<'a>, &Path) -> io::Result<()>;
 struct Mender<'a> {
     tree: Dir,
     top: &'a Path,
+    hidden: &'a BTreeSet<OsText>,
     aside: Vec<PathBuf>,
     /// Directories that the scan has not entered yet.
     pending: Vec<PathBuf>,
@@ -101,12 +118,7 @@ struct Mender<'a> {
 
 impl Mender<'_> {
     fn unlock(&self, directory: &Path) -> io::Result<()> {
-        let mode = self.tree.symlink_metadata(directory)?.permissions().mode();
-        if mode & 0o700 == 0o700 {
-            Ok(())
-        } else {
-            self.tree.set_permissions(directory, Permissions::from_mode(mode | 0o700))
-        }
+        unlock(&self.tree, directory)
     }
 
     /// Makes a directory listable: by its mode, or by moving it up if it lies too deep.
@@ -162,8 +174,33 @@ impl Mender<'_> {
             return self.set_aside(path);
         }
         self.git_directory(path)?;
+        // An index that listed a hidden file would have the next turn take it for tracked, and show it.
+        let checkout: PathBuf = self.top.join(path).with_file_name("").components().collect();
+        if self.hidden.iter().any(|hidden| hidden.starts_with(&checkout))
+            && self.lists_hidden(path, &checkout)
+        {
+            self.set_aside(&path.join("index"))?;
+        }
         self.pending.push(self.top.join(path).components().collect());
         Ok(())
+    }
+
+    /// Whether the index in `git_dir` may list a file that was hidden. Only its plain formats say not.
+    fn lists_hidden(&self, git_dir: &Path, checkout: &Path) -> bool {
+        let file = git_dir.join("index");
+        let is_small = self.tree.metadata(&file).is_ok_and(|found| found.len() <= 16 * MAX_CONFIG);
+        let Some(index) = is_small.then(|| self.tree.read(file).ok()).flatten() else {
+            return true;
+        };
+        let has = |text: &[u8]| index.windows(text.len()).any(|part| part == text);
+        let hidden = self.hidden.iter().filter_map(|hidden| hidden.strip_prefix(checkout).ok());
+        let names = hidden
+            .filter(|path| path.file_name().is_some())
+            .map(|path| [path.as_os_str().as_encoded_bytes(), b"\0"].concat());
+        !index.starts_with(b"DIRC\0\0\0\x02")
+            || has(b"link\0")
+            || has(b"sdir\0")
+            || names.into_iter().any(|name| has(&name))
     }
 
     /// A link in a git directory could have a later import write to another repository.
@@ -185,7 +222,13 @@ impl Mender<'_> {
 
     fn git_directory(&mut self, path: &Path) -> io::Result<()> {
         self.unlock(path)?;
-        for name in ["commondir", "config.worktree", "worktrees", "objects/info/alternates"] {
+        for name in [
+            "commondir",
+            "config.worktree",
+            "worktrees",
+            "objects/info/alternates",
+            crate::identity::ID_FILE,
+        ] {
             // An error means that the way there is a link, which has been or will be set aside.
             self.set_aside(&path.join(name)).or_else(|error| {
                 if name.contains('/') { self.set_aside(&path.join("objects")) } else { Err(error) }

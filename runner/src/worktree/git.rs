@@ -11,7 +11,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-const QUIET: [&str; 4] =
+pub const QUIET: [&str; 4] =
     ["core.fsmonitor=false", "core.hooksPath=/dev/null", "gc.auto=0", "maintenance.auto=false"];
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -42,6 +42,11 @@ impl Git {
         })
     }
 
+    /// A PATH on which no seat can have put a program.
+    pub fn search_path(&self) -> &Path {
+        &self.path
+    }
+
     pub fn at(&self, top: &Path) -> Self {
         Self { top: top.into(), ..self.clone() }
     }
@@ -62,6 +67,7 @@ impl Git {
             ("GIT_NO_LAZY_FETCH", "1"),
             ("GIT_NO_REPLACE_OBJECTS", "1"),
             ("GIT_OPTIONAL_LOCKS", "0"),
+            ("GIT_LITERAL_PATHSPECS", "1"),
         ]);
         command
             .arg("-C")
@@ -79,6 +85,13 @@ impl Git {
 
     pub fn output<S: AsRef<OsStr>>(&self, arguments: &[S]) -> Result<Vec<u8>> {
         self.start(arguments)?.finish()
+    }
+
+    /// Runs git with `input`, on the index file `index` if one is named.
+    pub fn fed(&self, arguments: &[&str], input: &[u8], index: Option<&Path>) -> Result<Vec<u8>> {
+        let mut command = self.command(arguments);
+        Running::feeding(command.envs(index.map(|index| ("GIT_INDEX_FILE", index))), input)?
+            .finish()
     }
 
     pub fn text(&self, arguments: &[&str]) -> Result<String> {
@@ -100,8 +113,9 @@ impl Running {
     }
 
     /// Starts `command` with all of `input` at hand, so a killed keeper never leaves it half fed.
-    pub fn feeding(command: &mut Command, input: &[u8], scratch: &Path) -> Result<Self> {
-        let mut file = tempfile::tempfile_in(scratch)?;
+    pub fn feeding(command: &mut Command, input: &[u8]) -> Result<Self> {
+        let mut file = tempfile::tempfile()
+            .or_else(|_| tempfile::tempfile_in(&sandbox::scratch::bases()[0]))?;
         file.write_all(input)?;
         file.rewind()?;
         Self::start(command.stdin(file))
@@ -133,4 +147,24 @@ pub fn fields(output: &[u8]) -> impl Iterator<Item = &[u8]> {
 pub fn split_at(bytes: &[u8], separator: u8) -> (&[u8], &[u8]) {
     let mut parts = bytes.splitn(2, |byte| *byte == separator);
     (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
+}
+
+/// `paths` as input for an option `-z`.
+pub fn joined(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Vec<u8> {
+    let ended = |path: &Path| [path.as_os_str().as_encoded_bytes(), b"\0"].concat();
+    paths.into_iter().flat_map(|path| ended(path.as_ref())).collect()
+}
+
+pub fn object_id(text: &[u8]) -> Option<&str> {
+    let id = str::from_utf8(text.trim_ascii()).ok()?;
+    (matches!(id.len(), 40 | 64) && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(id)
+}
+
+/// Whether `id` is the one that stands for no object.
+pub fn is_null(id: &str) -> bool {
+    id.bytes().all(|digit| digit == b'0')
+}
+
+pub fn path_of(bytes: &[u8]) -> &Path {
+    Path::new(<OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes))
 }

@@ -3,8 +3,8 @@
 //! Git's config can point into the checkout: at hooks, a monitor, filters and more config. Git
 //! also enters each submodule. All of those are frozen before the seat starts.
 
-use super::git::{Git, fields, split_at};
-use super::path_of;
+use super::git::{Git, fields, path_of, split_at};
+use super::index::{self, Entry};
 use adapters::Places;
 use anyhow::{Context, Result, bail};
 use sandbox::{Policy, resolve};
@@ -20,10 +20,21 @@ const PROJECT_RUNNERS: [&str; 13] = [
 ];
 
 pub struct Setting {
-    /// The file that it stands in.
-    origin: PathBuf,
+    /// The file that it stands in, if any.
+    origin: Option<PathBuf>,
     pub key: String,
     pub value: Vec<u8>,
+}
+
+/// What was frozen.
+#[derive(Default)]
+pub struct Inert {
+    /// The hooks, scripts and settings, where a seat could have written them.
+    pub obeyed: Vec<PathBuf>,
+    /// The directories to make, since a path that is not there cannot be frozen.
+    pub missing: Vec<PathBuf>,
+    /// What the filters' commands name, wherever it is.
+    pub filter_scripts: Vec<PathBuf>,
 }
 
 /// A checkout's settings and index, as the host's git sees them.
@@ -34,20 +45,21 @@ pub struct Survey {
 
 impl Survey {
     pub fn take(git: &Git) -> Result<Self> {
-        let index = git.start(&["ls-files", "--stage", "-z"])?;
+        let index = git.start(&index::LIST)?;
         let listing = git.output(&["config", "--list", "--show-origin", "-z"]);
         let (index, listing) = (index.finish()?, listing?);
         let listing: Vec<_> = fields(&listing).collect();
-        let settings =
-            listing.chunks_exact(2).filter(|pair| pair[0].starts_with(b"file:")).map(|pair| {
-                let (key, value) = if pair[1].contains(&b'\n') {
-                    split_at(pair[1], b'\n')
-                } else {
-                    (pair[1], &b"true"[..])
-                };
-                let origin = git.top.join(path_of(&pair[0][5..]));
-                Setting { origin, key: String::from_utf8_lossy(key).into(), value: value.into() }
-            });
+        // The person's `GIT_CONFIG_*` variables count as a command line, and so does seatbox's own.
+        let theirs = listing.chunks_exact(2).take(listing.len() / 2 - super::git::QUIET.len());
+        let settings = theirs.map(|pair| {
+            let (key, value) = if pair[1].contains(&b'\n') {
+                split_at(pair[1], b'\n')
+            } else {
+                (pair[1], &b"true"[..])
+            };
+            let origin = pair[0].strip_prefix(b"file:").map(|file| git.top.join(path_of(file)));
+            Setting { origin, key: String::from_utf8_lossy(key).into(), value: value.into() }
+        });
         Ok(Self { settings: settings.collect(), index })
     }
 
@@ -55,18 +67,20 @@ impl Survey {
         self.settings.iter().rfind(|setting| setting.key == key).map(|setting| &*setting.value)
     }
 
-    /// Each tracked path, and whether it is a submodule.
-    pub fn tracked(&self) -> impl Iterator<Item = (&[u8], bool)> {
-        fields(&self.index).map(|entry| (split_at(entry, b'\t').1, entry.starts_with(b"160000")))
+    pub fn is_on(&self, key: &str) -> bool {
+        self.get(key).is_some_and(|value| {
+            ["true", "yes", "on", "1"].iter().any(|on| value.eq_ignore_ascii_case(on.as_bytes()))
+        })
     }
 
-    /// Whether the person is in the middle of something that a private git directory cannot finish.
-    pub fn is_midway(&self, dirs: &adapters::GitDirs) -> bool {
-        let states =
-            ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"];
-        let in_conflict = |entry| !split_at(entry, b'\t').0.ends_with(b" 0");
-        states.iter().any(|state| dirs.own.join(state).exists())
-            || fields(&self.index).any(in_conflict)
+    /// The settings whose keys start with `start`.
+    pub fn section(&self, start: &str) -> Vec<(String, Vec<u8>)> {
+        let found = self.settings.iter().filter(|one| one.key.starts_with(start));
+        found.map(|one| (one.key.clone(), one.value.clone())).collect()
+    }
+
+    pub fn tracked(&self) -> impl Iterator<Item = Entry<'_>> {
+        index::entries(&self.index)
     }
 
     /// The names of the filters that the host has, such as `lfs`.
@@ -74,29 +88,21 @@ impl Survey {
         let names = self
             .settings
             .iter()
-            .filter_map(|one| Some(one.key.strip_prefix("filter.")?.rsplit_once('.')?.0));
-        names
-            .filter(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)))
-            .collect()
+            .filter_map(|one| one.key.strip_prefix("filter.")?.rsplit_once('.'));
+        names.map(|(name, _)| name).collect()
     }
 
     pub fn tracks_anything_in(&self, top: &Path, dir: &Path) -> bool {
         dir.strip_prefix(top)
-            .is_ok_and(|dir| self.tracked().any(|(path, _)| path_of(path).starts_with(dir)))
+            .is_ok_and(|dir| self.tracked().any(|entry| entry.path().starts_with(dir)))
     }
 
-    /// Freezes what git would run or obey. Returns the directories that must be made for that,
-    /// because a path that is not there cannot be frozen and a seat could make it.
-    pub fn make_inert(
-        &self,
-        places: &Places,
-        top: &Path,
-        policy: &mut Policy,
-    ) -> Result<Vec<PathBuf>> {
-        let mut paths = Vec::new();
+    /// Freezes what git would run or obey.
+    pub fn make_inert(&self, places: &Places, top: &Path, policy: &mut Policy) -> Result<Inert> {
+        let (mut paths, mut inert) = (Vec::new(), Inert::default());
         for Setting { origin, key, value } in &self.settings {
             let named = places.expand(path_of(value));
-            paths.push(origin.clone());
+            paths.extend(origin.clone());
             if key == "core.hookspath" {
                 paths.extend(hooks(&top.join(named)));
                 // Its installer would stop `npm install` on finding the hooks read-only.
@@ -105,7 +111,8 @@ impl Survey {
                 || (key.starts_with("includeif.") && key.ends_with(".path"))
             {
                 // Git stops at a directory in the place of a config file, so none can hold its place.
-                let included = origin.with_file_name("").join(named);
+                let included =
+                    origin.as_ref().map_or(top.into(), |file| file.with_file_name("")).join(named);
                 if !included.exists() && policy.can_write(&resolve(&included)?.real) {
                     bail!(
                         "git's {key} names {included:?}, which a seat could create. Create it, or unset that"
@@ -113,21 +120,23 @@ impl Survey {
                 }
                 paths.push(included);
             } else if is_command(key, value) {
-                paths.extend(scripts(places, top, key, &String::from_utf8_lossy(value))?);
+                let scripts = scripts(places, top, key, &String::from_utf8_lossy(value))?;
+                inert
+                    .filter_scripts
+                    .extend(scripts.iter().filter(|_| key.starts_with("filter.")).cloned());
+                paths.extend(scripts);
             }
         }
         paths.extend(
             adapters::GitDirs::of(top).iter().flat_map(|dirs| hooks(&dirs.common.join("hooks"))),
         );
-        let submodules = self
-            .tracked()
-            .filter(|(_, submodule)| *submodule)
-            .map(|(path, _)| top.join(path_of(path)));
+        let obeyed = paths.len();
+        let submodules =
+            self.tracked().filter(|entry| entry.is_submodule()).map(|entry| top.join(entry.path()));
         // One that is checked out has a `.git`, which is covered, and is made inert in its turn.
         paths.extend(submodules.filter(|submodule| adapters::GitDirs::of(submodule).is_none()));
 
-        let mut missing = Vec::new();
-        for path in paths {
+        for (at, path) in paths.into_iter().enumerate() {
             let mut found = resolve(&path).with_context(|| format!("cannot resolve {path:?}"))?;
             let covered = found.real.iter().any(|name| name == ".git");
             if covered || !found.hops().any(|hop| policy.can_write(hop)) {
@@ -139,22 +148,20 @@ impl Survey {
             {
                 found.real = file.into();
             } else if !found.exists && policy.can_write(&found.real) {
-                missing.push(found.real.clone());
+                inert.missing.push(found.real.clone());
             }
             found.exists = true;
+            inert.obeyed.extend((at < obeyed).then(|| found.real.clone()));
             policy.frozen.push((found, WHY.into()));
         }
-        Ok(missing)
+        Ok(inert)
     }
 }
 
-/// A hooks directory, and the one hook that `git status` runs, which may be a link out of it.
+/// A hooks directory, and the hooks in it that are links, which may lead out of it.
 fn hooks(directory: &Path) -> Vec<PathBuf> {
-    let on_status = directory.join("post-index-change");
-    [Some(directory.into()), on_status.is_symlink().then_some(on_status)]
-        .into_iter()
-        .flatten()
-        .collect()
+    let entries = directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    entries.filter(|path| path.is_symlink()).chain([directory.into()]).collect()
 }
 
 fn is_command(key: &str, value: &[u8]) -> bool {
@@ -164,8 +171,20 @@ fn is_command(key: &str, value: &[u8]) -> bool {
         .iter()
         .any(|word| value.eq_ignore_ascii_case(word.as_bytes()));
     filter
+        || is_driver(key)
         || (key == "core.fsmonitor" && !switch)
         || (key.starts_with("hook.") && key.ends_with(".command"))
+}
+
+/// Whether `key` names a program that compares or merges the files with some attribute.
+pub fn is_driver(key: &str) -> bool {
+    let kinds = [
+        ("diff.", ".textconv"),
+        ("diff.", ".command"),
+        ("diff.", ".external"),
+        ("merge.", ".driver"),
+    ];
+    kinds.iter().any(|(start, end)| key.starts_with(start) && key.ends_with(end))
 }
 
 /// The paths that a command may run. A script's directory counts, since it can import from there.
@@ -180,9 +199,10 @@ fn scripts(places: &Places, top: &Path, key: &str, command: &str) -> Result<Vec<
     let python = words.iter().map(program).any(|name| name.starts_with("python"))
         && !has("-I")
         && !has("-P");
-    if (python && (has("-m") || has("-c")))
-        || words.iter().map(program).any(|name| PROJECT_RUNNERS.contains(&name.as_str()))
-    {
+    let loads_project = (python && (has("-m") || has("-c")))
+        || words.iter().map(program).any(|name| PROJECT_RUNNERS.contains(&name.as_str()));
+    // A driver runs only when the person asks for a diff or a merge.
+    if loads_project && !is_driver(key) {
         bail!(
             "git's {key} loads code from the checkout, so your own `git status` could run what a seat \
              writes. Point it at a program installed outside the checkout; for Python, add -I"
@@ -194,6 +214,11 @@ fn scripts(places: &Places, top: &Path, key: &str, command: &str) -> Result<Vec<
         let scripted = [".sh", ".py", ".js", ".pl", ".rb"].iter().any(|end| word.ends_with(end));
         if path.is_file() || scripted || word.starts_with("./") || (at == 0 && word.contains('/')) {
             let directory = path.parent().filter(|parent| !top.starts_with(parent));
+            // A program in a virtual environment imports from all of it.
+            let environment = directory
+                .and_then(Path::parent)
+                .filter(|it| *it != top && it.join("pyvenv.cfg").exists());
+            let directory = environment.or(directory);
             paths.extend(
                 directory
                     .map(PathBuf::from)

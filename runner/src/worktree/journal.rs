@@ -3,9 +3,12 @@
 //! A journal is a locked file in `state/turns`. Its keeper closes it when the turn ends. If the
 //! lock is free, the keeper has died, and the next command closes it in the same way.
 
+use super::before::Before;
+use super::collect::{self, Collected};
 use super::disarm::Tree;
+use super::held::Guard;
 use super::private::Checkout;
-use super::{Copy, import, measure};
+use super::{Copy, measure};
 use crate::project::{Project, private_directory, short_name};
 use adapters::{OsText, Places, shell_word};
 use anyhow::{Context, Result, bail};
@@ -24,24 +27,19 @@ use store::{Board, Ending, State, Turn};
 pub(super) struct Entry {
     board: Option<OsText>,
     /// The task that was about to be claimed. Its turn's id is known only afterwards.
-    task: Option<i64>,
+    pub task: Option<i64>,
     turn: Option<Turn>,
     /// The commit that the task's branch began at.
     pub base: Option<String>,
     pub trees: Vec<Tree>,
     pub checkout: Option<Checkout>,
     pub copy: Option<Copy>,
+    pub guard: Option<Guard>,
+    pub before: Option<Before>,
     /// Empty directories that were made so that they could be frozen, parents first.
-    held: Vec<OsText>,
+    pub held: Vec<OsText>,
     /// The import's result, once the private git directory may be gone.
     imported: Option<Collected>,
-}
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Collected {
-    pub notes: Vec<String>,
-    /// Why the seat's work is not where it was meant to go.
-    pub problem: Option<String>,
 }
 
 pub struct Journal {
@@ -97,6 +95,8 @@ impl Journal {
                 "task {id}'s last turn is not imported yet. Mend the cause given above, and try again"
             );
         }
+        // A keeper that was killed before it wrote anything down may have left one.
+        remove_tree(&journal.path.with_extension(""))?;
         (journal.entry.board, journal.entry.task) = (Some(project.board_path().into()), Some(id));
         journal.save().map(|()| journal)
     }
@@ -136,11 +136,10 @@ impl Journal {
         self.entry.turn.as_ref().map(|turn| turn.id)
     }
 
-    /// An empty directory that lasts as long as the journal.
+    /// A directory that lasts as long as the journal.
     pub(super) fn directory(&mut self) -> Result<PathBuf> {
         self.open()?;
         let directory = self.path.with_extension("");
-        remove_tree(&directory)?;
         private_directory(&directory).map(|()| directory)
     }
 
@@ -202,7 +201,8 @@ impl Journal {
         let collected = self.collect();
         let mut result = collected.as_ref().ok().cloned().unwrap_or_default();
         let finished =
-            collected.and_then(|collected| self.record(ending, &collected)).and_then(|()| {
+            collected.and_then(|collected| self.record(ending, &collected)).and_then(|idle| {
+                result.problem = result.problem.take().or(idle);
                 remove_tree(&self.path.with_extension(""))?;
                 Ok(fs::remove_file(&self.path)?)
             });
@@ -219,56 +219,21 @@ impl Journal {
         if let Some(collected) = &self.entry.imported {
             return Ok(collected.clone());
         }
-        let mut collected = Collected::default();
-        // What has come back must be made harmless even if the rest has not.
-        let brought = self.entry.copy.as_ref().map_or(Ok(Vec::new()), Copy::bring_back);
-        let mut disarmed = brought.map(|notes| collected.notes = notes);
-        for tree in &self.entry.trees {
-            match tree.disarm(&self.places) {
-                Ok(aside) if aside.is_empty() => {}
-                Ok(aside) => {
-                    let listed: Vec<_> =
-                        aside.iter().take(10).map(|path| shell_word(path)).collect();
-                    collected.notes.push(format!(
-                        "the seat made files that git or Mooting would obey. They were renamed: {}",
-                        listed.join(", ")
-                    ));
-                }
-                Err(error) => disarmed = Err(error),
-            }
-        }
-        // Removing a directory would unfreeze it for another seat that is working there.
-        let shared =
-            |held: &OsText| self.neighbours().iter().any(|tree| held.starts_with(&*tree.path));
-        self.entry
-            .held
-            .iter()
-            .rev()
-            .filter(|held| !shared(held))
-            .for_each(|held| drop(fs::remove_dir(&**held)));
-        if let Some(checkout) = &self.entry.checkout {
-            let kept = self.places.state.join("kept").join(format!(
-                "{}-{}",
-                short_name(&*checkout.git.top),
-                &sandbox::random_token()[..8]
-            ));
-            let imported = import::import(
-                checkout,
-                &self.path.with_extension(""),
-                &kept,
-                self.entry.task.is_some(),
-            )?;
-            collected.notes.extend(imported.notes);
-            collected.problem = imported.refusal;
-            self.entry.imported = disarmed.is_ok().then(|| collected.clone());
+        let collected =
+            collect::collect(&self.places, &self.entry, &self.path.with_extension(""), || {
+                self.neighbours()
+            })?;
+        if self.entry.checkout.is_some() {
+            self.entry.imported = Some(collected.clone());
             self.save()?;
         }
-        disarmed.map(|()| collected)
+        Ok(collected)
     }
 
-    fn record(&self, mut ending: Ending, collected: &Collected) -> Result<()> {
+    /// Returns why the task is not done, if the turn seemed to succeed and did nothing.
+    fn record(&self, mut ending: Ending, collected: &Collected) -> Result<Option<String>> {
         let Some(path) = self.entry.board.as_ref().filter(|path| path.exists()) else {
-            return Ok(());
+            return Ok(None);
         };
         let board = Board::open(path)?;
         let claimed = self
@@ -276,10 +241,11 @@ impl Journal {
             .task
             .and_then(|id| board.task(id).ok())
             .filter(|task| task.state == State::Running);
+        let is_silent = claimed.as_ref().is_some_and(|task| task.report.is_none());
         let claimed = claimed.and_then(|task| {
             Some(Turn { id: task.turn?, seat: task.task?.seat.name, task: Some(task.id) })
         });
-        let Some(turn) = self.entry.turn.clone().or(claimed) else { return Ok(()) };
+        let Some(turn) = self.entry.turn.clone().or(claimed) else { return Ok(None) };
         let mut measured = None;
         if let Some((checkout, base)) = self.entry.checkout.as_ref().zip(self.entry.base.as_ref()) {
             match measure::measure(&checkout.git, &checkout.head.to_string_lossy(), base) {
@@ -295,6 +261,14 @@ impl Journal {
             ending.failure =
                 Some(ending.failure.map_or(problem.clone(), |first| format!("{first}\n{problem}")));
         }
-        Ok(board.end_turn(&turn, ending, measured)?)
+        let began_at = self.entry.checkout.as_ref().and_then(|checkout| checkout.old.as_ref());
+        let has_committed =
+            measured.as_ref().is_some_and(|measured| Some(&measured.tip) != began_at);
+        let idle = (is_silent && !has_committed && ending.failure.is_none()).then(|| {
+            let id = turn.task.unwrap_or_default();
+            format!("the seat made no commit and no report, so the task is not done. See `seatbox task show {id}`, and `seatbox task again {id}`")
+        });
+        ending.failure = ending.failure.or(idle.clone());
+        Ok(board.end_turn(&turn, ending, measured).map(|()| idle)?)
     }
 }

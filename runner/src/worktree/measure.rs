@@ -11,47 +11,13 @@ const MAX_COMMITS: usize = 1000;
 /// Files beyond this are left out of the list, but never one that is flagged.
 const MAX_FILES: usize = 5000;
 
-/// Files that a tool runs or obeys unasked. A name matches any one part of a path.
-#[rustfmt::skip]
-const RUNS_BY_ITSELF: &[(&str, &[&str])] = &[
-    ("git hook", &[
-        ".husky", ".githooks", ".hooks", "githooks", ".pre-commit-config.yaml", "lefthook.yml",
-        ".lefthook.yml", ".lefthook", ".lintstagedrc",
-    ]),
-    ("git setting", &[".gitattributes", ".gitmodules", ".gitconfig", ".lfsconfig"]),
-    ("CI", &[
-        ".github", ".gitlab-ci.yml", ".circleci", ".buildkite", ".ci", ".travis.yml", "jenkinsfile",
-        "azure-pipelines.yml", "bitbucket-pipelines.yml", ".woodpecker", ".drone.yml", ".forgejo", ".gitea",
-    ]),
-    ("editor setting", &[
-        ".vscode", ".idea", ".zed", ".devcontainer", ".devcontainer.json", ".exrc", ".nvim.lua",
-        ".vimrc", ".dir-locals.el",
-    ]),
-    ("agent setting", &[
-        ".claude", ".codex", ".gemini", ".cursor", ".opencode", ".pi", ".agents", ".mcp.json",
-        ".cursorrules", "opencode.json", "claude.md", "agents.md", "gemini.md",
-    ]),
-    ("shell setting", &[".envrc", ".env", "mise.toml", ".mise.toml", ".tool-versions"]),
-    ("build or install script", &[
-        ".cargo", "build.rs", "package.json", ".npmrc", ".yarnrc.yml", ".pnpmfile.cjs", "setup.py",
-        "conftest.py", "sitecustomize.py", "rust-toolchain.toml",
-    ]),
-];
-
-fn runs_as(path: &str) -> Option<String> {
-    let path = path.to_lowercase();
-    let listed =
-        RUNS_BY_ITSELF.iter().find(|(_, names)| path.split('/').any(|part| names.contains(&part)));
-    listed.map(|(kind, _)| (*kind).into())
-}
-
 /// From pairs of a status and a path.
 pub fn changes<'a>(entries: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> Vec<Change> {
     let all = entries.map(|(status, path)| {
         let path = String::from_utf8_lossy(path).into_owned();
         Change {
             status: String::from_utf8_lossy(status.trim_ascii()).into(),
-            runs_as: runs_as(&path),
+            runs_as: adapters::project_files::runs_as(path.as_ref()).map(|runs| runs.kind.into()),
             path,
         }
     });

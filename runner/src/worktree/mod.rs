@@ -1,92 +1,188 @@
-//! An execute seat's git: a private git directory before the turn, and its import afterwards.
+//! A seat's directory: what is hidden and protected in it, its private git directory, and what comes
+//! back when the turn ends.
 //!
 //! The host's git never reads a git directory that a seat could write. The [`Journal`] holds what
-//! is needed to finish the import, so any later command can do that if the keeper is killed.
+//! is needed to finish a turn, so any later command can do that if the keeper is killed.
 
+pub mod before;
 mod caches;
+mod collect;
 mod copy;
 mod disarm;
+mod filters;
 mod git;
+pub mod held;
 mod import;
+mod index;
 mod inert;
 mod journal;
+pub mod links;
 mod measure;
 mod private;
-mod refs;
+mod reflog;
+pub mod secrets;
+mod state;
 mod task;
+mod unfinished;
 
 pub use copy::Copy;
+pub use git::Git;
 pub use journal::{Journal, recover};
-pub use task::{branch, open_task, remove_task, task_path, tip, uncommitted};
+pub use task::{
+    Preview, branch, is_committed, open_task, remove_task, task_path, tip, unique_files,
+};
 
 use crate::project::Project;
-use adapters::{Findings, Places, enclosing_checkout};
-use anyhow::Result;
-use git::Git;
-use inert::Survey;
-use sandbox::Policy;
+use adapters::policy::Granted;
+use adapters::{Found, GitDirs, OsText, Places, enclosing_checkout};
+use anyhow::{Context, Result};
+use held::Guard;
+use inert::{Inert, Survey};
+use sandbox::{Access, Policy};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-/// Makes every checkout that the seat can write in inert, and gives it a git of its own in `dir`.
-/// Returns the top of the checkout that has that git.
-pub fn prepare(
-    places: &Places,
-    project: &Project,
-    dir: &Path,
-    writable: Vec<(PathBuf, Findings)>,
-    policy: &mut Policy,
-    journal: &mut Journal,
-) -> Result<Option<PathBuf>> {
-    let around = writable.iter().filter_map(|(tree, _)| Some(enclosing_checkout(tree)?.0));
-    let within = writable
-        .iter()
-        .flat_map(|(_, found)| &found.repositories)
-        .filter_map(|dot_git| dot_git.parent());
-    let checkouts: BTreeSet<_> = around.chain(within).collect();
-    let trees: Vec<_> = writable.iter().map(|(tree, _)| tree.clone()).collect();
-    let own = enclosing_checkout(dir)
-        .filter(|_| !trees.is_empty())
-        .filter(|(top, _)| !places.holds_home(top));
-    journal.refuse_if_planted(&checkouts)?;
-    journal.entry.trees =
-        writable.iter().map(|(tree, found)| disarm::Tree::new(tree, found)).collect();
-
-    // Without git on the host there is nothing to keep inert, and `.git` stays read-only.
-    let git = (!checkouts.is_empty()).then(|| Git::new(project, dir, &trees).ok()).flatten();
-    for (git, top) in
-        git.iter().flat_map(|git| checkouts.iter().map(move |top| (git.at(top), *top)))
-    {
-        let dirs = own.as_ref().filter(|(own, _)| *own == top).map(|(_, dirs)| dirs);
-        let refs = dirs.map(|_| refs::start_listing(&git)).transpose()?;
-        let survey = match Survey::take(&git) {
-            Ok(survey) => survey,
-            Err(error) if dirs.is_some() => return Err(error),
-            // The person's own git stops at the same error, so it runs nothing here.
-            Err(_) => continue,
-        };
-        for missing in survey.make_inert(places, top, policy)? {
-            journal.hold_place(&missing)?;
-        }
-        if let Some((dirs, refs)) =
-            dirs.zip(refs).filter(|_| dir == top || survey.tracks_anything_in(top, dir))
-        {
-            caches::show(places, project, dir, policy)?;
-            if survey.is_midway(dirs) {
-                crate::show::note(
-                    "a merge or rebase is under way here, so git is read-only in the seat. It can edit the files; stage and continue yourself",
-                );
-                continue;
-            }
-            let place = journal.directory()?;
-            journal.entry.checkout =
-                Some(private::create(places, git, dirs, &survey, refs, &place, policy)?);
-        }
-    }
-    journal.save()?;
-    Ok(journal.entry.checkout.as_ref().map(|checkout| checkout.git.top.0.clone()))
+/// An execute turn, as far as its files are concerned.
+pub struct Workplace<'a> {
+    pub places: &'a Places,
+    pub project: &'a Project,
+    pub dir: &'a Path,
+    pub trees: &'a [Granted],
+    /// Whether it is a person's own run, and not a task in a worktree of its own.
+    pub own: bool,
+    /// Whether it is only planned, for a reviewer to read.
+    pub review: bool,
+    pub filter_url: &'a str,
 }
 
-fn path_of(bytes: &[u8]) -> &Path {
-    Path::new(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes))
+#[derive(Default)]
+pub struct Prepared {
+    /// The top of the checkout that has a private git directory.
+    pub top: Option<PathBuf>,
+    /// The sandbox that runs git's filters.
+    pub filters: Option<Policy>,
+    pub notes: Vec<String>,
+}
+
+impl Workplace<'_> {
+    /// Protects what the person's tools run in the writable trees, and gives the seat a git of its own.
+    pub fn prepare(&self, policy: &mut Policy, journal: &mut Journal) -> Result<Prepared> {
+        let writable: Vec<_> =
+            self.trees.iter().filter(|tree| tree.access == Access::Write).collect();
+        let around = writable.iter().filter_map(|tree| Some(enclosing_checkout(&tree.path)?.0));
+        let within = writable
+            .iter()
+            .flat_map(|tree| tree.found.of(Found::Repository))
+            .filter_map(|dot_git| dot_git.parent());
+        let checkouts: BTreeSet<_> =
+            around.chain(within.filter(|top| GitDirs::of(top).is_some())).collect();
+        journal.refuse_if_planted(&checkouts)?;
+        journal.entry.trees = writable.iter().map(|tree| disarm::Tree::new(tree, policy)).collect();
+
+        let paths: Vec<_> = writable.iter().map(|tree| tree.path.clone()).collect();
+        let git = checkouts.first().map(|top| {
+            Git::new(self.project, top, &paths).with_context(|| {
+                format!("{top:?} is a repository, and only git can say which of its files are hooks that a seat must not change")
+            })
+        });
+        let git = git.transpose()?;
+        let ours = enclosing_checkout(self.dir)
+            .filter(|(top, _)| checkouts.contains(top) && !self.places.holds_home(top));
+        let ours = git.as_ref().zip(ours).map(|(git, (top, dirs))| (git.at(top), dirs));
+        // Git works on these while the rest is prepared.
+        let asking = ours.as_ref().map(|(git, _)| state::Asking::start(git)).transpose()?;
+        let status = ours
+            .as_ref()
+            .filter(|_| self.own && !self.review)
+            .map(|(git, _)| before::start(git))
+            .transpose()?;
+
+        let (mut prepared, mut obeyed, mut found) = (Prepared::default(), Vec::new(), None);
+        for git in git.iter().flat_map(|git| checkouts.iter().map(|top| git.at(top))) {
+            let is_ours = ours.as_ref().is_some_and(|(ours, _)| ours.top == git.top);
+            let survey = match Survey::take(&git) {
+                Err(_) if !is_ours => {
+                    prepared.notes.push(freeze_whole(&git.top, &paths, policy)?);
+                    continue;
+                }
+                survey => survey?,
+            };
+            let Inert { obeyed: more, missing, filter_scripts } =
+                survey.make_inert(self.places, &git.top, policy)?;
+            missing.iter().try_for_each(|path| journal.hold_place(path))?;
+            obeyed.extend(more);
+            let is_tracked =
+                || self.dir == &*git.top || survey.tracks_anything_in(&git.top, self.dir);
+            found = found.or((is_ours && is_tracked()).then_some((survey, filter_scripts)));
+        }
+        let guard = self.guard(&writable, obeyed, policy, journal)?;
+
+        if let (Some((git, dirs)), Some(asking), Some((survey, scripts))) = (ours, asking, found) {
+            caches::show(self.places, self.project, self.dir, policy)?;
+            let protected = guard.protected().filter(|_| policy.ground.tier.has_mounts()).collect();
+            let (state, filter_url) = (asking.finish(&git, &dirs)?, self.filter_url);
+            let origin = private::Origin {
+                git,
+                dirs: &dirs,
+                survey: &survey,
+                state,
+                own: self.own,
+                protected,
+                filter_url,
+            };
+            let checkout = private::create(self.places, origin, &journal.directory()?, policy)?;
+            prepared.filters = filters::sandbox(&survey, &checkout, &dirs, &scripts, policy)?;
+            prepared.top = Some(checkout.git.top.0.clone());
+            journal.entry.before = status
+                .map(|status| before::Before::save(self.project, &checkout, status))
+                .transpose()?
+                .flatten();
+            journal.entry.checkout = Some(checkout);
+        }
+        if !policy.ground.tier.has_mounts() {
+            guard.freeze_beside(prepared.top.as_deref().unwrap_or(self.dir), policy)?;
+        }
+        journal.entry.guard = Some(guard);
+        journal.save().map(|()| prepared)
+    }
+
+    /// A task's own worktree is reviewed as a whole, so nothing is held back there.
+    fn guard(
+        &self,
+        writable: &[&Granted],
+        obeyed: Vec<PathBuf>,
+        policy: &mut Policy,
+        journal: &mut Journal,
+    ) -> Result<Guard> {
+        let guarded: Vec<_> = writable
+            .iter()
+            .copied()
+            .filter(|tree| self.own || !tree.path.starts_with(self.dir))
+            .collect();
+        let granted = guarded
+            .iter()
+            .filter(|tree| tree.is_named)
+            .map(|tree| OsText(tree.path.clone()))
+            .collect();
+        let mut stand_ins = || {
+            let place = (!self.review)
+                .then(|| journal.directory().map(|place| place.join("stand-ins")))
+                .transpose()?;
+            place.map(|place| crate::project::private_directory(&place).map(|()| place)).transpose()
+        };
+        Guard::new(self.project, &guarded, obeyed, granted, policy, &mut stand_ins)
+    }
+}
+
+/// For a checkout whose settings git cannot read, so that it is not known what git would run there.
+fn freeze_whole(top: &Path, writable: &[PathBuf], policy: &mut Policy) -> Result<String> {
+    for path in
+        writable.iter().map(PathBuf::as_path).filter(|tree| tree.starts_with(top)).chain([top])
+    {
+        policy.frozen.push((sandbox::resolve(path)?, "a repository that git cannot read".into()));
+    }
+    let top = adapters::shell_word(top);
+    Ok(format!(
+        "{top} is read-only in the seat, because git cannot read its settings. To see why: git -C {top} status"
+    ))
 }

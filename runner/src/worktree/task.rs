@@ -93,9 +93,71 @@ pub fn remove_task(project: &Project, id: i64) -> Result<()> {
     discard(&Git::new(project, &project.checkout, &[])?, &task_path(project, id))
 }
 
-/// What is in a worktree and not committed, less what git ignores.
-pub fn uncommitted(project: &Project, id: i64) -> Result<Vec<Change>> {
-    loose_changes(&Git::new(project, &task_path(project, id), &[])?)
+/// What only the task's worktree has: uncommitted files, and ignored ones that no tool makes again.
+pub fn unique_files(project: &Project, id: i64) -> Result<Vec<PathBuf>> {
+    const MADE_AGAIN: [&str; 2] = ["node_modules", "__pycache__"];
+    const MARKS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
+    let git = Git::new(project, &task_path(project, id), &[])?;
+    let status = git.output(&[
+        "status",
+        "--porcelain",
+        "-z",
+        "--no-renames",
+        "--untracked-files=normal",
+        "--ignored",
+        "--ignore-submodules=dirty",
+    ])?;
+    let is_cache = |path: &Path| {
+        path.iter().any(|name| MADE_AGAIN.iter().any(|made| name == *made))
+            || MARKS.iter().any(|mark| git.top.join(path).join(mark).exists())
+    };
+    let entries = fields(&status).filter_map(|entry| entry.split_at_checked(3));
+    let entries =
+        entries.map(|(state, path)| (state.starts_with(b"!!"), super::git::path_of(path)));
+    Ok(entries
+        .filter(|(ignored, path)| !ignored || !is_cache(path))
+        .map(|(_, path)| path.into())
+        .collect())
+}
+
+/// A worktree like a task's, with no files in it, on which a task's turn can be planned.
+pub struct Preview {
+    git: Git,
+    pub path: PathBuf,
+    /// One preview at a time, and no task's worktree is made meanwhile.
+    _lock: fs::File,
+}
+
+impl Preview {
+    /// Gives nothing where no task could run.
+    pub fn open(project: &Project) -> Result<Option<Self>> {
+        let git = Git::new(project, &project.checkout, &[]).ok();
+        let Some(git) =
+            git.filter(|git| git.top.join(".git").exists() && git.object("HEAD").is_some())
+        else {
+            return Ok(None);
+        };
+        let path = project.state.join("worktrees/task-N");
+        private_directory(path.parent().unwrap_or(&path))?;
+        let _lock = fs::File::open(path.parent().unwrap_or(&path))?;
+        _lock.lock()?;
+        discard(&git, &path)?;
+        git.output(
+            &[
+                ["worktree", "add", "--quiet", "--no-checkout", "--detach"].map(Path::new).into(),
+                vec![&*path],
+            ]
+            .concat(),
+        )?;
+        Ok(Some(Self { git, path, _lock }))
+    }
+}
+
+impl Drop for Preview {
+    fn drop(&mut self) {
+        // If it stays, the next preview removes it.
+        let _ = discard(&self.git, &self.path);
+    }
 }
 
 pub fn loose_changes(git: &Git) -> Result<Vec<Change>> {
@@ -109,4 +171,11 @@ pub fn loose_changes(git: &Git) -> Result<Vec<Change>> {
     ])?;
     let entries = fields(&status).filter_map(|entry| entry.split_at_checked(3));
     Ok(measure::changes(entries))
+}
+
+/// Whether a task's worktree would have `path`, which is in the project's checkout.
+pub fn is_committed(project: &Project, path: &Path) -> bool {
+    let inside = path.strip_prefix(&project.checkout).ok().and_then(Path::to_str);
+    let git = Git::new(project, &project.checkout, &[]).ok();
+    git.zip(inside).is_some_and(|(git, inside)| git.object(&format!("HEAD:{inside}")).is_some())
 }

@@ -1,17 +1,23 @@
 //! A plan in the kernel's own terms, made by the same functions that enforce it.
 
 use super::filter::{Test, Verdict};
-use super::{landlock, root, seccomp};
+use super::{kernel_files, landlock, root, seccomp};
 use crate::{Plan, Source};
 use std::io;
 
+fn names(rights: ::landlock::BitFlags<::landlock::AccessFs>) -> String {
+    rights.iter().map(|right| format!("{right:?}")).collect::<Vec<_>>().join(",")
+}
+
 pub fn describe(plan: &Plan) -> Vec<(String, Vec<String>)> {
-    let own = [
-        "/ tmpfs, sized".to_owned(),
-        format!("/dev/{{{}}} bind, read-only", root::DEVICES.join(",")),
-        "/dev/pts devpts, for an execute seat or a terminal".into(),
-        "/proc proc, read-only, hidepid=ptraceable".into(),
-    ];
+    let devices = kernel_files::DEVICES.map(|device| format!("{device:?} bind, read-only"));
+    let links = kernel_files::LINKS.map(|(path, target)| format!("{path:?} link to {target:?}"));
+    let covered = kernel_files::covered().iter().map(|path| format!("{path:?} covered"));
+    let ptys = kernel_files::has_ptys(plan, false).then_some("\"/dev/pts\" devpts");
+    let made =
+        ["\"/\" tmpfs, sized", "\"/dev/shm\" private directory", "\"/proc\" proc, read-only"];
+    let own =
+        made.into_iter().chain(ptys).map(String::from).chain(devices).chain(links).chain(covered);
     let mounts = plan.view.values().map(|entry| match &entry.source {
         Source::Host(real) => {
             let attributes: Vec<_> = root::attributes(plan, entry)
@@ -29,8 +35,6 @@ pub fn describe(plan: &Plan) -> Vec<(String, Vec<String>)> {
     let has_mounts = plan.ground.tier.has_mounts();
     let nodes = plan.view.values().filter(|entry| !matches!(entry.source, Source::Link(_)));
     let rules = nodes.map(|entry| {
-        let rights: Vec<_> =
-            landlock::rights(plan, entry).iter().map(|right| format!("{right:?}")).collect();
         match if has_mounts { Some(&*entry.path) } else { plan.real_path(entry) } {
             Some(real)
                 if has_mounts
@@ -38,25 +42,15 @@ pub fn describe(plan: &Plan) -> Vec<(String, Vec<String>)> {
                     || entry.path.starts_with(&plan.ground.private)
                     || entry.access == crate::Access::Write =>
             {
-                format!("{real:?} {}", rights.join(","))
+                format!("{real:?} {}", names(landlock::rights(plan, entry)))
             }
             _ => format!("{:?} left out of the rule above it", entry.path),
         }
     });
-    let fixed = [
-        if has_mounts {
-            "/ ReadDir"
-        } else {
-            "TCP: no bind and no connection, but by the listener"
-        },
-        if has_mounts || plan.exec == crate::Exec::Any {
-            "/proc ReadFile,ReadDir"
-        } else {
-            "/proc/self ReadFile,ReadDir"
-        },
-        "/dev ReadFile,WriteFile,IoctlDev",
-        "signals and abstract sockets: scoped to the sandbox",
-    ];
+    let fixed = kernel_files::rules(plan, false, "self").into_iter();
+    let fixed = fixed.map(|(path, rights)| format!("{path:?} {}", names(rights)));
+    let tcp = (!has_mounts).then_some("TCP: no bind and no connection, but by the listener");
+    let scopes = tcp.into_iter().chain(["signals and abstract sockets: scoped to the sandbox"]);
     let abi = landlock::abi().map_or("not available here".into(), |abi| format!("ABI {abi}"));
 
     let verdict = |verdict| match verdict {
@@ -82,8 +76,8 @@ pub fn describe(plan: &Plan) -> Vec<(String, Vec<String>)> {
     });
     let rest = "other ABIs and newer calls: not implemented; all else: allow".to_owned();
     let sections = [
-        ("Mounts".into(), own.into_iter().chain(mounts).chain(pins).collect()),
-        (format!("Landlock ({abi})"), fixed.map(Into::into).into_iter().chain(rules).collect()),
+        ("Mounts".into(), own.chain(mounts).chain(pins).collect()),
+        (format!("Landlock ({abi})"), scopes.map(Into::into).chain(fixed).chain(rules).collect()),
         ("Syscall filter".into(), calls.chain([rest]).collect()),
     ];
     sections.into_iter().skip(usize::from(!has_mounts)).collect()

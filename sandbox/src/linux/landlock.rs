@@ -12,9 +12,10 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 const NEWEST: ABI = ABI::V9;
-const READ: BitFlags<AccessFs> = make_bitflags!(AccessFs::{ReadFile | ReadDir});
+pub const DEVICE: BitFlags<AccessFs> = make_bitflags!(AccessFs::{ReadFile | WriteFile | IoctlDev});
+pub const READ: BitFlags<AccessFs> = make_bitflags!(AccessFs::{ReadFile | ReadDir});
 /// No device nodes, and no `ResolveUnix`: without it a program reaches only its own sockets.
-const WRITE: BitFlags<AccessFs> = make_bitflags!(AccessFs::{
+pub const WRITE: BitFlags<AccessFs> = make_bitflags!(AccessFs::{
     ReadFile | ReadDir | WriteFile | Truncate | Refer | RemoveDir | RemoveFile
         | MakeDir | MakeReg | MakeSym | MakeSock | MakeFifo
 });
@@ -42,7 +43,7 @@ pub fn enter_scope() -> io::Result<()> {
             .create()?
             .add_rule(everywhere)
     };
-    Rules(Some(scope().map_err(io::Error::other)?)).enforce()
+    Rules(Some(scope().map_err(io::Error::other)?)).enforce().map(drop)
 }
 
 /// Empty where there is no Landlock.
@@ -77,18 +78,6 @@ impl Rules {
         self.add(node, AccessFs::ReadDir.into())
     }
 
-    pub fn allow_reading(&mut self, node: BorrowedFd) -> Result<(), Error> {
-        self.add(node, READ)
-    }
-
-    pub fn allow_scratch(&mut self, node: BorrowedFd) -> Result<(), Error> {
-        self.add(node, WRITE)
-    }
-
-    pub fn allow_device(&mut self, node: BorrowedFd) -> Result<(), Error> {
-        self.add(node, make_bitflags!(AccessFs::{ReadFile | WriteFile | IoctlDev}))
-    }
-
     /// Lets `/dev/stdout` and the like be opened: a file in its own direction, and the private pty.
     pub fn allow_reopening_streams(&mut self) -> Result<(), Error> {
         for stream in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
@@ -101,20 +90,21 @@ impl Rules {
                 // Landlock takes no rule for a pipe or a memfd, and does not restrict them either.
                 let _ = self.add(stream, rights);
             } else if rustix::termios::tcgetsid(stream).is_ok() {
-                self.allow_device(stream)?;
+                self.add(stream, DEVICE)?;
             }
         }
         Ok(())
     }
 
-    fn add(&mut self, node: BorrowedFd, rights: BitFlags<AccessFs>) -> Result<(), Error> {
+    pub fn add(&mut self, node: BorrowedFd, rights: BitFlags<AccessFs>) -> Result<(), Error> {
         let Some(ruleset) = &mut self.0 else { return Ok(()) };
         let added = ruleset.add_rule(PathBeneath::new(node, rights));
         added.map(drop).map_err(io::Error::other).step("add a Landlock rule")
     }
 
-    pub fn enforce(self) -> io::Result<()> {
+    /// Says whether there was a Landlock to enforce them.
+    pub fn enforce(self) -> io::Result<bool> {
         let ruleset: Option<OwnedFd> = self.0.and_then(Into::into);
-        ruleset.map_or(Ok(()), |ruleset| sys::enforce_landlock(ruleset.as_fd()))
+        ruleset.map_or(Ok(false), |ruleset| sys::enforce_landlock(ruleset.as_fd()).map(|()| true))
     }
 }

@@ -5,6 +5,7 @@ mod cores;
 mod describe;
 mod filter;
 mod inspect;
+mod kernel_files;
 mod landlock;
 mod limits;
 mod listener;
@@ -17,6 +18,7 @@ mod system;
 
 pub use describe::describe;
 pub use inspect::{directory, members, open_files, started_with};
+pub use kernel_files::rules as kernel_rules;
 pub use landlock::abi as landlock_abi;
 pub use limits::Gauge;
 pub use remedy::{apparmor_profile, remedy};
@@ -24,7 +26,8 @@ pub use system::show_system;
 
 use crate::channel::Channel;
 use crate::error::Step;
-use crate::{Error, Ground, Plan, Tier, sys};
+use crate::init::Confined;
+use crate::{Error, Ground, Layer, Plan, Tier, sys};
 use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
@@ -56,11 +59,13 @@ fn drop_privileges() -> io::Result<()> {
     Ok(thread::set_capabilities(None, sets)?)
 }
 
-/// Puts the rules on this process, which has its filter, and becomes the program.
+/// Puts the rules on this process, which has its filter and `layers`, and becomes the program.
 fn become_program(
     plan: &Plan,
     mut rules: landlock::Rules,
     cookie: [u64; 2],
+    mut layers: Vec<Layer>,
+    confined: Confined,
 ) -> Result<Infallible, Error> {
     let text = |bytes: Vec<u8>| CString::new(bytes).step("pass text that holds a NUL byte");
     let program = text(plan.program.as_os_str().as_bytes().into())?;
@@ -72,7 +77,8 @@ fn become_program(
     let (argv, env) = (argv.collect::<Result<Vec<_>, _>>()?, env.collect::<Result<Vec<_>, _>>()?);
 
     rules.allow_reopening_streams()?;
-    rules.enforce().step("enforce the Landlock rules")?;
+    layers.extend(rules.enforce().step("enforce the Landlock rules")?.then_some(Layer::Landlock));
+    confined(layers)?;
     Err(Error::Exec {
         cause: sys::exec(&program, &argv, &env, cookie),
         program: plan.program.clone(),

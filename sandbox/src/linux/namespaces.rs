@@ -6,7 +6,7 @@ use super::root::Root;
 use super::{become_program, drop_privileges, limits, reap_all, seccomp, signal_every_process};
 use crate::channel::{Channel, Order};
 use crate::error::Step;
-use crate::init::{self, Awaited, Jail};
+use crate::init::{self, Awaited, Confined, Jail};
 use crate::knockout::without;
 use crate::{Error, Layer, Plan, sys};
 use rustix::net;
@@ -24,6 +24,8 @@ struct Namespaces {
     rules: Rules,
     cookie: [u64; 2],
     cores: Cores,
+    /// Those that are in place so far.
+    layers: Vec<Layer>,
 }
 
 pub fn start_init(channel: &Channel, cores: Cores) -> Result<Pid, Error> {
@@ -70,7 +72,8 @@ impl Namespaces {
         // Init is a copy of its caller, with that process's secrets in memory.
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
             .host_step("close init's memory")?;
-        Ok(Self { root: Root::new()?, rules: Rules::default(), cookie: [0; 2], cores })
+        let layers = Vec::from_iter(process::getpid().is_init().then_some(Layer::PidNamespace));
+        Ok(Self { root: Root::new()?, rules: Rules::default(), cookie: [0; 2], cores, layers })
     }
 }
 
@@ -78,8 +81,9 @@ impl Jail for Namespaces {
     /// Returns `/proc`, then a listener for each of the plan's ports.
     fn furnish(&mut self, order: Awaited) -> Result<Vec<OwnedFd>, Error> {
         let (root, rules, cores) = (&mut self.root, &mut self.rules, self.cores);
+        let layers = &mut self.layers;
         *rules = Rules::for_files()?;
-        root.add_kernel_files(rules)?;
+        root.add_kernel_files()?;
         let (pass_on, passed) = mpsc::sync_channel(1);
         let mount = move || {
             cores.follow_caller();
@@ -94,8 +98,8 @@ impl Jail for Namespaces {
             let mounting = mounting.step("start a thread")?;
             // It starts on this core, and needs a moment to leave.
             thread::yield_now();
-            leave_the_host()?;
-            let confined = passed.recv().map(|order| confine(&order.plan, cores));
+            leave_the_host(layers)?;
+            let confined = passed.recv().map(|order| confine(&order.plan, cores, layers));
             let order = mounting.join().unwrap_or_else(|panic| resume_unwind(panic))?;
             confined.expect("the plan was passed on").map(|confined| (order, confined))
         })?;
@@ -103,14 +107,16 @@ impl Jail for Namespaces {
         while order.cgroup.is_some() && !sys::has_one_thread().step("count init's threads")? {
             thread::yield_now();
         }
+        self.layers.extend((!without(Layer::Mounts)).then_some(Layer::Mounts));
         let listeners;
         (listeners, self.cookie) = confined;
         let proc = fs::File::open("/proc").step("open /proc")?;
         Ok([proc.into()].into_iter().chain(listeners).collect())
     }
 
-    fn enter(&mut self, order: &Order) -> Result<Infallible, Error> {
-        become_program(&order.plan, mem::take(&mut self.rules), self.cookie)
+    fn enter(&mut self, order: &Order, confined: Confined) -> Result<Infallible, Error> {
+        let (rules, layers) = (mem::take(&mut self.rules), mem::take(&mut self.layers));
+        become_program(&order.plan, rules, self.cookie, layers, confined)
     }
 
     fn signal_all(&self, signal: Signal) {
@@ -127,7 +133,7 @@ impl Jail for Namespaces {
 }
 
 /// Gives this thread its own IPC and host name, and a network that has only loopback.
-fn leave_the_host() -> Result<(), Error> {
+fn leave_the_host(layers: &mut Vec<Layer>) -> Result<(), Error> {
     let network = if without(Layer::NetNamespace) { 0 } else { libc::CLONE_NEWNET };
     patiently(|| sys::unshare(libc::CLONE_NEWIPC | libc::CLONE_NEWUTS | network)).step(
         "create the IPC, UTS and network namespaces (see the sysctls user.max_*_namespaces)",
@@ -136,16 +142,21 @@ fn leave_the_host() -> Result<(), Error> {
     if network == 0 {
         return Ok(());
     }
+    layers.push(Layer::NetNamespace);
     let any = net::socket(net::AddressFamily::INET, net::SocketType::DGRAM, None);
     sys::raise_loopback(any.step("open a socket")?.as_fd()).step("bring up loopback")
 }
 
 /// Puts on this thread what its program is to inherit. Returns the listeners and the cookie.
-fn confine(plan: &Plan, cores: Cores) -> Result<(Vec<OwnedFd>, [u64; 2]), Error> {
+fn confine(
+    plan: &Plan,
+    cores: Cores,
+    layers: &mut Vec<Layer>,
+) -> Result<(Vec<OwnedFd>, [u64; 2]), Error> {
     sys::unshare(libc::CLONE_NEWCGROUP).step("create a cgroup namespace")?;
     let listeners = plan.ports().into_iter().map(listen).collect::<Result<_, _>>()?;
     drop_privileges().step("drop capabilities")?;
-    let (cookie, _) = seccomp::enforce(plan)?;
+    let (cookie, _) = seccomp::enforce(plan, layers)?;
     cores.restore().map(|()| (listeners, cookie))
 }
 

@@ -4,6 +4,7 @@
 //! `/dev` and `/proc`, the plan's view from parents to children, then the pivot. Every path is
 //! opened without following links, so what is mounted is what the plan resolved.
 
+use super::kernel_files;
 use super::landlock::Rules;
 use crate::channel::Order;
 use crate::error::Step;
@@ -20,18 +21,6 @@ use std::path::Path;
 /// The size of the private files when no memory limit is set.
 const SCRATCH_BYTES: u64 = 4 << 30;
 const SCRATCH_FILES: u64 = 1 << 20;
-pub const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
-/// Files in `/proc` that tell of the host, and that root can read with no capability.
-const ROOT_ONLY: [&str; 8] = [
-    "keys",
-    "kpagecgroup",
-    "kpagecount",
-    "kpageflags",
-    "pagetypeinfo",
-    "slabinfo",
-    "timer_list",
-    "vmallocinfo",
-];
 const INERT: Attr = Attr::MOUNT_ATTR_NOSUID.union(Attr::MOUNT_ATTR_NODEV);
 const SEALED: Attr = INERT.union(Attr::MOUNT_ATTR_RDONLY).union(Attr::MOUNT_ATTR_NOEXEC);
 
@@ -73,50 +62,45 @@ impl Root {
     }
 
     /// `/dev` and `/proc`, which no plan changes.
-    pub fn add_kernel_files(&mut self, rules: &mut Rules) -> Result<(), Error> {
-        let dev = Path::new("/dev");
-        for device in DEVICES.map(|name| dev.join(name)) {
+    pub fn add_kernel_files(&mut self) -> Result<(), Error> {
+        for device in kernel_files::DEVICES.map(Path::new) {
             // Read-only still lets a device be written, but keeps its owner from a chmod.
-            let node = self.bind(&device, &device, SEALED - Attr::MOUNT_ATTR_NODEV, false);
-            rules.allow_device(node.step(format_args!("show {device:?}"))?.as_fd())?;
+            self.bind(device, device, SEALED - Attr::MOUNT_ATTR_NODEV, false)
+                .step(format_args!("show {device:?}"))?;
         }
-        let links = [
-            ("fd", "/proc/self/fd"),
-            ("stdin", "/proc/self/fd/0"),
-            ("stdout", "/proc/self/fd/1"),
-            ("stderr", "/proc/self/fd/2"),
-            ("ptmx", "pts/ptmx"),
-        ];
-        for (name, target) in links {
-            self.link(&dev.join(name), Path::new(target)).step("make the links in /dev")?;
+        for (path, target) in kernel_files::LINKS {
+            self.link(path.as_ref(), target.as_ref()).step("make the links in /dev")?;
         }
-        let shared = self.directory(&dev.join("shm")).step("make /dev/shm")?;
-        rules.allow_scratch(shared.as_fd())?;
+        self.make_directory("/dev/shm".as_ref()).step("make /dev/shm")?;
         let options = [("ptmxmode", "666"), ("max", "256")];
         let ptys = new_filesystem("devpts", &options, Attr::MOUNT_ATTR_NOSUID);
         self.ptys = Some(ptys.step("mount a new /dev/pts")?);
 
         let proc = &self.proc;
         self.directory(Path::new("/proc")).and_then(|at| attach(proc, &at)).step("show /proc")?;
-        for name in if rustix::process::geteuid().is_root() { &ROOT_ONLY[..] } else { &[] } {
-            if let Ok(file) = open(proc.as_fd(), Path::new(name)) {
-                let null = open(self.fd.as_fd(), Path::new("dev/null"));
+        for path in kernel_files::covered() {
+            // Which of them exist depends on how the kernel was built.
+            if let Ok(file) = self.find(path.as_ref()) {
+                let null = self.find("/dev/null".as_ref());
                 null.and_then(|null| attach(&copy_tree(&null)?, &file))
-                    .step(format_args!("cover /proc/{name}"))?;
+                    .step(format_args!("cover {path}"))?;
             }
         }
-        rules.allow_reading(proc.as_fd())
+        Ok(())
     }
 
     /// Adds the plan's view, and moves in.
     pub fn furnish(&mut self, order: &Order, rules: &mut Rules) -> Result<(), Error> {
         let plan = &order.plan;
         self.fit(plan).step("size the private files")?;
-        let needs_ptys = plan.exec == Exec::Any || order.terminals.contains(&true);
-        if let Some(ptys) = self.ptys.as_ref().filter(|_| needs_ptys) {
+        let terminal = order.terminals.contains(&true);
+        if let Some(ptys) = self.ptys.as_ref().filter(|_| kernel_files::has_ptys(plan, terminal)) {
             let at = self.directory("/dev/pts".as_ref());
             at.and_then(|at| attach(ptys, &at)).step("show /dev/pts")?;
-            rules.allow_device(ptys.as_fd())?;
+        }
+        for (path, rights) in kernel_files::rules(plan, terminal, "self") {
+            let node = self.find(&Path::new(".").join(inside(&path)));
+            rules.add(node.step(format_args!("open {path:?}"))?.as_fd(), rights)?;
         }
         for entry in plan.view.values() {
             let node = self.add(plan, entry);
@@ -127,7 +111,6 @@ impl Root {
             }
         }
         self.near = None;
-        rules.allow_listing(self.fd.as_fd())?;
         self.enter().step("move into the new root")
     }
 

@@ -5,17 +5,17 @@
 //! processes and nothing else, and they cannot reach init.
 
 use super::cores::Cores;
+use super::kernel_files;
 use super::landlock::{self, Rules};
-use super::root::DEVICES;
 use super::{
     become_program, drop_privileges, limits, listener, reap_all, seccomp, signal_every_process,
 };
 use crate::channel::{Channel, Order};
 use crate::error::Step;
-use crate::init::{self, Awaited, Jail};
+use crate::init::{self, Awaited, Confined, Jail};
 use crate::knockout::without;
 use crate::scratch::Scratch;
-use crate::{Entry, Error, Exec, Ground, Layer, Plan, sys};
+use crate::{Entry, Error, Ground, Layer, Plan, sys};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::process::{self, DumpableBehavior, Pid, Signal};
@@ -26,9 +26,6 @@ use std::{fs, io, mem};
 
 /// The first that scopes signals.
 const NEEDED_ABI: u32 = 6;
-/// What runtimes read in `/proc` to size themselves. None tells of another process.
-const MACHINE_FILES: [&str; 6] =
-    ["cpuinfo", "meminfo", "stat", "uptime", "loadavg", "sys/vm/overcommit_memory"];
 
 struct Scoped {
     scratch: Scratch,
@@ -105,8 +102,6 @@ impl Jail for Scoped {
     fn furnish(&mut self, order: Awaited) -> Result<Vec<OwnedFd>, Error> {
         self.handover = Some(Channel::pair().step("make the listener's channel")?);
         self.rules = Rules::for_files_and_tcp()?;
-        let devices = DEVICES.iter().flat_map(|name| open(&Path::new("/dev").join(name)));
-        devices.into_iter().try_for_each(|device| self.rules.allow_device(device.as_fd()))?;
 
         let plan = &order()?.plan;
         if let Some((tree, inside)) = plan.shielded().next() {
@@ -122,24 +117,24 @@ impl Jail for Scoped {
         Ok(Vec::new())
     }
 
-    fn enter(&mut self, order: &Order) -> Result<Infallible, Error> {
+    fn enter(&mut self, order: &Order, confined: Confined) -> Result<Infallible, Error> {
         // The watcher stays outside the limits, which could otherwise be its end.
         limits::join(order)?;
         let plan = &order.plan;
         process::set_parent_process_death_signal(Some(Signal::KILL)).step("tie it to init")?;
-        // No rule can name a process that is yet to start, so a shell gets all of `/proc`. The
-        // domain still closes other processes' memory, environment and descriptors.
-        let own = process::getpid().to_string();
-        let names =
-            if plan.exec == Exec::Any { vec![""] } else { [&MACHINE_FILES[..], &[&own]].concat() };
-        for node in names.iter().flat_map(|name| open(&Path::new("/proc").join(name))) {
-            self.rules.allow_reading(node.as_fd())?;
+        for (path, rights) in kernel_files::rules(plan, false, &process::getpid().to_string()) {
+            // A container may lack one, and then the program does without it.
+            if let Ok(node) = open(&path) {
+                self.rules.add(node.as_fd(), rights)?;
+            }
         }
         let (_, to_init) = self.handover.as_ref().expect("it is made before the plan arrives");
-        let (cookie, listener) = seccomp::enforce(plan)?;
+        let mut layers = Vec::from_iter((!without(Layer::Watcher)).then_some(Layer::Watcher));
+        let (cookie, listener) = seccomp::enforce(plan, &mut layers)?;
+        layers.extend((listener.is_some() && !without(Layer::Listener)).then_some(Layer::Listener));
         let sent = listener.map(|fd| to_init.send(&(), &[fd.as_fd()]));
         sent.transpose().step("hand the filter's listener to init")?;
-        become_program(plan, mem::take(&mut self.rules), cookie)
+        become_program(plan, mem::take(&mut self.rules), cookie, layers, confined)
     }
 
     fn attend(&mut self, plan: &Plan, program: Pid) -> Result<(), Error> {

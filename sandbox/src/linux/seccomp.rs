@@ -4,7 +4,7 @@ use super::filter::Verdict::{self, Allow, Ask, Refuse};
 use super::filter::{self, Rule, Test};
 use super::listener::{self, SYS_FCHMODAT2};
 use crate::error::Step;
-use crate::{Error, Exec, Plan, Tier, sys};
+use crate::{Error, Exec, Layer, Plan, Tier, sys};
 use libc::*;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -71,9 +71,9 @@ const RESERVING: [i32; 5] = [0x4030_580a, 0x4030_5824, 0x4030_5828, 0x4030_582a,
 
 /// Returns the cookie that opens the first exec, which is to stay in init's closed memory, and the
 /// filter's listener in the tier that has one.
-pub fn enforce(plan: &Plan) -> Result<([u64; 2], Option<OwnedFd>), Error> {
+pub fn enforce(plan: &Plan, layers: &mut Vec<Layer>) -> Result<([u64; 2], Option<OwnedFd>), Error> {
     let cookie = [(); 2].map(|()| u64::from_ne_bytes(sys::random()));
-    if crate::knockout::without(crate::Layer::Seccomp) {
+    if crate::knockout::without(Layer::Seccomp) {
         return Ok((cookie, None));
     }
     let program = filter::compile(rules(plan, cookie));
@@ -85,7 +85,9 @@ pub fn enforce(plan: &Plan) -> Result<([u64; 2], Option<OwnedFd>), Error> {
         ),
         _ => cause,
     });
-    Ok((cookie, listener.step("install a seccomp filter")?))
+    let listener = listener.step("install a seccomp filter")?;
+    layers.push(Layer::Seccomp);
+    Ok((cookie, listener))
 }
 
 pub fn rules(Plan { exec, ground, limits, .. }: &Plan, cookie: [u64; 2]) -> Vec<Rule> {

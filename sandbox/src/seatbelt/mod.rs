@@ -8,9 +8,10 @@ pub use system::show_system;
 
 use crate::channel::{Channel, Order};
 use crate::error::Step;
-use crate::init::{self, Awaited, Jail};
+use crate::init::{self, Awaited, Confined, Jail};
 use crate::scratch::Scratch;
-use crate::{Error, Ground, Plan, os, sys};
+use crate::{Error, Ground, Layer, Plan, os, sys};
+pub(crate) use profile::DEVICES;
 use profile::Profile;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use std::collections::BTreeSet;
@@ -92,7 +93,11 @@ impl Jail for Seatbelt {
         self.scratch.furnish(&order()?.plan).map(|()| Vec::new())
     }
 
-    fn enter(&mut self, Order { plan, terminals, .. }: &Order) -> Result<Infallible, Error> {
+    fn enter(
+        &mut self,
+        Order { plan, terminals, .. }: &Order,
+        confined: Confined,
+    ) -> Result<Infallible, Error> {
         let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
         let terminal = terminals
             .iter()
@@ -118,6 +123,7 @@ impl Jail for Seatbelt {
         let named = named.filter(|name| {
             name.is_absolute() && name.canonicalize().is_ok_and(|real| real == plan.program)
         });
+        confined(vec![Layer::Seatbelt, Layer::Watcher])?;
         let cause = command
             .arg("--")
             .arg(named.unwrap_or(&plan.program))

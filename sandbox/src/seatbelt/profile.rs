@@ -7,7 +7,8 @@ use crate::{Access, Entry, Exec, Plan};
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/random", "/dev/urandom", "/dev/tty"];
+pub const DEVICES: [&str; 5] =
+    ["/dev/null", "/dev/zero", "/dev/random", "/dev/urandom", "/dev/tty"];
 
 pub struct Profile {
     pub text: String,

@@ -31,8 +31,13 @@ pub fn fork(child: impl FnOnce() -> u8) -> io::Result<Pid> {
 }
 
 fn split(copy: impl FnOnce() -> c_long, child: impl FnOnce() -> u8) -> io::Result<Pid> {
-    if !has_one_thread()? {
-        return Err(io::Error::other("a process with threads cannot fork safely"));
+    // The kernel counts a thread for a moment after it has been joined.
+    let started = std::time::Instant::now();
+    while !has_one_thread()? {
+        if started.elapsed().as_secs() >= 2 {
+            return Err(io::Error::other("a process with threads cannot fork safely"));
+        }
+        std::thread::sleep(std::time::Duration::from_micros(100));
     }
     let pid = checked(copy())?;
     if let Some(pid) = Pid::from_raw(pid as i32) {
@@ -55,6 +60,32 @@ pub fn random<const N: usize>() -> [u8; N] {
     checked(unsafe { libc::getentropy(bytes.as_mut_ptr().cast(), N) })
         .expect("the kernel gives random bytes");
     bytes
+}
+
+/// Whether another process has `file` locked or, where the kernel tells its owner, open for writing.
+pub fn is_in_use(file: BorrowedFd) -> bool {
+    use rustix::process::{Flock, FlockType, fcntl_getlk};
+    #[cfg(target_os = "linux")]
+    {
+        const F_SETSIG: c_int = 10;
+        let ask = |request, value: c_int| {
+            // SAFETY: these requests take a number and touch no memory.
+            checked(unsafe { libc::fcntl(file.as_raw_fd(), request, value) })
+        };
+        // A read lease is refused while anyone can write. Whoever opens the file while it is held
+        // has this process signalled, so the signal is one that does nothing.
+        let leased = ask(F_SETSIG, libc::SIGURG)
+            .and_then(|_| ask(libc::F_SETLEASE, libc::F_RDLCK))
+            .and_then(|_| ask(libc::F_SETLEASE, libc::F_UNLCK));
+        // NFS refuses in the same way whenever the server has not delegated the file.
+        let is_nfs = || {
+            rustix::fs::fstatfs(file).is_ok_and(|disk| disk.f_type == rustix::fs::NFS_SUPER_MAGIC)
+        };
+        if leased.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) && !is_nfs() {
+            return true;
+        }
+    }
+    fcntl_getlk(file, &Flock::from(FlockType::WriteLock)).is_ok_and(|holder| holder.is_some())
 }
 
 static SIGNAL_PIPE: AtomicI32 = AtomicI32::new(-1);

@@ -68,7 +68,21 @@ impl Filler<'_> {
             }
             (_, Some((from, real))) if shown && !real.is_dir() => match real.kind() {
                 FileType::RegularFile | FileType::Symlink => {
-                    duplicate((from, name), (to, name), &real)
+                    // What is held back is compared as it is.
+                    let is_held = || {
+                        real.kind() == FileType::Symlink
+                            && adapters::project_files::runs_as(inside)
+                                .is_some_and(|runs| runs.held)
+                    };
+                    let way = (self.real, self.copy);
+                    let repointed = if is_held() {
+                        Ok(false)
+                    } else {
+                        super::repoint::copy((from, name), &real, path, (to, name), way)
+                    };
+                    repointed.and_then(|done| {
+                        if done { Ok(()) } else { duplicate((from, name), (to, name), &real) }
+                    })
                 }
                 _ => Ok(()),
             },

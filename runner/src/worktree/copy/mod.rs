@@ -2,14 +2,19 @@
 //!
 //! There nothing inside a writable tree can be covered, and no file can stand in for another. So
 //! the plan's view of the directory is built on disk, the seat works in that, and what it changed
-//! where it may write is brought back afterwards. The real directory stays readable.
+//! where it may write is brought back afterwards. The real directory is closed to an execute seat,
+//! so that an absolute path into it fails, and never gives files as they were before the turn.
 
 mod back;
 mod fill;
-mod node;
+pub(super) mod node;
+mod repoint;
 
-use super::Journal;
-use adapters::{Capability, OsText, shell_word};
+use super::held::Guard;
+use super::private::{GIVEN_INDEX, copy_with_time};
+use super::{Journal, index};
+use crate::show;
+use adapters::{Capability, OsText, Places, Scan};
 use anyhow::{Context, Result, ensure};
 use node::Node;
 use sandbox::scratch::remove_tree;
@@ -60,6 +65,12 @@ impl Copy {
         };
         let needed = within()
             .any(|entry| is_replaced(entry) || (outlived && entry.access == Access::Write))
+            || journal
+                .entry
+                .guard
+                .iter()
+                .flat_map(Guard::protected)
+                .any(|path| path.starts_with(top))
             || plan.shielded().any(|(tree, _)| tree.starts_with(top));
         if !needed {
             return Ok(None);
@@ -104,6 +115,9 @@ impl Copy {
         };
         let first = fill::fill(&plan, top, &copy.top()).with_context(failed)?;
         copy.link_neighbours(&plan).with_context(failed)?;
+        if let Some(digits) = journal.entry.checkout.as_ref().map(|checkout| checkout.digits()) {
+            restamp_index(&first, &journal.directory()?, digits).with_context(failed)?;
+        }
         // With no manifest nothing is brought back, so it appears whole or not at all.
         fs::write(copy.place.join(&copy.id), postcard::to_stdvec(&first)?)
             .and_then(|()| fs::hard_link(copy.place.join(&copy.id), copy.place.join(MANIFEST)))
@@ -113,6 +127,11 @@ impl Copy {
 
     fn top(&self) -> PathBuf {
         self.standing_for(&self.real)
+    }
+
+    /// Whether the seat saw `path` only in this copy.
+    pub(super) fn covers(&self, path: &Path) -> bool {
+        path.starts_with(&*self.real)
     }
 
     fn standing_for(&self, real: &Path) -> PathBuf {
@@ -147,6 +166,24 @@ impl Copy {
                 entry.access = Access::Read;
             }
         }
+        if grants.len() > 1 {
+            // The copy has links to what it shows of git's own directories.
+            let is_needed = |entry: &Entry| {
+                entry.access == Access::Run || entry.path.iter().any(|name| name == ".git")
+            };
+            let is_real = |entry: &Entry| entry.in_place() && entry.path.starts_with(&*self.real);
+            let program = &policy.program;
+            policy.entries.retain(|entry| {
+                !is_real(entry)
+                    || (is_needed(entry) && (entry.path != *program || !moved(program).exists()))
+            });
+            policy.hide(
+                self.real.0.clone(),
+                true,
+                sandbox::Concealment::Unlisted,
+                "the real directory, for the copy",
+            );
+        }
         for (path, access) in grants {
             policy.put(&path, Source::Host(path.clone()), access, WHY);
         }
@@ -155,8 +192,8 @@ impl Copy {
         // A script finds its neighbours by its own path. One that is hidden has not been copied.
         if moved(&policy.program).exists() {
             policy.program = moved(&policy.program);
-            policy.argv.iter_mut().take(1).for_each(|name| *name = moved(name.as_ref()).into());
         }
+        self.redirect_words(&mut policy.argv);
         for name in ["PWD", "PATH", "VIRTUAL_ENV"] {
             if let Some(value) = policy.env.get_mut(std::ffi::OsStr::new(name)) {
                 let paths = env::split_paths(value).map(|path| moved(&path));
@@ -165,40 +202,118 @@ impl Copy {
         }
     }
 
-    /// Updates the real directory, and returns notes. It can be repeated after a failure.
-    pub(super) fn bring_back(&self) -> Result<Vec<String>> {
-        if !self.place.join(&self.id).exists() {
-            return Ok(Vec::new());
+    /// Points the words of a command that are paths into the directory at the copy.
+    pub fn redirect_words(&self, words: &mut [std::ffi::OsString]) {
+        let (real, copy) = (self.real.as_os_str().as_encoded_bytes(), self.top());
+        for word in words {
+            let (bytes, prefix) =
+                (word.as_encoded_bytes(), word.to_str().and_then(|word| word.split_once('=')));
+            let start = prefix
+                .filter(|(name, _)| name.starts_with('-'))
+                .map_or(0, |(name, _)| name.len() + 1);
+            if let Some(rest) = bytes[start..]
+                .strip_prefix(real)
+                .filter(|rest| rest.is_empty() || rest.starts_with(b"/"))
+            {
+                *word = node::name_of(
+                    &[&bytes[..start], copy.as_os_str().as_encoded_bytes(), rest].concat(),
+                )
+                .into();
+            }
         }
-        let mut notes = Vec::new();
+    }
+
+    /// Updates the real directory. It can be repeated after a failure. `base` gives a real file as
+    /// it was before the turn, and `kept` takes the seat's versions of files that are in use.
+    pub(super) fn bring_back(
+        &self,
+        places: &Places,
+        guard: Option<&Guard>,
+        base: &dyn Fn(&Path) -> Option<Vec<u8>>,
+        kept: &Path,
+        notes: &mut Vec<String>,
+    ) -> Result<()> {
+        if !self.place.join(&self.id).exists() {
+            return Ok(());
+        }
         let manifest = self.place.join(MANIFEST);
         if manifest.exists() {
             let first: Node = postcard::from_bytes(&fs::read(&manifest)?)?;
-            let done = back::bring_back(&first, &self.top(), &self.real, !self.outlived);
-            let report = done.with_context(|| {
-                format!("cannot update {:?} from the seat's copy in {:?}", self.real.0, self.top())
-            })?;
+            let found = Scan::afterwards(places).walk(&self.top())?;
+            let roots = guard
+                .map(|guard| guard.collect_copy(&self.real, &self.top(), &found, notes))
+                .transpose()?;
+            let is_held = |path: &Path, kind| {
+                guard.is_some_and(|guard| {
+                    guard.stays_behind(path, kind, roots.as_deref().unwrap_or_default())
+                })
+            };
+            let terms = back::Terms {
+                may_move: !self.outlived,
+                draft: format!(".seatbox-{}", self.id),
+                is_held: &is_held,
+                base,
+                kept,
+            };
+            let report =
+                back::bring_back(&first, &self.top(), &self.real, &terms).with_context(|| {
+                    format!(
+                        "cannot update {:?} from the seat's copy in {:?}",
+                        self.real.0,
+                        self.top()
+                    )
+                })?;
+            let elsewhere = format!(
+                "The seat's versions are in {}. These are in use, so they stay as they are:",
+                adapters::shell_word(kept)
+            );
             for (paths, text) in [
                 (
                     report.aside,
-                    "you and the seat both changed a file. Yours stays, and the seat's is",
+                    "you and the seat changed the same part of a file. Yours stays, and the seat's is",
                 ),
                 (
                     report.contested,
                     "one of you removed a file that the other changed, and it is kept:",
                 ),
+                (
+                    report.in_use,
+                    if kept.exists() {
+                        &elsewhere
+                    } else {
+                        "these are in use, so they are not removed:"
+                    },
+                ),
                 (report.dropped, "the seat may not change these, so they stay as they were:"),
             ] {
-                let listed: Vec<_> = paths.iter().take(10).map(|path| shell_word(path)).collect();
-                notes.extend((!paths.is_empty()).then(|| format!("{text} {}", listed.join(", "))));
+                notes
+                    .extend((!paths.is_empty()).then(|| format!("{text} {}", show::listed(paths))));
             }
             // From here on a missing file must not be taken for one that the seat removed.
             fs::remove_file(manifest)?;
         }
         remove_tree(&self.place.join("in"))?;
-        remove_tree(&self.place)?;
-        Ok(notes)
+        Ok(remove_tree(&self.place)?)
     }
+}
+
+/// Has the seat's index in `place` know each copied file that the person's index knew. Else git
+/// would read them all again.
+fn restamp_index(first: &Node, place: &Path, digits: usize) -> io::Result<()> {
+    let file = place.join("git/index");
+    let Ok(found) = file.metadata() else { return Ok(()) };
+    let update = |path: &Path, stat| {
+        let node =
+            path.iter().try_fold(first, |node, name| node.children.get(name.as_encoded_bytes()));
+        let stamps = node.and_then(|node| node.real.zip(node.copy));
+        stamps.and_then(|(real, copy)| real.restamp(&copy, stat)).unwrap_or(stat)
+    };
+    if let Some(index) = index::restamp(fs::read(&file)?, digits / 2, update) {
+        fs::write(&file, index)?;
+        fs::File::open(&file)?.set_modified(found.modified()?)?;
+        copy_with_time(&file, &place.join(GIVEN_INDEX))?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -262,7 +377,14 @@ mod tests {
         apply(&real, persons, "the person");
         let of_person = listing(&real);
         for _again_as_after_a_crash in 0..if persons.is_empty() { 2 } else { 1 } {
-            back::bring_back(&first, &copy, &real, may_move).unwrap();
+            let terms = back::Terms {
+                may_move,
+                draft: ".draft".into(),
+                is_held: &|_, _| false,
+                base: &|_| None,
+                kept: scratch.path(),
+            };
+            back::bring_back(&first, &copy, &real, &terms).unwrap();
         }
         [listing(&real), listing(&twin), of_person]
     }

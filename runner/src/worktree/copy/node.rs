@@ -1,8 +1,7 @@
 //! What each file of a copy was when it was made, and the steps that both directions share.
 
-use rustix::fs::{
-    self, AtFlags, Dir, FileType, Mode, OFlags, SeekFrom, Stat, Timespec, Timestamps,
-};
+use crate::worktree::index::Stat;
+use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, SeekFrom, Timespec, Timestamps};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -55,7 +54,7 @@ pub struct Stamp {
 
 impl Stamp {
     #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between systems")]
-    fn new(found: Stat) -> Self {
+    fn new(found: fs::Stat) -> Self {
         Self {
             mode: found.st_mode as u32,
             owner: (found.st_uid, found.st_gid),
@@ -110,15 +109,41 @@ impl Stamp {
         }
     }
 
-    /// Whether one may be a copy of the other.
-    pub fn resembles(&self, other: &Self) -> bool {
-        let look = |one: &Self| (one.kind(), one.permissions(), one.size, one.modified);
-        look(self) == look(other)
+    /// Whether this is still `earlier`, but for its change time, which any of its names can alter.
+    pub fn looks_like(&self, earlier: &Self) -> bool {
+        Self { changed: earlier.changed, ..*self } == *earlier
     }
 
-    /// Whether this is still `earlier`. A file's other names being removed or moved does not count.
-    pub fn is_still(&self, earlier: &Self) -> bool {
-        self.is_the_file_of(earlier) && self.resembles(earlier)
+    pub fn inode(&self) -> u64 {
+        self.inode
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size as u64
+    }
+
+    /// What git's index is to record for `copy`, if `recorded` is this file and that is its twin.
+    pub fn restamp(&self, copy: &Self, recorded: Stat) -> Option<Stat> {
+        let record = |it: &Self| {
+            let ((changed, changed_part), (modified, modified_part)) = (it.changed, it.modified);
+            let [device, mode] = [recorded[4], recorded[6]].map(i64::from);
+            let (inode, user, group) = (it.inode as i64, it.owner.0.into(), it.owner.1.into());
+            [
+                changed,
+                changed_part,
+                modified,
+                modified_part,
+                device,
+                inode,
+                mode,
+                user,
+                group,
+                it.size,
+            ]
+            .map(|it| it as u32)
+        };
+        (record(self) == recorded && (self.size, self.modified) == (copy.size, copy.modified))
+            .then(|| record(copy))
     }
 
     pub fn is_the_file_of(&self, other: &Self) -> bool {
@@ -145,20 +170,55 @@ pub fn name_of(bytes: &[u8]) -> &OsStr {
     OsStr::from_bytes(bytes)
 }
 
+/// A name in a directory that is open.
+pub type At<'a> = (&'a OwnedFd, &'a OsStr);
+
+pub fn open_file(at: At) -> io::Result<File> {
+    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(fs::openat(at.0, at.1, flags, Mode::empty())?.into())
+}
+
+fn create_file(at: At) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    Ok(fs::openat(at.0, at.1, flags, Mode::RUSR | Mode::WUSR)?.into())
+}
+
+/// The contents of the file that `stamp` describes, if it is text of at most 1 MiB.
+pub fn small_text(at: At, stamp: &Stamp) -> io::Result<Option<Vec<u8>>> {
+    const MOST: u64 = 1 << 20;
+    let mut bytes = Vec::new();
+    let is_small = stamp.kind() == FileType::RegularFile && stamp.size() <= MOST;
+    is_small.then(|| open_file(at)?.take(MOST).read_to_end(&mut bytes)).transpose()?;
+    Ok((is_small && !bytes.contains(&0)).then_some(bytes))
+}
+
+pub fn write_new(at: At, bytes: &[u8], mode: Mode) -> io::Result<()> {
+    let mut file = create_file(at)?;
+    io::Write::write_all(&mut file, bytes)?;
+    Ok(fs::fchmod(file, mode)?)
+}
+
+pub fn has_same_contents(first: At, second: At) -> io::Result<bool> {
+    let (mut files, mut parts) =
+        ([open_file(first)?, open_file(second)?], [Vec::new(), Vec::new()]);
+    loop {
+        for (file, part) in files.iter_mut().zip(&mut parts) {
+            part.clear();
+            file.take(256 << 10).read_to_end(part)?;
+        }
+        if parts[0] != parts[1] || parts[0].is_empty() {
+            return Ok(parts[0] == parts[1]);
+        }
+    }
+}
+
 /// Makes a new file or link like the one that `stamp` describes, with its mode and time.
-pub fn duplicate(
-    from: (&OwnedFd, &OsStr),
-    to: (&OwnedFd, &OsStr),
-    stamp: &Stamp,
-) -> io::Result<()> {
+pub fn duplicate(from: At, to: At, stamp: &Stamp) -> io::Result<()> {
     if stamp.kind() == FileType::Symlink {
         fs::symlinkat(fs::readlinkat(from.0, from.1, Vec::new())?, to.0, to.1)?;
         return Ok(fs::utimensat(to.0, to.1, &stamp.times(), AtFlags::SYMLINK_NOFOLLOW)?);
     }
-    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let mut source = File::from(fs::openat(from.0, from.1, flags, Mode::empty())?);
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let mut copy = File::from(fs::openat(to.0, to.1, flags, Mode::RUSR | Mode::WUSR)?);
+    let (mut source, mut copy) = (open_file(from)?, create_file(to)?);
     match stamp.size < SPARSE_FROM {
         true => drop(io::copy(&mut source, &mut copy)?),
         false => copy_around_holes(&source, &mut copy)?,

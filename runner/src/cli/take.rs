@@ -1,0 +1,143 @@
+//! `take`: shows the changes that were held back, and applies them.
+
+use super::Here;
+use super::arguments::Take;
+use crate::show;
+use crate::worktree::Git;
+use crate::worktree::held::{Change, Kind, Store, Version};
+use adapters::shell_word;
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+use std::io::{IsTerminal, stderr, stdin};
+use std::path::{Path, PathBuf};
+
+pub fn take(
+    Here { project, json, .. }: &Here,
+    Take { paths, show: only_show, discard }: Take,
+) -> Result<u8> {
+    let open = || Store::open(&project.state, &project.root);
+    let mut changes = Store::exists(&project.state)
+        .then(open)
+        .transpose()?
+        .map(|store| store.newest())
+        .unwrap_or_default();
+    let here = std::env::current_dir()?;
+    let named = |path: &PathBuf| {
+        // The last name may be a link, which is what is held.
+        let full = here.join(path);
+        let real = match full.file_name() {
+            Some(name) => sandbox::resolve(full.with_file_name(""))?.real.join(name),
+            None => sandbox::resolve(&full)?.real,
+        };
+        ensure!(
+            changes.iter().any(|change| change.path.starts_with(&real)),
+            "nothing is held back at {path:?}. See `seatbox take --show`"
+        );
+        Ok(real)
+    };
+    let wanted = paths.iter().map(named).collect::<Result<Vec<_>>>()?;
+    changes.retain(|change| {
+        wanted.is_empty() || wanted.iter().any(|path| change.path.starts_with(path))
+    });
+    let name = |change: &Change| change.path.strip_prefix(&here).unwrap_or(&change.path).to_owned();
+
+    let mut report = Vec::new();
+    for change in &changes {
+        let diff = difference(&open()?, change)
+            .with_context(|| format!("cannot compare {:?}", change.path.0))?;
+        if !json && !discard {
+            show::out(format_args!("{}\n{}", shell_word(&name(change)), show::quoted(&diff)));
+        }
+        report.push(json!({ "path": change.path, "diff": diff, "taken": false }));
+    }
+    let mut failed = false;
+    if changes.is_empty() {
+        show::note("nothing is held back");
+    } else if !only_show && (discard || is_confirmed(changes.len())?) {
+        let mut store = open()?;
+        for (change, report) in changes.iter().zip(&mut report) {
+            match if discard { Ok(()) } else { store.apply(change) } {
+                Ok(()) => store.list.changes.retain(|one| one.path != change.path),
+                Err(error) => {
+                    show::note(format_args!("{error:#}"));
+                    failed = true;
+                    continue;
+                }
+            }
+            report["taken"] = json!(!discard);
+            show::note(format_args!(
+                "{} {}",
+                if discard { "discarded" } else { "took" },
+                shell_word(&name(change))
+            ));
+        }
+        store.save()?;
+        if !discard && !store.list.covers.is_empty() {
+            uncover(&Git::new(project, &project.checkout, &[])?, &store)?;
+        }
+    }
+    show::report(*json, &report, |_| {});
+    Ok(u8::from(failed))
+}
+
+/// From the file as it is now to the seat's version.
+fn difference(store: &Store, Change { path, after, .. }: &Change) -> Result<String> {
+    let (now, old) = Version::at(path)?.unzip();
+    let new = after.as_ref().map(|version| std::fs::read(store.file(version))).transpose()?;
+    let kind = |version: &Option<Version>| match version.as_ref().map(|version| version.kind) {
+        None => "no file",
+        Some(Kind::File) => "a file",
+        Some(Kind::Program) => "an executable file",
+        Some(Kind::Link) => "a link",
+    };
+    let [old, new] = [old, new].map(Option::unwrap_or_default);
+    let patch = diffy::create_patch_bytes(&old, &new).to_bytes();
+    // Its first two lines only name the sides. A carriage return stays, and is shown escaped.
+    let lines = String::from_utf8_lossy(&patch)
+        .splitn(3, '\n')
+        .nth(2)
+        .unwrap_or_default()
+        .replace('\r', "\\r");
+    Ok(if kind(&now) == kind(after) {
+        lines
+    } else {
+        format!("was {}, becomes {}\n{lines}", kind(&now), kind(after))
+    })
+}
+
+fn is_confirmed(count: usize) -> Result<bool> {
+    if !(stdin().is_terminal() && stderr().is_terminal()) {
+        return Ok(true);
+    }
+    eprint!("Your own tools will run what you take. Take {}? [y/N] ", show::counted(count, "file"));
+    let mut answer = String::new();
+    stdin().read_line(&mut answer)?;
+    Ok(["y", "yes"].contains(&&*answer.trim().to_lowercase()))
+}
+
+/// Removes the commit that held the files back, if it is still HEAD and they are all taken.
+fn uncover(git: &Git, store: &Store) -> Result<()> {
+    let Some(cover) = git.object("HEAD").filter(|head| store.list.covers.contains(head)) else {
+        return Ok(());
+    };
+    let listed =
+        git.output(&["diff-tree", "-r", "-z", "--name-only", "--no-renames", "HEAD~", "HEAD"])?;
+    let names = listed.split(|byte| *byte == 0).filter(|name| !name.is_empty());
+    let paths: Vec<&Path> = names
+        .map(|name| <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(name).as_ref())
+        .collect();
+    let is_pushed = !git.output(&["branch", "--remotes", "--contains", "HEAD"])?.is_empty();
+    if is_pushed
+        || store
+            .list
+            .changes
+            .iter()
+            .any(|change| paths.iter().any(|path| git.top.join(path) == *change.path))
+    {
+        return Ok(());
+    }
+    git.output(&[["reset", "--quiet", "HEAD~", "--"].map(Path::new).into(), paths].concat())?;
+    git.output(&["update-ref", "-m", "seatbox take", "HEAD", "HEAD~", &cover])?;
+    show::note("removed the commit that held them back");
+    Ok(())
+}

@@ -1,0 +1,162 @@
+//! The end of a turn, for its files: what comes back, in which order. It can be repeated.
+
+use super::disarm::Tree;
+use super::git::{fields, path_of};
+use super::import::{Imported, import};
+use super::journal::Entry;
+use super::private::Checkout;
+use super::{filters, index};
+use crate::project::short_name;
+use crate::show;
+use adapters::{OsText, Places};
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Collected {
+    pub notes: Vec<String>,
+    /// Why the seat's work is not where it was meant to go.
+    pub problem: Option<String>,
+}
+
+/// `place` is the journal's directory, and `neighbours` gives the trees of other turns.
+pub fn collect(
+    places: &Places,
+    entry: &Entry,
+    place: &Path,
+    neighbours: impl Fn() -> Vec<Tree>,
+) -> Result<Collected> {
+    let Entry { trees, checkout, copy, guard, before, .. } = entry;
+    let top = checkout
+        .as_ref()
+        .map(|checkout| &checkout.git.top)
+        .or(trees.first().map(|tree| &tree.path));
+    let top = top.map_or(Path::new(""), |top| top);
+    let kept = places.state.join("kept").join(format!(
+        "{}-{}",
+        short_name(top),
+        &sandbox::random_token()[..8]
+    ));
+    let (mut notes, mut changed) = (Vec::new(), Vec::new());
+
+    let base = |path: &Path| {
+        let inside = path.strip_prefix(top).ok()?;
+        before
+            .as_ref()
+            .and_then(|before| before.contents(inside))
+            .or_else(|| staged_contents(checkout.as_ref()?, place, inside))
+    };
+    let in_use = kept.with_extension("in-use");
+    let mut harmless = copy
+        .as_ref()
+        .map_or(Ok(()), |copy| copy.bring_back(places, guard.as_ref(), &base, &in_use, &mut notes));
+    // What has come back must be made harmless even if the rest has not.
+    for tree in trees {
+        let made_harmless = tree.disarm(places).and_then(|(aside, found)| {
+            if !aside.is_empty() {
+                notes.push(format!(
+                    "the seat made files that git or Mooting would obey. They were renamed: {}",
+                    show::listed(aside)
+                ));
+            }
+            let Some(guard) = guard else { return Ok(()) };
+            changed.extend(guard.changed(&found));
+            match copy.as_ref().is_some_and(|copy| copy.covers(&tree.path)) {
+                true => Ok(()),
+                false => guard.collect_in_place(&tree.path, &found, &mut notes),
+            }
+        });
+        harmless = harmless.and(made_harmless);
+    }
+    // Removing a directory would unfreeze it for another seat that is working there.
+    let is_shared = |held: &OsText| neighbours().iter().any(|tree| held.starts_with(&*tree.path));
+    // One that the person has put something in stays.
+    entry
+        .held
+        .iter()
+        .rev()
+        .filter(|held| !is_shared(held))
+        .for_each(|held| drop(fs::remove_dir(&**held)));
+    // Until the files are back, a branch that moved would not match them.
+    harmless?;
+    guard.as_ref().map(|guard| guard.collect_stand_ins(&mut notes)).transpose()?;
+
+    let mut imported = Imported::default();
+    if let Some(checkout) = checkout {
+        imported = import(checkout, guard.as_ref(), place, &kept, entry.task.is_some())?;
+        guard.as_ref().map(|guard| guard.release(checkout, place, &imported)).transpose()?;
+        notes.append(&mut imported.notes);
+        notes.extend(filters::missing_large_files(checkout, imported.staged.keys()));
+        refresh(checkout, &imported);
+        before.iter().for_each(|before| before.prune(top));
+        changed = uncommitted(checkout, changed);
+    }
+    let flagged = imported.flagged.iter().map(|path| top.join(path)).chain(changed).collect();
+    notes.extend(
+        guard
+            .as_ref()
+            .map(|guard| guard.summary(top, flagged, imported.covered))
+            .transpose()?
+            .flatten(),
+    );
+    Ok(Collected { notes, problem: imported.refusal })
+}
+
+/// The file at `path` as the person's index had it before the turn.
+fn staged_contents(Checkout { git, .. }: &Checkout, place: &Path, path: &Path) -> Option<Vec<u8>> {
+    git.fed(
+        &["cat-file", "--filters", &format!(":0:{}", path.to_str()?)],
+        b"",
+        Some(&place.join("index")),
+    )
+    .ok()
+}
+
+/// Has git note the times of the files that were staged. Until then, some commands take them for
+/// changed. The person's next `git status` does the same, so a failure costs nothing.
+fn refresh(Checkout { git, .. }: &Checkout, imported: &Imported) {
+    const MOST_BY_NAME: usize = 50;
+    let present = imported.staged.iter().filter(|(_, staged): &(_, &index::Staged)| {
+        !staged.skipped && staged.stages.contains_key(&0)
+    });
+    let _ = match present.map(|(path, _)| path).collect::<Vec<_>>() {
+        paths if paths.is_empty() => return,
+        paths if paths.len() <= MOST_BY_NAME => git.fed(
+            &["add", "--refresh", "--pathspec-from-file=-", "--pathspec-file-nul"],
+            &super::git::joined(paths),
+            None,
+        ),
+        _ => git.output(&["update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh"]),
+    };
+}
+
+/// Those of `paths` that git does not have as they are, and does not ignore. If it cannot say, all.
+fn uncommitted(Checkout { git, .. }: &Checkout, mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
+    let inside: Vec<_> =
+        paths.iter().filter_map(|path| path.strip_prefix(&*git.top).ok()).collect();
+    let status = [
+        "status",
+        "--porcelain",
+        "-z",
+        "--no-renames",
+        "--untracked-files=all",
+        "--ignore-submodules=all",
+        "--",
+    ];
+    let listed =
+        (!inside.is_empty()).then(|| git.output(&[status.map(Path::new).into(), inside].concat()));
+    if let Some(Ok(listed)) = listed {
+        let listed: BTreeSet<_> = fields(&listed)
+            .filter_map(|line| Some(git.top.join(path_of(line.get(3..)?))))
+            .collect();
+        paths.retain(|path| {
+            !path.starts_with(&*git.top)
+                || path.ancestors().any(|above| listed.contains(above))
+                || path.is_dir()
+        });
+    }
+    paths
+}

@@ -1,0 +1,240 @@
+//! Changes the real git directory. Each step can be repeated after a crash.
+//!
+//! The index is locked throughout, as git itself would, so the person's git cannot act on a branch
+//! that has moved and an index that has not.
+
+use super::super::git::{Git, joined, object_id};
+use super::super::index::{self, Staged};
+use super::super::private::copy_with_time;
+use super::super::reflog::MARK;
+use super::super::state::{self, Head, Refs, STASH, Stash};
+use super::super::unfinished::{DIRECTORIES, Unfinished};
+use adapters::GitDirs;
+use anyhow::Result;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+/// An editor's `git status` holds the lock for less than this.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// Its log keeps what would otherwise be unreachable. No listing of refs shows it.
+pub const DROPPED: &str = "SEATBOX_HEAD";
+
+/// The lock on the real index, and the index that is to replace it.
+pub struct IndexLock {
+    lock: PathBuf,
+    pub draft: PathBuf,
+    /// Once a ref has moved, the lock stays until the index has followed, even across a failure.
+    pub binding: bool,
+}
+
+impl IndexLock {
+    /// `turn` marks the lock, so that a later attempt knows it for its own. Fails with the lock
+    /// file that is in the way.
+    pub fn take(dirs: &GitDirs, turn: &OsStr) -> io::Result<Result<Self, PathBuf>> {
+        let (lock, mark) =
+            (dirs.own.join("index.lock"), [b"seatbox ", turn.as_encoded_bytes()].concat());
+        let (head_lock, deadline) = (dirs.own.join("HEAD.lock"), Instant::now() + PATIENCE);
+        let binding = loop {
+            let obstacle = match (!head_lock.exists()).then(|| fs::File::create_new(&lock)) {
+                None => &head_lock,
+                Some(Err(error)) if error.kind() == ErrorKind::AlreadyExists => &lock,
+                Some(file) => {
+                    break file?
+                        .write_all(&mark)
+                        .inspect_err(|_| drop(fs::remove_file(&lock)))
+                        .map(|()| false)?;
+                }
+            };
+            if fs::read(obstacle).is_ok_and(|found| found == mark) {
+                break true;
+            } else if Instant::now() > deadline {
+                return Ok(Err(obstacle.clone()));
+            }
+            thread::sleep(Duration::from_millis(10));
+        };
+        Ok(Ok(Self { lock, draft: dirs.own.join("index.seatbox"), binding }))
+    }
+
+    /// Makes the draft: the real index with `wanted` in it. `intended` are only to be added later.
+    pub fn draft(
+        &self,
+        git: &Git,
+        wanted: &BTreeMap<PathBuf, Staged>,
+        intended: &[PathBuf],
+        digits: usize,
+    ) -> Result<()> {
+        self.discard_draft();
+        copy_with_time(&self.lock.with_extension(""), &self.draft)?;
+        let run = |arguments: &[&str], input: Vec<u8>| match input.is_empty() {
+            true => Ok(()),
+            false => git.fed(arguments, &input, Some(&self.draft)).map(drop),
+        };
+        run(
+            &["update-index", "--add", "--replace", "-z", "--index-info"],
+            index::updates(wanted.iter(), digits),
+        )?;
+        let skipped =
+            wanted.iter().filter(|(_, staged)| staged.skipped && staged.stages.contains_key(&0));
+        run(
+            &["update-index", "--skip-worktree", "-z", "--stdin"],
+            joined(skipped.map(|(path, _)| path)),
+        )?;
+        run(&["add", "-N", "-f", "--pathspec-from-file=-", "--pathspec-file-nul"], joined(intended))
+    }
+
+    pub fn install(&self) -> io::Result<()> {
+        fs::rename(&self.draft, self.lock.with_extension(""))
+    }
+
+    fn discard_draft(&self) {
+        // They are there only after a failure.
+        [self.draft.clone(), self.draft.with_added_extension("lock")]
+            .iter()
+            .for_each(|it| drop(fs::remove_file(it)));
+    }
+}
+
+impl Drop for IndexLock {
+    fn drop(&mut self) {
+        self.discard_draft();
+        if !self.binding {
+            // If it stays, git itself names it and says what to do.
+            let _ = fs::remove_file(&self.lock);
+        }
+    }
+}
+
+/// Makes all of `changes` or none, provided that each ref is still as in `now`.
+pub fn move_refs(
+    git: &Git,
+    changes: &BTreeMap<OsString, Option<String>>,
+    now: &Refs,
+) -> Result<()> {
+    let mut commands = Vec::new();
+    for (name, id) in changes {
+        let (verb, ids) = match (now.get(name), id) {
+            (was, id) if was == id.as_ref() => continue,
+            (Some(was), Some(id)) => ("update ", format!(" {id} {was}\n")),
+            (None, Some(id)) => ("create ", format!(" {id}\n")),
+            (was, None) => ("delete ", format!(" {}\n", was.cloned().unwrap_or_default())),
+        };
+        commands.extend([verb.as_bytes(), name.as_encoded_bytes(), ids.as_bytes()].concat());
+    }
+    match commands.is_empty() {
+        true => Ok(()),
+        false => {
+            git.fed(&["update-ref", "--no-deref", "-m", MARK, "--stdin"], &commands, None).map(drop)
+        }
+    }
+}
+
+/// The refs among `unfinished`.
+pub fn working_refs(unfinished: &Unfinished) -> Refs {
+    let refs = unfinished.0.iter().filter(|(path, _)| Unfinished::is_ref(path));
+    refs.filter_map(|(path, text)| Some((path.into(), object_id(text)?.into()))).collect()
+}
+
+pub fn set_head(git: &Git, head: &Head) -> Result<()> {
+    match head {
+        Head::On(name) => git.output::<&OsStr>(&[
+            "symbolic-ref".as_ref(),
+            "-m".as_ref(),
+            MARK.as_ref(),
+            "HEAD".as_ref(),
+            name,
+        ]),
+        Head::Detached(id) => git.output(&["update-ref", "--no-deref", "-m", MARK, "HEAD", id]),
+    }
+    .map(drop)
+}
+
+/// Makes the files that differ between `first` and `last` as they are in `last`.
+pub fn set_unfinished(git_dir: &Path, first: &Unfinished, last: &Unfinished) -> io::Result<()> {
+    let gone = |result: io::Result<()>| {
+        result
+            .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    };
+    for directory in DIRECTORIES {
+        let has = |all: &Unfinished| all.0.keys().any(|path| path.starts_with(directory));
+        if has(first) && !has(last) {
+            gone(fs::remove_dir_all(git_dir.join(directory)))?;
+        }
+    }
+    for path in first.0.keys().chain(last.0.keys()).filter(|path| !Unfinished::is_ref(path)) {
+        match last.0.get(path) {
+            same if same == first.0.get(path) => {}
+            Some(bytes) => state::write(&git_dir.join(path), bytes)?,
+            None => gone(fs::remove_file(git_dir.join(path)))?,
+        }
+    }
+    Ok(())
+}
+
+/// Adds `id` to the log of `name`.
+pub fn record(git: &Git, name: &str, id: &str, message: &str) -> Result<()> {
+    let message = if message.trim().is_empty() { "a stash" } else { message };
+    git.output(&["update-ref", "--create-reflog", "-m", message, name, id]).map(drop)
+}
+
+/// Takes `dropped` off the list of stashes, which is `now`, and puts `added` on it.
+pub fn set_stashes(git: &Git, now: &[Stash], dropped: &[&Stash], added: &[&Stash]) -> Result<()> {
+    let mut left = now.len();
+    for stash in dropped.iter().filter(|stash| now.contains(stash)) {
+        record(git, DROPPED, &stash.id, &format!("dropped stash: {}", stash.message))?;
+        // The person may have stashed since, which changes every number.
+        let current = state::stashes_of(git)?;
+        if let Some(at) = current.iter().position(|one| one == *stash) {
+            git.output(&["stash", "drop", "--quiet", &format!("stash@{{{at}}}")])?;
+            left = current.len() - 1;
+        }
+    }
+    let now = if left == 0 || dropped.is_empty() {
+        now[..left].to_vec()
+    } else {
+        state::stashes_of(git)?
+    };
+    let mut fresh = added.iter().rev().filter(|stash| !now.contains(stash));
+    fresh.try_for_each(|stash| record(git, STASH, &stash.id, &stash.message))
+}
+
+/// A commit with `changes` made to the tree of `parent`.
+pub fn commit_on(
+    git: &Git,
+    parent: Option<&String>,
+    changes: &BTreeMap<PathBuf, Staged>,
+    message: &str,
+    place: &Path,
+    digits: usize,
+) -> Result<String> {
+    let scratch = tempfile::tempdir_in(place)?;
+    let index = scratch.path().join("index");
+    let run = |arguments: &[&str], input: &[u8]| {
+        let plain = ["-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false"];
+        git.fed(&[&plain, arguments].concat(), input, Some(&index))
+    };
+    run(&["read-tree", parent.map_or("--empty", |parent| parent)], b"")?;
+    run(
+        &["update-index", "--add", "--replace", "-z", "--index-info"],
+        &index::updates(changes.iter(), digits),
+    )?;
+    let tree = String::from_utf8(run(&["write-tree", "--missing-ok"], b"")?)?;
+    commit(git, tree.trim(), parent, message)
+}
+
+pub fn commit<'a>(
+    git: &Git,
+    tree: &str,
+    parents: impl IntoIterator<Item = &'a String>,
+    message: &str,
+) -> Result<String> {
+    let parents: String = parents.into_iter().map(|parent| format!("parent {parent}\n")).collect();
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let who = format!("seatbox <seat@seatbox.invalid> {now} +0000");
+    let text = format!("tree {tree}\n{parents}author {who}\ncommitter {who}\n\n{message}\n");
+    let id = git.fed(&["hash-object", "-w", "-t", "commit", "--stdin"], text.as_bytes(), None)?;
+    Ok(String::from_utf8(id)?.trim().into())
+}

@@ -1,0 +1,116 @@
+//! Hides a project's secret files, and those that `--hide` names.
+
+use super::git::{Git, fields, path_of};
+use crate::project::Project;
+use crate::show;
+use adapters::policy::Files;
+use adapters::{Found, enclosing_checkout, shell_word};
+use anyhow::{Context, Result, ensure};
+use sandbox::{Access, Concealment, resolve};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+pub const SECRET: &str = "a secret file";
+/// Each takes a mount.
+const MAX_HIDDEN: usize = 10_000;
+
+/// Adds them to the policy, and returns the lines that say which they are.
+pub fn hide(
+    project: &Project,
+    dir: &Path,
+    Files { policy, trees, unused }: &mut Files,
+) -> Result<Vec<String>> {
+    let is_ours = |path: &&PathBuf| {
+        path.starts_with(dir) || project.trees.iter().any(|tree| path.starts_with(tree))
+    };
+    let found = |kind| {
+        trees.iter().flat_map(|tree| tree.found.of(kind)).filter(is_ours).collect::<BTreeSet<_>>()
+    };
+    let (candidates, matched) = (found(Found::Secret), found(Found::Hidden));
+    let mut notes: Vec<_> = unused
+        .iter()
+        .map(|glob| format!("--hide {} matches nothing here", shell_word(glob.0.as_ref())))
+        .collect();
+    // A link is no cover for what it leads to.
+    let real = |path: &&PathBuf| {
+        resolve(path).with_context(|| format!("cannot resolve {path:?}, which must be hidden"))
+    };
+    let targets = |paths: BTreeSet<&PathBuf>| {
+        let found = paths.iter().map(real).collect::<Result<Vec<_>>>()?;
+        let in_view = |path: &PathBuf| {
+            trees.iter().any(|tree| path.starts_with(&tree.path)) && !dir.starts_with(path)
+        };
+        anyhow::Ok(
+            found
+                .into_iter()
+                .filter(|it| it.exists)
+                .map(|it| it.real)
+                .filter(in_view)
+                .collect::<BTreeSet<_>>(),
+        )
+    };
+    let writable: Vec<_> = trees
+        .iter()
+        .filter(|tree| tree.access == Access::Write)
+        .map(|tree| tree.path.clone())
+        .collect();
+    let (mut secrets, matched) = (targets(candidates)?, targets(matched)?);
+    ensure!(
+        secrets.len() + matched.len() <= MAX_HIDDEN,
+        "over {MAX_HIDDEN} files would be hidden one by one. Hide their directory with --hide"
+    );
+    let tracked = tracked(project, &writable, &secrets);
+    secrets.retain(|path| !tracked.contains(path));
+
+    let mut hidden = Vec::new();
+    for path in secrets.union(&matched) {
+        // A grant of the file itself shows it, and `--read` shows it read-only.
+        match trees
+            .iter()
+            .filter(|tree| tree.is_named && tree.path == *path && !matched.contains(path))
+            .map(|tree| tree.access)
+            .max()
+        {
+            Some(Access::Write) => {}
+            Some(_) => policy.frozen.push((resolve(path)?, "--read".into())),
+            None => {
+                let what = if matched.contains(path) { "what --hide names" } else { SECRET };
+                policy.entries.retain(|entry| !entry.in_place() || !entry.path.starts_with(path));
+                policy.hide(path.clone(), path.is_dir(), Concealment::Unlisted, what);
+                hidden.extend((!matched.contains(path)).then_some(path));
+            }
+        }
+    }
+    let here = std::env::current_dir().unwrap_or_default();
+    let names: Vec<_> =
+        hidden.iter().map(|path| path.strip_prefix(&here).unwrap_or(path)).collect();
+    if let Some(first) = names.first() {
+        notes.push(format!(
+            "Hidden from the seat, as secret: {}. To show one: --read {}",
+            show::listed(&names),
+            shell_word(first)
+        ));
+    }
+    Ok(notes)
+}
+
+/// Those of `paths` that git tracks. Where git cannot say, none does, and so all are hidden.
+fn tracked(
+    project: &Project,
+    writable: &[PathBuf],
+    paths: &BTreeSet<PathBuf>,
+) -> BTreeSet<PathBuf> {
+    let mut by_checkout = BTreeMap::<&Path, Vec<&Path>>::new();
+    for (path, (top, _)) in
+        paths.iter().filter_map(|path| Some((path, enclosing_checkout(path.parent()?)?)))
+    {
+        by_checkout.entry(top).or_default().extend(path.strip_prefix(top));
+    }
+    let ask = |(top, inside): (&Path, Vec<&Path>)| {
+        let git = Git::new(project, top, writable).ok()?;
+        let arguments = [["ls-files", "-z", "--"].map(Path::new).into(), inside].concat();
+        let listed = git.output(&arguments).ok()?;
+        Some(fields(&listed).map(|path| top.join(path_of(path))).collect::<Vec<_>>())
+    };
+    by_checkout.into_iter().filter_map(ask).flatten().collect()
+}
