@@ -159,7 +159,8 @@ fn case(seed: u64, tier: &str, filter: &str, busy: bool) -> (usize, usize) {
             return (run, run + 1);
         }
         assert_eq!((ran.status, &ran.stdout), (0, &expected.stdout), "{story}");
-        assert_eq!(seated.host(STATE), bare.host(STATE), "{story}");
+        let [found, wanted] = [&seated, &bare].map(|world| world.host(STATE));
+        assert!(found == wanted, "{story}\n{}", diffy::create_patch(&wanted, &found));
     }
     (4, 4)
 }

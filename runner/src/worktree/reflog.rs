@@ -79,7 +79,7 @@ pub fn added(first: &Path, private: &Path, name: &Path) -> Vec<Entry> {
     }
 }
 
-/// Puts `entries` in the place of the import's own, in the log of `name`. It can be repeated.
+/// Puts `entries` in the place of the import's own, in the log of `name`.
 pub fn splice(git_dir: &Path, name: &Path, entries: &[Entry]) -> io::Result<()> {
     let path = git_dir.join("logs").join(name);
     let log = match fs::read(&path) {
@@ -93,7 +93,7 @@ pub fn splice(git_dir: &Path, name: &Path, entries: &[Entry]) -> io::Result<()> 
     let kept = kept
         [..kept.iter().rposition(|line| !line.ends_with(ours.as_bytes())).map_or(0, |at| at + 1)]
         .concat();
-    if added.is_empty() || (kept.len() == log.len() && log.ends_with(added.as_bytes())) {
+    if added.is_empty() {
         return Ok(());
     }
     if log.is_empty() {

@@ -444,7 +444,9 @@ impl Import<'_> {
     ) -> Result<()> {
         let (git, Work { first, seat, logs, .. }) = (&self.checkout.git, work);
         let mut unlogged: BTreeSet<&String> = BTreeSet::new();
-        for (name, entries) in logs {
+        // A second attempt must not add them again.
+        let logged = self.place.join("logged");
+        for (name, entries) in logs.iter().filter(|_| !logged.exists()) {
             let landed = landing.diverted.get(name).map_or(name, |diverted| &diverted.to);
             let is_in_place =
                 landing.changes.contains_key(landed) || now.refs.get(name) == seat.refs.get(name);
@@ -470,6 +472,7 @@ impl Import<'_> {
                 message,
             )?;
         }
+        fs::write(logged, "")?;
         // Those that are at the bottom of both lists, in the same order, stay where they are.
         let mut rest = first.stashes.iter().rev();
         let stay =

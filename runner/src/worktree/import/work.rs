@@ -48,11 +48,8 @@ impl Work {
         if checkout.own && read(private, "config") != read(place, "config") {
             notes.push("The agent changed this repository's git settings in its seat. Yours are as they were".into());
         }
-        let changed = seat.refs.iter().filter(|(name, id)| {
-            starts(name, "refs/heads/") && is_well_formed(name) && first.refs.get(*name) != Some(id)
-        });
-        let logged =
-            changed.map(|(name, _)| name.clone()).chain(first.branch()).chain(["HEAD".into()]);
+        let branches = seat.refs.keys().filter(|name| starts(name, "refs/heads/") && is_well_formed(name));
+        let logged = branches.cloned().chain(first.branch()).chain(["HEAD".into()]);
         let logs =
             logged.map(|name| (reflog::added(&place.join(FIRST), private, name.as_ref()), name));
         let logs =
