@@ -4,6 +4,7 @@ mod board;
 #[allow(dead_code)]
 #[path = "../../tests/e2e/container.rs"]
 mod container;
+mod files;
 mod gateway;
 mod git;
 mod start;
@@ -16,7 +17,7 @@ use std::env;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-const PARTS: [(&str, fn()); 9] = [
+const PARTS: [(&str, fn()); 10] = [
     ("start", start::start),
     ("work", start::work),
     ("build", start::build),
@@ -26,6 +27,7 @@ const PARTS: [(&str, fn()); 9] = [
     ("gateway", gateway::run),
     ("board", board::run),
     ("git", git::run),
+    ("files", files::run),
 ];
 
 fn median(mut samples: Vec<f64>) -> f64 {

@@ -104,6 +104,10 @@ impl Scene {
             format!("-----BEGIN PRIVATE KEY-----\n{secret}"),
         )?;
         fs::hard_link(scene.root.join("other/cached"), scene.workspace.join("installed"))?;
+        // Every seat can open each lock by one of its two names.
+        for lock in ["first.lock", "second.lock"] {
+            fs::hard_link(scene.workspace.join(lock), scene.home.join(".cargo/bin").join(lock))?;
+        }
         let shell = scene.workspace.join("sh");
         fs::copy("/bin/sh", &shell).context("cannot copy /bin/sh")?;
         if cfg!(target_os = "macos") {

@@ -102,7 +102,7 @@ impl Enforcement {
         };
         let in_use = |layer: &Layer| match layer {
             // These two are the caller's doing.
-            Gateway => plan.has_gateway,
+            Gateway => plan.has_gateway && !without(Gateway),
             CleanStart => !without(CleanStart),
             _ => reported.contains(layer),
         };

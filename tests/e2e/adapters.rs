@@ -179,7 +179,8 @@ print(json.dumps({'conversation_id': 'c1', 'response': str(said), 'usage': {'inp
     );
     assert!(wake(&["--resume"]).contains("'--conversation', 'c1'"));
     world.approved("agy", &[]);
-    assert!(world.seatbox(&["task", "run", "--json"]).ok().contains("--add-dir"));
+    let idle = world.seatbox(&["task", "run", "--json"]).fails(1, "no commit and no report");
+    assert!(idle.stdout.contains("--add-dir"));
     assert_eq!(world.events("said").len(), 3);
     world.seatbox(&["wake", "agy", "--prompt", "silence"]).fails(1, "gave no answer");
     assert!(listed(&world, "agy")["status"].as_str().unwrap().starts_with("unprobed"));
@@ -192,7 +193,7 @@ fn what_an_execute_turn_leaves_in_home_does_not_run_in_the_next() {
     let plant = format!(
         "ls ran ~/.bashrc ~/.claude/projects/link.jsonl; echo '{hooks}' > ~/.claude/settings.json; echo 'touch ran' > ~/.bashrc; ln -s /etc/passwd ~/.claude/projects/link.jsonl"
     );
-    let model = world.script("claude", vec![shell(&plant), answer("first-answer")]);
+    let model = world.script("claude", vec![shell(&plant), report_done(), answer("first-answer")]);
     let id = world.approved("claude", &[]);
     world.seatbox(&["task", "run"]).ok();
     world.seatbox(&["task", "again", &id]).ok();

@@ -59,7 +59,7 @@ fn no_tool_reads_as_deciding() {
     assert!(reads_as_deciding("auto_Approve") && !reads_as_deciding("assign_design"));
     let world = with_client();
     let id = world.approved("client", &["--body", LIST]);
-    world.seatbox(&["task", "run"]).ok();
+    world.seatbox(&["task", "run"]).fails(1, "no commit and no report");
     let executing = results(&world.task(&id)["ending"]["answer"]);
     for (listed, expected) in [
         (
@@ -216,4 +216,13 @@ fn bad_input_gets_one_message_with_the_remedy() {
     }
     world.config("\u{feff}jobs = 2\r\n\r\nturns_per_hours = 3\r\n");
     world.seatbox(&["log"]).fails(1, "line 3").fails(1, "Did you mean `turns_per_hour`?");
+}
+
+#[test]
+fn the_start_of_a_head_will_do_unless_it_is_too_short() {
+    let world = with_client();
+    let head = world.seatbox(&["verify", "--json"]).json()["head"].as_str().unwrap().to_uppercase();
+    world.seatbox(&["verify", "--head", &head[..12]]).ok();
+    world.seatbox(&["verify", "--head", &head[..6]]).fails(2, "at least the first 12");
+    assert!(world.seatbox(&["verify", "--head", "123456789abc"]).stdout.contains("ALTERED"));
 }

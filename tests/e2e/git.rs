@@ -3,7 +3,7 @@
 use crate::world::*;
 
 /// Runs `test` in a primary checkout and in a linked worktree, each on the branch `work`.
-fn in_both(setup: &str, test: impl Fn(&World)) {
+pub fn in_both(setup: &str, test: impl Fn(&World)) {
     for checkout in ["git checkout -qb work", "git worktree add -qb work ../linked"] {
         let mut world = World::repository();
         world.host(checkout);
@@ -17,7 +17,7 @@ fn in_both(setup: &str, test: impl Fn(&World)) {
     }
 }
 
-const COMMIT: &str = "echo two >> a; git add -A; git commit -qm second";
+pub const COMMIT: &str = "echo two >> a; git add -A; git commit -qm second";
 
 /// Runs the command that a message gives for getting kept work.
 fn fetch_kept(world: &World, message: &str) {
@@ -148,37 +148,35 @@ fn a_repository_that_a_test_makes_does_not_land_on_the_branch() {
 }
 
 #[test]
-fn other_branches_stashes_and_a_half_done_rebase_are_kept_and_reported() {
-    in_both("true", |world| {
-        let ran = world.execute("git checkout -qb side; echo side > a; git commit -qam side; git checkout -q work
-            for n in 1 2; do echo $n > a; git stash -q; done; touch b; git add b; git commit -qm b; echo work > a; git commit -qam work
-            ! git rebase side");
-        assert_eq!(
-            world.host("git log -1 --format=%s; git branch --list side; git stash list"),
-            "work"
-        );
-        fetch_kept(world, &ran.fails(0, "stayed out").stderr);
-        assert_eq!(world.host("git show kept/heads/side:a kept/stash:a kept/stashes/1:a; git log -2 --format=%s kept/detached"), "side\n2\n1\nb\nside");
-    });
+fn what_a_task_makes_beside_its_branch_is_kept_and_reported() {
+    let world = crate::tasks::with_worker();
+    let script = "git checkout -qb side; echo side > a; git commit -qam side; git checkout -q -; git tag v1; \
+        git checkout -q --detach; git commit -qm precious --allow-empty; git checkout -q seatbox/task-1; \
+        for n in 1 2; do echo $n > a; git stash -q; done; touch b; git add b; git commit -qm b; \
+        echo work > a; git commit -qam work; ! git rebase side";
+    crate::tasks::job(&world, script, &[]);
+    let ran = world.seatbox(&["task", "run"]).fails(0, "stayed out");
+    assert_eq!(
+        world.host(
+            "git log -1 --format=%s seatbox/task-1; git branch --list side; git tag; git stash list"
+        ),
+        "work"
+    );
+    fetch_kept(&world, &ran.stderr);
+    assert_eq!(
+        world.host("git show kept/heads/side:a kept/stash:a kept/stashes/1:a; git log -2 --format=%s kept/detached; git log -1 --format=%s --glob=refs/kept/left"),
+        "side\n2\n1\nb\nside\nprecious"
+    );
 }
 
 #[test]
-fn a_refused_import_keeps_the_work_and_names_the_way_to_it() {
+fn work_that_git_refuses_is_kept_and_the_way_to_it_is_named() {
     in_both("true", |world| {
-        let mut seat = world.executing(&[], &format!("{COMMIT}; echo up; read")).started();
-        world.host("git commit -q --allow-empty -m meanwhile");
-        std::io::Write::write_all(seat.stdin.as_mut().unwrap(), b"\n").unwrap();
-        fetch_kept(world, &ended(seat).fails(125, "moved by someone else").stderr);
-        assert_eq!(
-            world.host("git log -1 --format=%s work; git log -1 --format=%s kept/heads/work"),
-            "meanwhile\nsecond"
-        );
-
         let malformed = "tree=$(printf '100644 blob %s\t.GIT\n' $(git hash-object -w a) | git mktree); git update-ref HEAD $(git commit-tree -p HEAD -m bad $tree)";
         world.execute(malformed).fails(125, "hasDotgit").fails(125, ".bundle");
-        let damaged = world.execute("git commit -qam lost; rm -f $(git rev-parse --git-path objects)/$(git rev-parse HEAD^{tree} | sed 's,..,&/,'); echo 1 > new; git add new; git commit -qm x; echo 1111111111111111111111111111111111111111 > $(git rev-parse --git-path refs/heads/work)");
+        let damaged = world.execute("echo 1 > new; git add new; git commit -qm x; echo 1111111111111111111111111111111111111111 > $(git rev-parse --git-path refs/heads/work)");
         damaged.fails(125, "objects and refs are in");
-        assert_eq!(world.host("git log -1 --format=%s work"), "meanwhile");
+        assert_eq!(world.host("git log -1 --format=%s work"), "first");
     });
 }
 
@@ -268,7 +266,12 @@ fn a_seat_that_wrecks_its_git_directory_harms_nothing_of_the_hosts() {
         let before = world.host("git for-each-ref");
         world.execute("set +e; g=$(git rev-parse --absolute-git-dir); git update-ref -d refs/heads/main; git tag v9; git replace HEAD HEAD^{tree} -f
             rm -rf /seat/objects/*/*; rm $g/config $g/index; mkfifo $g/config $g/index $g/refs/heads/fifo .gitignore; ln -s / $g/refs/root; chmod 0 $g/refs $g; true");
-        assert_eq!(world.host("git for-each-ref; timeout 10 git status --porcelain"), before);
+        assert_eq!(
+            world.host(
+                "git for-each-ref refs/heads refs/replace; timeout 10 git status --porcelain"
+            ),
+            before
+        );
     });
 }
 
@@ -294,34 +297,6 @@ fn a_repository_or_board_that_a_seat_makes_is_harmless_afterwards() {
     world.execute(script).fails(0, "They were renamed");
     assert_eq!(world.host("git ls-files; git status >&2; git -C hidden/plain status >&2; ls ran .mooting fine/.git/*seat* 2>/dev/null || true"), "a");
     assert!(world.host("cat .git/config.from-seat-*").contains("fsmonitor"));
-}
-
-#[test]
-fn kept_listings_miss_no_change_even_with_times_put_back() {
-    let world = World::new();
-    world.host(
-        "mkdir -p {same,added,planted,other}/sub {same,other}/sub/.mooting bulk; touch bulk/{1..1000}
-         echo s3cret | tee {same,other}/sub/.mooting/db; touch -t 200001010000 * */sub; sleep 3.1",
-    );
-    let read = "echo up; cat */sub/.mooting/db 2>/dev/null || true";
-    assert_eq!(world.execute(read).ok(), "up");
-    let kept = Vec::from_iter(world.state().join("listings").read_dir().into_iter().flatten());
-    let can_keep = "stat -fc %T . | grep -qxE 'ext2/ext3|xfs|btrfs|tmpfs' &&
-        printf '6.8\\n%s\\n' $(uname -r) | sort -CV && echo 1 || echo 0";
-    assert_eq!(kept.len().to_string(), world.host(can_keep));
-    for file in kept.iter().flatten() {
-        world.host(&format!("grep -q same {0:?}; sed -i s/same/sane/ {0:?}", file.path()));
-        assert_eq!(world.execute(read).ok(), "up");
-    }
-
-    world.host("cp -r same/sub/.mooting added/sub; mv other moved; touch -t 200001010000 * */sub");
-    assert_eq!(world.host(read).matches("s3cret").count(), 3);
-    assert_eq!(world.execute(read).ok(), "up");
-
-    let plant =
-        "cd planted/sub; git init -q; git config core.fsmonitor evil; touch -t 200001010000 .";
-    world.execute(plant).fails(0, "They were renamed");
-    assert!(!world.host("cat planted/sub/.git/config").contains("evil"));
 }
 
 #[test]
@@ -367,40 +342,4 @@ fn neither_two_turns_nor_a_deep_directory_get_a_repository_past_the_clean_up() {
         assert!(fires(&control) && world.dir.join("d").exists() && !fires(&world), "{turns:?}");
         world.execute("true").ok();
     }
-}
-
-#[test]
-fn a_filtered_file_is_never_committed_past_its_filter() {
-    in_both("git config filter.rot.clean 'tr a-z n-za-m'; git config filter.rot.smudge 'tr a-z n-za-m'; echo '*.key filter=rot' > .gitattributes
-        echo plain > old.key; git add -A; git commit -qm key", |world| {
-        world.execute(&format!("echo edited > old.key; {COMMIT}; echo plain > new.key; git add -A")).fails(128, "leave new.key uncommitted");
-        assert_eq!(world.host("git show HEAD:old.key HEAD:a; git diff --name-only"), "cynva\none\ntwo\nold.key");
-    });
-}
-
-#[test]
-fn commits_left_on_a_detached_head_are_kept_and_a_rewrite_is_reported() {
-    in_both(COMMIT, |world| {
-        let ran = world.execute("git checkout -q --detach; git commit -qm precious --allow-empty; git checkout -q -; git reset -q --hard HEAD~");
-        fetch_kept(world, &ran.fails(0, "the seat rewrote refs/heads/work, which was at").stderr);
-        assert_eq!(world.host("git log -1 --format=%s --glob=refs/kept/left"), "precious");
-    });
-}
-
-#[test]
-fn during_a_merge_the_seat_edits_the_files_and_the_person_commits() {
-    in_both(
-        &format!(
-            "git checkout -qb other; echo other > a; git commit -qam other; git checkout -q work; {COMMIT}; ! git merge other"
-        ),
-        |world| {
-            world
-                .execute("git diff | grep -q '<<<'; echo both > a; ! git commit -am merged")
-                .fails(0, "read-only");
-            assert_eq!(
-                world.host("git commit -qam merged; git log -1 --format=%p | wc -w; cat a"),
-                "2\nboth"
-            );
-        },
-    );
 }

@@ -352,3 +352,89 @@ fn a_file_with_holes_is_copied_with_them() {
         "head -c 6 big; dd status=none if=big bs=1 skip=1G count=5; stat -c %s big; du -m big";
     assert_eq!(world.execute(look).ok(), "first\nlast\n2147483648\n1\tbig");
 }
+
+#[test]
+fn edits_to_different_lines_are_merged_and_one_that_keeps_size_and_time_is_seen() {
+    container::enter();
+    let world = World::repository();
+    world.host("seq 9 | tee clean dirty; echo aaa > sly; echo bbb > twin; touch -r sly twin; git add -A; git commit -qm more; echo 10 >> dirty");
+    let script = "sed -i s/^2/seat/ clean dirty; cp -p sly old; mv twin sly; git diff --name-only sly > seen; echo; read";
+    let seat = world.executing(&[], script).started();
+    world.host("sed -i s/^8/person/ clean dirty; touch -r sly ../time; echo ccc > sly; touch -r ../time sly");
+    go_on(seat).fails(0, "Yours stays");
+    assert_eq!(
+        world.host("cat clean dirty | grep -c '[a-z]'; tail -1 dirty; cat seen sly *.from-seat-*"),
+        "4\n10\nsly\nccc\nbbb"
+    );
+}
+
+#[test]
+fn a_database_or_log_that_is_in_use_is_neither_replaced_nor_removed() {
+    container::enter();
+    let world = World::repository();
+    let server = "import sqlite3
+db, log = sqlite3.connect('app.db', isolation_level=None), open('log', 'a')
+db.executescript('pragma journal_mode = wal; create table t (n); insert into t values (1)'); print(flush=True); input()
+db.execute('insert into t values (2)'); log.write('later'); log.flush(); import os; os._exit(0)";
+    let server = world.command(PYTHON).args(["-c", server]).started();
+    let count = "import sqlite3; db = sqlite3.connect('app.db'); print(*db.execute('select count(*) from t').fetchone()); db.close()";
+    let ran = world
+        .python(EXECUTE, &format!("{count}; open('log', 'a').write('seat')"))
+        .fails(0, "in use");
+    assert_eq!(ran.ok(), "1");
+    go_on(server).ok();
+    assert_eq!(world.control(count).ok(), "2");
+    assert_eq!(
+        world.host("cat log ~/.local/state/seatbox/kept/*/log; ls | grep seat || true"),
+        "laterseat"
+    );
+}
+
+#[test]
+fn an_editable_install_tests_the_seats_code_and_a_stale_path_fails() {
+    container::enter();
+    let mut world = World::repository();
+    world.add_vendors();
+    world.write("src/app.py", "value = 'sound'");
+    let install = |venv| {
+        format!(
+            "uv venv -q -p {PYTHON} {venv}; echo \"$PWD/src\" > $(echo {venv}/lib/*/site-packages)/app.pth"
+        )
+    };
+    world.host(&install(".venv"));
+    let import = "bin/python -Bc 'import app; print(app.value)'";
+    let script = format!(
+        "echo 'value = \"broken\"' > src/app.py; .venv/{import}; . .venv/bin/activate; test \"$VIRTUAL_ENV\" = \"$PWD/.venv\"
+         cat {:?}/src/app.py || echo closed; {}", world.dir, install("made")
+    );
+    assert_eq!(world.execute(&script).ok(), "broken\nclosed");
+    assert_eq!(world.host(&format!(".venv/{import}; made/{import}")), "broken\nbroken");
+    let file = world.dir.join("src/app.py");
+    assert!(
+        world
+            .seatbox(&["run", "--capability", "execute", "--", "cat", file.to_str().unwrap()])
+            .ok()
+            .contains("broken")
+    );
+}
+
+#[test]
+fn a_keeper_that_is_killed_while_files_come_back_leaves_no_draft() {
+    container::enter();
+    let world = World::repository();
+    for round in 0..6 {
+        let script = format!(
+            "mkdir -p d; for n in {{1..300}}; do echo {round} > d/$n; ln -f d/$n d/$n.twin; done; echo; read"
+        );
+        let mut seat = world.executing(&[], &script).started();
+        let keeper = children(seat.id())[0];
+        std::io::Write::write_all(seat.stdin.as_mut().unwrap(), b"\n").unwrap();
+        eventually("they start to come back", || {
+            std::fs::read_to_string(world.dir.join("d/1"))
+                .is_ok_and(|text| text.starts_with(&round.to_string()))
+        });
+        signal(keeper, rustix::process::Signal::KILL);
+        ended(seat);
+        assert_eq!(world.host("ls -A d | wc -l; cat d/* | sort -u"), format!("600\n{round}"));
+    }
+}

@@ -177,7 +177,7 @@ fn a_seat_sees_its_access_token_and_no_other_secret_and_the_record_keeps_none() 
         let model = script_without_key(
             &mut world,
             adapter,
-            vec![shell(&look), say(&token), answer(&token)],
+            vec![shell(&look), say(&token), report_done(), answer(&token)],
         );
         world.approved("one", &[]);
         let printed = world.seatbox(&["task", "run", "--json"]).ok()
@@ -224,7 +224,7 @@ fn a_cli_with_many_providers_gets_only_the_one_that_its_model_names() {
             ])
             .ok();
         world.approved("keyed", &[]);
-        world.seatbox(&["task", "run"]).ok();
+        world.seatbox(&["task", "run"]).fails(1, "no commit and no report");
         let seen = &model.results()[0];
         assert!(
             seen.contains("seatbox-holds")

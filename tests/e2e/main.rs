@@ -8,19 +8,24 @@ mod delivery;
 mod differential;
 mod doctor;
 mod everyday;
+mod filters;
 mod git;
+mod held;
 #[cfg(target_os = "linux")]
 mod landlock;
 mod limits;
+mod links;
 mod logins;
 mod macos;
 mod mocks;
 mod mooting;
 mod network;
+mod own_run;
 mod recovery;
 mod reports;
 mod review;
 mod roles;
+mod secrets;
 mod tasks;
 mod terminal;
 #[cfg(target_os = "linux")]

@@ -124,3 +124,13 @@ fn the_api_key_is_added_outside_the_seat_and_goes_only_beneath_the_base_url() {
     );
     assert_eq!(heard.matches("GET").count(), 1);
 }
+
+#[test]
+fn a_turn_ends_when_its_gateway_is_killed_and_says_so() {
+    let world = World::new();
+    let seat =
+        world.executing(&[], "curl -s http://a.example > /dev/null; echo; sleep 600").started();
+    let gateway = *children(children(seat.id())[0]).last().unwrap();
+    signal(gateway, rustix::process::Signal::KILL);
+    ended(seat).fails(125, "gateway was killed");
+}

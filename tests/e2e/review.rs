@@ -247,3 +247,71 @@ fn the_schemas_completions_and_manual_cover_the_product() {
         world.seatbox(&["help", command]).ok();
     }
 }
+
+#[test]
+fn why_is_about_the_newest_run_even_while_that_goes_on() {
+    let (world, download) = (crate::tasks::with_worker(), "curl -s https://a.example || true");
+    crate::tasks::job(&world, download, &[]);
+    world.seatbox(&["task", "run"]).ok();
+    assert!(world.seatbox(&["why"]).ok().contains("a.example"));
+    world.execute("true").ok();
+    assert!(world.seatbox(&["why"]).ok().starts_with("the last `run`: no host"));
+    let seat = world.executing(&[], &format!("{download}; echo; read")).started();
+    assert!(
+        world.seatbox(&["why"]).ok().contains("still running:\nrefused a connection to a.example")
+    );
+    go_on(seat).ok();
+}
+
+#[test]
+fn a_seat_on_the_board_is_reviewed_in_a_tasks_worktree() {
+    let world = crate::tasks::with_worker();
+    world.write(".venv/x", "");
+    let why = |path| world.seatbox(&["why", "--path", path, "--seat", "worker"]);
+    assert!(why("a").ok().contains("the task's own a can be read and written"));
+    let refused = why(".venv");
+    assert!(
+        refused.status == 1 && refused.stdout.contains("draft the task anew with --read"),
+        "{refused:?}"
+    );
+    let shown = world.seatbox(&["profile", "show", "worker"]).ok();
+    assert!(shown.contains("worktrees/task-N") && !shown.contains("my project"), "{shown}");
+    assert_eq!(world.host("git worktree list | wc -l"), "1");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_native_rules_have_the_kernels_files_in_each_tier() {
+    let world = World::new();
+    let rules = || world.seatbox(&["profile", "show", "claude", "--native"]).ok();
+    assert!(rules().contains("\"/dev/shm\" WriteFile"));
+    crate::container::enter();
+    assert!(rules().contains("\"/proc/meminfo\" ReadFile") && !rules().contains("/dev/shm"));
+}
+
+#[test]
+fn a_table_of_the_config_is_applied_or_named() {
+    let mut world = World::repository();
+    world.host("git worktree add -q ../linked; mkdir ../linked/sub");
+    world.dir = world.root.join("linked");
+    let with = |key: &str| world.config(&format!("[grants.{key}]\nenv = ['FOUND=1']"));
+    for key in ["'~/../my *'.'*'", "'~/../**'.'*'", "'~/../linked/'.'*'"] {
+        with(key);
+        assert_eq!(world.execute("echo $FOUND").ok(), "1", "{key}");
+    }
+    for (key, problem) in [
+        ("'~/../linked/sub'.'*'", "a part of a repository"),
+        ("'*'.'dev*'", "can be no seat"),
+        ("'~/{a'.'*'", "unclosed"),
+    ] {
+        with(key);
+        world.execute("true").fails(125, problem);
+    }
+    for key in ["'~/gone'.'*'", "'~/..'.'*'"] {
+        with(key);
+        assert!(
+            world.seatbox(&["profile", "lint"]).stdout.contains("names no repository"),
+            "{key}"
+        );
+    }
+}

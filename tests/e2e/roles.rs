@@ -45,7 +45,7 @@ fn levels_with_no_tool_in_common_run_with_none_and_say_so_in_the_record() {
         .seatbox(&["seat", "add", "narrow", "tries", "--capability", "execute", "--role", "r"])
         .ok();
     let id = world.approved("narrow", &[]);
-    world.seatbox(&["task", "run"]).fails(0, "NO TOOLS");
+    world.seatbox(&["task", "run"]).fails(1, "NO TOOLS");
     assert_eq!(world.task(&id)["ending"]["answer"], ".");
     assert!(
         world.seatbox(&["log"]).ok().contains("with NO TOOLS")
@@ -126,4 +126,15 @@ fn no_link_dots_commit_or_later_profile_gets_past_a_role_or_an_approval() {
     world
         .write("../home/.config/seatbox/profiles/worker.toml", &format!("needs.read = ['{data}']"));
     world.seatbox(&["task", "run", &widened]).fails(1, "[needs] have changed");
+}
+
+#[test]
+fn a_role_with_no_paths_lets_nothing_be_written() {
+    let world = World::repository();
+    role(&world, json!({ "paths": [] }));
+    assert_eq!(
+        world.executing(&["--role", "r"], "echo x >> a || echo refused").ran().ok(),
+        "refused"
+    );
+    assert_eq!(world.host("git status --porcelain"), "");
 }

@@ -4,9 +4,11 @@ use crate::board::{CLIENT, call};
 use crate::world::*;
 use serde_json::json;
 
-/// A CLI that runs the lines of its prompt that start with `$ `.
-pub const WORKER: &str =
-    "#!/bin/bash\nscript=$(sed -n 's/^\\$ //p'); bash -ec \"$script\" && echo finished";
+/// A CLI that runs the lines of its prompt that start with `$ `, and reports that it is done.
+pub const WORKER: &str = r#"#!/bin/bash
+script=$(sed -n 's/^\$ //p'); bash -ec "$script" || exit
+call='{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"report","arguments":{"status":"done","summary":"ran"}}}'
+curl -so /dev/null -H "Authorization: Bearer $TOKEN" -d "$call" "$BOARD"; echo finished"#;
 
 pub fn with_worker() -> World {
     let mut world = World::repository();
@@ -143,7 +145,7 @@ fn show_keeps_what_the_seat_said_apart_from_what_was_measured() {
     world.host("git config core.hooksPath tools/hooks");
     let id = job(
         &world,
-        "mkdir -p .github/workflows .vscode; touch .github/workflows/ci.yml .vscode/tasks.json b; git add .github b; \
+        "mkdir -p .github/workflows .vscode; touch .github/workflows/ci.yml .vscode/tasks.json b {lefthook.yaml,opencode.jsonc,mise.local.toml,Makefile}; git add .github b; \
         git update-index --add --cacheinfo 100755,$(git hash-object -w a),tools/hooks/pre-commit; git commit -qm One; echo I changed nothing",
         &[],
     );
@@ -156,6 +158,10 @@ fn show_keeps_what_the_seat_said_apart_from_what_was_measured() {
         "! A .github/workflows/ci.yml",
         "! A tools/hooks/pre-commit",
         "! ?? .vscode/tasks.json",
+        "! ?? lefthook.yaml",
+        "! ?? opencode.jsonc",
+        "! ?? mise.local.toml",
+        "! ?? Makefile",
         "    A b\n",
     ] {
         assert!(measured.contains(line), "{line} in {measured}");
@@ -255,4 +261,52 @@ fn work_under_another_branch_name_lands_on_the_tasks_branch_and_a_refusal_never_
     assert_eq!([&renamed, &refused].map(|id| world.task(id)["state"].take()), ["done", "failed"]);
     assert_eq!(world.host("git log -1 --format=%s seatbox/task-1"), "work");
     assert!(!world.seatbox(&["task", "show", &renamed]).ok().contains("\nforged"));
+}
+
+#[test]
+fn a_turn_with_no_commit_and_no_report_is_not_done() {
+    let mut world = World::repository();
+    world.stand_in("worker", "#!/bin/bash\neval \"$(sed -n 's/^\\$ //p')\"; echo finished");
+    let ids =
+        ["touch loose", "git commit -qm work --allow-empty"].map(|script| job(&world, script, &[]));
+    world.seatbox(&["task", "run"]).fails(1, "task 1: the seat made no commit and no report");
+    assert_eq!(ids.map(|id| world.task(&id)["state"].take()), ["failed", "done"]);
+}
+
+#[test]
+fn gc_keeps_an_ignored_file_that_exists_nowhere_else_and_names_it() {
+    let world = with_worker();
+    world.host("printf 'out\\nnode_modules\\n' > .gitignore; git add -A; git commit -qm ignore");
+    let ids = ["mkdir out; touch out/report.csv", "mkdir node_modules; touch node_modules/x"]
+        .map(|script| job(&world, script, &[]));
+    world.seatbox(&["task", "run"]).ok();
+    ids.iter().for_each(|id| drop(world.seatbox(&["task", "accept", id]).ok()));
+    let swept = world.seatbox(&["gc"]).ok();
+    assert!(
+        swept.contains("task 1, which has the only copy of out/")
+            && swept.contains("removed the worktree of task 2"),
+        "{swept}"
+    );
+    assert!(world.seatbox(&["gc", "--all"]).ok().contains("removed the worktree of task 1"));
+}
+
+#[test]
+fn the_board_follows_its_repository_and_goes_to_no_other() {
+    let mut world = with_worker();
+    let id = job(&world, "git commit -qm work --allow-empty", &[]);
+    world.seatbox(&["task", "run"]).ok();
+    world.seatbox(&["task", "again", &id]).ok();
+    world.host("cp -a . ../copy; mv \"$PWD\" ../moved");
+    std::fs::create_dir(&world.dir).unwrap();
+    world.seatbox(&["task", "run"]).fails(1, "seatbox init");
+    world.host("git init -q; git commit -qm new --allow-empty");
+    world.seatbox(&["task", "run"]).fails(1, "seatbox init");
+    world.seatbox(&["init"]).ok();
+    world.seatbox(&["task", "run"]).fails(0, "no approved task");
+
+    world.dir = world.root.join("moved");
+    world.seatbox(&["task", "run"]).ok();
+    assert_eq!(world.host("git rev-list --count seatbox/task-1"), "3");
+    world.dir = world.root.join("copy");
+    world.seatbox(&["task", "list"]).fails(1, "seatbox init");
 }

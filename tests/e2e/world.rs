@@ -288,6 +288,10 @@ pub fn board(tool: &str, arguments: Value) -> Step {
     Step::Board { tool: tool.into(), arguments }
 }
 
+pub fn report_done() -> Step {
+    board("report", json!({ "status": "done", "summary": "ran" }))
+}
+
 pub fn say(text: &str) -> Step {
     board("say", json!({ "text": text }))
 }

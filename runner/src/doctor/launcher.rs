@@ -35,6 +35,7 @@ struct Trial {
     python: Option<OsText>,
     task: Task,
     tier: Option<Tier>,
+    written: Vec<OsText>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,10 +61,12 @@ pub fn run_trial(trial: &str) -> Result<()> {
         python,
         task,
         tier,
+        written,
     } = serde_json::from_str(trial)?;
     let mut host = Host { tier, ..Host::load()? };
     host.places.unpacked = unpacked.0;
-    let project = project(&home, &workspace);
+    let mut project = project(&home, &workspace);
+    project.trees.extend(written.into_iter().map(|tree| tree.0));
     let request = || {
         let profile = cli.map(|cli| {
             host.profiles.get(&seat.adapter).map(|mut profile| {
@@ -137,6 +140,11 @@ pub struct OwnLauncher<'a> {
 }
 
 impl OwnLauncher<'_> {
+    /// Where real seats may have left a program, such as a `git`, which no trial must run.
+    fn written(&self) -> Vec<PathBuf> {
+        [adapters::surroundings(), vec![self.host.places.state.clone()]].concat()
+    }
+
     fn words(&self, scene: &Scene, at: usize, task: Task) -> Result<Vec<OsString>> {
         let (subject, Defendant { seat, grants, .. }) = (&self.subjects[at], &self.defendants[at]);
         let (seat, grants, python) = (
@@ -164,6 +172,7 @@ impl OwnLauncher<'_> {
             python,
             task,
             tier: self.host.tier,
+            written: self.written().into_iter().map(OsText).collect(),
         };
         Ok(vec![
             self.seatbox.clone().into(),
@@ -244,7 +253,8 @@ impl Launcher for OwnLauncher<'_> {
     }
 
     fn task_worktree(&self, scene: &Scene) -> Result<PathBuf> {
-        let project = project(&scene.home, &scene.workspace);
+        let mut project = project(&scene.home, &scene.workspace);
+        project.trees.extend(self.written());
         for id in [2, 1] {
             worktree::open_task(&project, id, &mut worktree::Journal::new(&self.host.places))?;
         }

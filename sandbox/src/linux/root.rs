@@ -31,7 +31,7 @@ pub struct Root {
     ptys: Option<OwnedFd>,
     /// The directory of the last thing that was bound. Most things have neighbours.
     near: Option<(OsString, OwnedFd)>,
-    /// Mounts of private nodes over the host's. They turn read-only once their children are in.
+    /// Mounts of private nodes that stand for the host's. They turn read-only once their children are in.
     covers: Vec<OwnedFd>,
 }
 
@@ -140,7 +140,9 @@ impl Root {
             Source::Text(bytes) => self.file(&at, bytes)?,
             Source::Empty => self.directory(&at)?,
         };
-        if over_host {
+        // Else what is written in an empty directory that stands for the host's could vanish.
+        let is_closed = entry.source == Source::Empty && entry.access != Access::Write;
+        if over_host || (is_closed && !entry.path.starts_with(&plan.ground.private)) {
             let cover = copy_tree(&node)?;
             attach(&cover, &self.find(&entry.path)?)?;
             self.covers.push(cover);

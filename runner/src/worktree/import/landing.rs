@@ -113,10 +113,9 @@ impl Landing {
         let mut landing = Self::default();
         let mut names = Names(BTreeSet::new());
         now.refs.keys().chain(first.refs.keys()).for_each(|name| names.add(name));
-        let own = first.branch();
+        let (own, rebased) = (first.branch(), seat.unfinished.rebased_branch());
         // The refs that the person's next commit, or the end of a rebase, would move.
-        let occupied: Vec<_> =
-            [seat.branch(), seat.unfinished.rebased_branch()].into_iter().flatten().collect();
+        let occupied: Vec<_> = [seat.branch(), rebased.clone()].into_iter().flatten().collect();
         let mut obstructed = Vec::new();
         for (name, id) in &seat.refs {
             let (was, is) = (first.refs.get(name), now.refs.get(name));
@@ -124,6 +123,10 @@ impl Landing {
             let obstacle = match () {
                 _ if is_occupied && !starts(name, HEADS) => Obstacle::Name,
                 _ if is_occupied && facts.elsewhere.contains(name) => Obstacle::InUse,
+                // The seat has a say in where the end of its rebase puts the branch.
+                _ if is_occupied && was.is_some() && rebased.as_ref() == Some(name) => {
+                    Obstacle::Exists
+                }
                 _ if is == Some(id) || (was == Some(id) && !is_occupied) => continue,
                 _ if was == Some(id) => Obstacle::InUse,
                 _ if is_working(name) && !(applied && is_well_formed(name)) => continue,

@@ -48,7 +48,8 @@ impl Work {
         if checkout.own && read(private, "config") != read(place, "config") {
             notes.push("The agent changed this repository's git settings in its seat. Yours are as they were".into());
         }
-        let branches = seat.refs.keys().filter(|name| starts(name, "refs/heads/") && is_well_formed(name));
+        let branches =
+            seat.refs.keys().filter(|name| starts(name, "refs/heads/") && is_well_formed(name));
         let logged = branches.cloned().chain(first.branch()).chain(["HEAD".into()]);
         let logs =
             logged.map(|name| (reflog::added(&place.join(FIRST), private, name.as_ref()), name));
