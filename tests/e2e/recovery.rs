@@ -99,3 +99,28 @@ fn killing_the_runner_or_the_keeper_at_a_hundred_moments_loses_no_commit_and_har
     world.seatbox(&["verify"]).ok();
     assert_eq!(world.host("git fsck --no-dangling 2>&1; git rev-list --count main; ls ~/.local/state/seatbox/turns"), "1");
 }
+
+#[test]
+fn a_board_and_an_unfinished_turn_in_the_first_format_open_whole() {
+    let world = with_worker();
+    let id = job(&world, "git commit -qm work --allow-empty", &[]);
+    let script = "echo two >> a; git commit -qam kept; git branch side; touch b; git add b; echo up; sleep 60";
+    let mut seat = world.executing(&[], script).started();
+    let keeper = children(seat.id())[0];
+    signal(keeper, Signal::STOP);
+    seat.kill().unwrap();
+    signal(keeper, Signal::KILL);
+    ended(seat);
+    // That format is this one, less what has been added since.
+    let file = world.host("cd ~/.local/state/seatbox; rm -r turns/*/first boards/*/repository.json; realpath turns/*.json");
+    world.host("rm .git/seatbox-id");
+    let text = std::fs::read_to_string(&file).unwrap();
+    let mut entry: serde_json::Value = serde_json::from_str(text.lines().last().unwrap()).unwrap();
+    entry.as_object_mut().unwrap().retain(|key, _| !["guard", "before"].contains(&&**key));
+    let first = ["git", "head", "old", "stores", "partial", "writable"];
+    entry["checkout"].as_object_mut().unwrap().retain(|key, _| first.contains(&&**key));
+    std::fs::write(&file, entry.to_string()).unwrap();
+
+    world.seatbox(&["task", "run", &id]).fails(0, "recovered").fails(0, "heads/side stayed out");
+    assert_eq!(world.host("git log -1 --format=%s; git status --porcelain"), "kept\nA  b");
+}

@@ -3,7 +3,7 @@
 //! A seat can reset, clean or overwrite those, and git has no other copy. The copies are plain files
 //! in seatbox's state, where no later seat can read them.
 
-use super::git::{Git, Running, fields, path_of};
+use super::git::{Running, fields, path_of};
 use super::held::{Kind, Version};
 use super::private::Checkout;
 use crate::project::{Project, private_directory};
@@ -32,19 +32,8 @@ pub fn place(project: &Project) -> PathBuf {
     project.state.join("before")
 }
 
-/// Has git find what is uncommitted, while the rest of the turn is prepared.
-pub fn start(git: &Git) -> Result<Running> {
-    git.start(&[
-        "status",
-        "--porcelain",
-        "-z",
-        "--no-renames",
-        "--untracked-files=all",
-        "--ignore-submodules=all",
-    ])
-}
-
 impl Before {
+    /// `status` is from `Git::start_status`.
     pub fn save(project: &Project, checkout: &Checkout, status: Running) -> Result<Option<Self>> {
         let now = humantime::format_rfc3339_millis(std::time::SystemTime::now());
         let directory = place(project)

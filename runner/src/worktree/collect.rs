@@ -137,17 +137,7 @@ fn refresh(Checkout { git, .. }: &Checkout, imported: &Imported) {
 fn uncommitted(Checkout { git, .. }: &Checkout, mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
     let inside: Vec<_> =
         paths.iter().filter_map(|path| path.strip_prefix(&*git.top).ok()).collect();
-    let status = [
-        "status",
-        "--porcelain",
-        "-z",
-        "--no-renames",
-        "--untracked-files=all",
-        "--ignore-submodules=all",
-        "--",
-    ];
-    let listed =
-        (!inside.is_empty()).then(|| git.output(&[status.map(Path::new).into(), inside].concat()));
+    let listed = (!inside.is_empty()).then(|| git.start_status(&inside)?.finish());
     if let Some(Ok(listed)) = listed {
         let listed: BTreeSet<_> = fields(&listed)
             .filter_map(|line| Some(git.top.join(path_of(line.get(3..)?))))

@@ -98,6 +98,20 @@ impl Git {
         Ok(String::from_utf8_lossy(self.output(arguments)?.trim_ascii()).into())
     }
 
+    /// Starts a listing, in lines of "XY PATH", of what is uncommitted among `paths` or else anywhere.
+    pub fn start_status(&self, paths: &[&Path]) -> Result<Running> {
+        let status = [
+            "status",
+            "--porcelain",
+            "-z",
+            "--no-renames",
+            "--untracked-files=all",
+            "--ignore-submodules=all",
+            "--",
+        ];
+        self.start(&[&status.map(Path::new)[..], paths].concat())
+    }
+
     /// The object that `name` stands for, if there is one.
     pub fn object(&self, name: &str) -> Option<String> {
         self.text(&["rev-parse", "--quiet", "--verify", name]).ok()

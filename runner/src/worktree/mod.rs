@@ -94,7 +94,7 @@ impl Workplace<'_> {
         let status = ours
             .as_ref()
             .filter(|_| self.own && !self.review)
-            .map(|(git, _)| before::start(git))
+            .map(|(git, _)| git.start_status(&[]))
             .transpose()?;
 
         let (mut prepared, mut obeyed, mut found) = (Prepared::default(), Vec::new(), None);
