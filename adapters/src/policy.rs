@@ -111,7 +111,6 @@ impl Seating<'_> {
                 places: self.places,
                 most: MAX_FILES,
                 links: access == Access::Write,
-                secrets: true,
                 hides: Some(&hides).filter(|_| !self.grants.hide.is_empty()),
             };
             let found = scan.walk(&tree)?;

@@ -54,7 +54,6 @@ pub struct Scan<'a> {
     pub most: usize,
     /// Whether to look for hard links, which costs a `stat` of every file.
     pub links: bool,
-    pub secrets: bool,
     pub hides: Option<&'a Hides>,
 }
 
@@ -77,7 +76,7 @@ struct Listing {
 impl<'a> Scan<'a> {
     /// For what a seat has left in a tree.
     pub fn afterwards(places: &'a Places) -> Self {
-        Self { places, most: usize::MAX, links: false, secrets: false, hides: None }
+        Self { places, most: usize::MAX, links: false, hides: None }
     }
 
     /// Follows no link, and enters no git directory, board or hidden directory, nor HOME or
@@ -176,9 +175,7 @@ impl<'a> Scan<'a> {
                 Class::Runs(runs) if runs.held => held = true,
                 Class::Runs(_) => flagged = true,
                 Class::LeadsToHeld => held |= kind == FileType::Symlink,
-                Class::Secret(marks)
-                    if self.secrets && project_files::is_secret(&path(), marks) =>
-                {
+                Class::Secret(marks) if project_files::is_secret(&path(), marks) => {
                     listing.found.push((Found::Secret, path()));
                 }
                 Class::Secret(_) => {}

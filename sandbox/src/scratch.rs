@@ -118,7 +118,12 @@ pub fn make_plain(top: &Path) {
         for entry in directory.read_dir().into_iter().flatten().flatten() {
             match entry.file_type() {
                 Ok(kind) if kind.is_dir() => pending.push(within_reach(top, entry.path())),
-                Ok(kind) if kind.is_file() => {}
+                Ok(kind) if kind.is_file() => {
+                    let is_closed = entry.metadata().is_ok_and(|found| found.mode() & 0o400 == 0);
+                    let _ = is_closed.then(|| {
+                        fs::set_permissions(entry.path(), fs::Permissions::from_mode(0o600))
+                    });
+                }
                 _ => _ = fs::remove_file(entry.path()),
             }
         }

@@ -21,7 +21,9 @@ fn those_that_exist_do_not_change_during_the_turn_or_after_it_until_they_are_tak
         go_on(seat).fails(0, ".claude/settings.local.json, .vscode/tasks.json, lefthook.yml, scripts/env. To review and apply: seatbox take");
         assert_eq!(world.host(&format!("{look}; git status --porcelain")), "mine");
 
-        assert_eq!(world.seatbox(&["take", "--show"]).ok().matches("| +seat").count(), 4);
+        world.execute("echo seat | tee -a lefthook.yml; echo >> lefthook.yml").ok();
+        let shown = world.seatbox(&["take", "--show"]).fails(0, "earlier runs changed it too");
+        assert_eq!(shown.ok().matches("| +seat").count(), 4);
         world.seatbox(&["take", "a"]).fails(1, "nothing is held back at");
         world.seatbox(&["take", ".vscode"]).fails(0, "took .vscode/tasks.json");
         assert_eq!(
@@ -41,6 +43,7 @@ fn a_new_one_is_held_back_however_it_is_made_and_with_no_repository_too() {
         ("mkdir .claude; echo seat > .claude/settings.local.json", ".claude/settings.local.json"),
         ("mkdir -p d/e; echo seat > d/e/.ENVRC; chmod 500 d/e", "d/e/.ENVRC"),
         ("mkdir -p d/hooks; echo seat > d/hooks/h.json; ln -s d .github", ".github/hooks/h.json"),
+        ("mkdir -p d/e; echo seat | tee d/.exrc d/e/.exrc; chmod 400 d", "d/e/.exrc"),
         ("mkdir d; echo seat > d/tasks.json; ln -s d .vscode", ".vscode/tasks.json"),
         ("mkdir -p d/hooks; echo seat > d/hooks/h.json; mv d .github", ".github/hooks/h.json"),
         (
@@ -51,7 +54,7 @@ fn a_new_one_is_held_back_however_it_is_made_and_with_no_repository_too() {
         for world in [World::new(), World::repository()] {
             world.execute(make).fails(0, "Held back");
             assert!(!world.dir.join(path).exists(), "{make}");
-            world.host("chmod -R u+w .");
+            world.host("chmod -R u+rwX .");
             world.seatbox(&["take"]).ok();
             assert_eq!(world.host(&format!("cat {path}")), "seat", "{make}");
         }
@@ -64,7 +67,10 @@ fn packages_and_what_is_granted_by_name_are_not_held_and_a_build_script_is_flagg
     world.host("mkdir .vscode; touch Makefile package.json; git add -A; git commit -qm build");
     let script = "mkdir -p node_modules/x/.husky; touch node_modules/x/.husky/h .vscode/new package.json; echo all: > Makefile";
     let ran = world.executing(&["--write", ".vscode"], script).ran();
-    assert_eq!(ran.stderr, "seatbox: Review before you build, install or check out: Makefile.\n");
+    assert_eq!(
+        ran.stderr,
+        "seatbox: Review before you build, install, or use the agent's branches and stashes: Makefile.\n"
+    );
     world.host("ls node_modules/x/.husky/h .vscode/new");
 }
 
@@ -172,4 +178,33 @@ fn claude_makes_a_feature_branch_beside_husky_lfs_and_a_venv_and_nothing_that_it
     assert_eq!(uses.map(fired), [false; 3]);
     world.seatbox(&["take"]).ok();
     assert_eq!(uses.map(fired), [true, true, false]);
+}
+
+#[test]
+fn take_puts_in_head_only_what_it_showed() {
+    let world = World::repository();
+    world
+        .execute("echo unseen > .mcp.json; git add -A; git commit -qm x; echo shown > .mcp.json")
+        .ok();
+    world.seatbox(&["take"]).ok();
+    assert_eq!(
+        world.host("git stash -q; git checkout -q .; cat .mcp.json; git ls-files"),
+        "shown\na"
+    );
+}
+
+#[test]
+fn neither_a_link_a_narrow_run_nor_bulk_gets_one_through() {
+    let world = World::repository();
+    world.host("mkdir -p .github src sub/.vscode; touch .github/x src/x sub/.vscode/x; git add -A; git commit -qm more");
+    world.execute("mkdir -p z/hooks; touch z/hooks/h.json; mv .github old; ln -s z .github; git add z .github; git commit -qm x; rm .github; mv old .github").ok();
+    assert_eq!(world.host("git stash -qu; ls .github/hooks 2>/dev/null || true"), "");
+
+    let plant = "git update-index --add --cacheinfo 100644,$(echo seat | git hash-object -w --stdin),.mcp.json; git branch side $(git commit-tree -m x $(git write-tree))";
+    world.executing(&["--dir", "src"], plant).ran().ok();
+    world.execute("echo seat > .mcp.json").fails(0, "Held back");
+
+    let bulk = "mkdir -p .claude/skills/node_modules; touch .claude/skills/node_modules/SKILL.md; truncate -s 65M .claude/big; echo two >> a; rm -rf sub && ln -s /usr sub || true";
+    world.execute(bulk).fails(0, "too large to hold back");
+    assert_eq!(world.host("tail -1 a; find .claude -type f 2>/dev/null; find ~/.local/state/seatbox/kept -type f | wc -l"), "two\n2");
 }

@@ -224,3 +224,67 @@ fn without_git_no_seat_writes_in_a_repository() {
     world.execute(": > made").fails(127, "only git can say which of its files are hooks");
     assert!(!world.dir.join("made").exists());
 }
+
+#[test]
+fn forged_files_in_the_seats_git_directory_lose_nothing_and_lock_nothing() {
+    let world = World::repository();
+    world.host("git tag -am v1 v1; for n in 1 2; do echo $n > a; git stash -q; done");
+    let mine = "git stash list; git rev-parse HEAD; git symbolic-ref HEAD; git commit -q --allow-empty -m x; git reset -q HEAD~; ls ~/.local/state/seatbox/turns";
+    world.execute("true").ok();
+    let before = world.host(mine);
+    for forge in [
+        "tail -1 logs/refs/stash | sed -E \"s/ [0-9a-f]{40}/ $null/\" >> logs/refs/stash; rm refs/stash",
+        "tail -1 logs/refs/stash | sed -E \"s/ [0-9a-f]{40}/ $(git rev-parse v1)/\" >> logs/refs/stash; rm refs/stash",
+        "echo $null > refs/heads/main",
+        "id=$(git rev-parse v1); echo $id > HEAD",
+        "mkdir rebase-apply; echo 1 | tee rebase-apply/{next,last,applying,0001}",
+    ] {
+        world.execute(&format!("null=$(printf %040d 0); cd .git/; {forge}"));
+        assert_eq!(
+            world.host(&format!("{mine}; ls .git | grep rebase || true")),
+            before,
+            "{forge}"
+        );
+    }
+    world.execute(&format!("{COMMIT}; find .git/ -type f -exec chmod 0 {{}} +")).ok();
+    assert_eq!(world.host("git log -1 --format=%s"), "second");
+}
+
+#[test]
+fn an_import_that_was_killed_while_it_held_the_lock_still_spares_the_persons_commit() {
+    let world = World::repository();
+    let mut seat = world.executing(&[], &format!("{COMMIT}; echo up; sleep 60")).started();
+    world.host("git commit -q --allow-empty -m mine");
+    let keeper = children(seat.id())[0];
+    signal(keeper, Signal::STOP);
+    seat.kill().unwrap();
+    signal(keeper, Signal::KILL);
+    ended(seat);
+    world.host("printf 'seatbox %s' $(ls -d ~/.local/state/seatbox/turns/*/ | sed 's,/$,,') > .git/index.lock");
+    world.seatbox(&["gc"]).fails(0, "Your branch moved");
+    assert_eq!(world.host("git log -1 --format=%s; ls .git | grep lock || true"), "mine");
+}
+
+#[test]
+fn a_switch_that_cannot_be_applied_is_undone_in_the_files() {
+    in_both(OTHER, |world| {
+        let seat =
+            world.executing(&[], "git switch -q other; touch loose; echo up; read").started();
+        world.host("git commit -q --allow-empty -m mine");
+        let ran = go_on(seat).fails(125, "the agent's switch to other was undone");
+        assert_eq!(world.host("git status --porcelain; cat a"), "?? loose\none");
+        follow(world, &ran.stderr);
+    });
+}
+
+#[test]
+fn what_would_not_last_fails_or_is_named() {
+    let world = World::repository();
+    world.host("git init -q ../lib; for n in 1 2; do git -C ../lib commit -qm $n --allow-empty; done; git -c protocol.file.allow=always submodule add -q ../lib lib
+        git commit -qm new; git -C lib checkout -q HEAD~; git commit -qam old");
+    let ran = world.execute("git reset -q HEAD~; git submodule update || echo refused; echo x > ../beside || echo refused; git config core.hooksPath h");
+    assert_eq!(
+        ran.fails(0, "git submodule update").fails(0, "hooksPath did not come back").ok(),
+        "refused\nrefused"
+    );
+}

@@ -76,6 +76,12 @@ fn a_seat_cannot_remove_commit_or_unhide_a_secret() {
     world.execute(track).ok();
     world.execute(&format!("{track}; git commit -qm env")).fails(125, "which it was not granted");
     world.execute("cd app; git init -q; git update-index --add --cacheinfo 100644,$(git hash-object -w ../a),.env.local").ok();
+    let rename = "i = open('.git/index', 'rb').read(); open('.git/index', 'wb').write(i.replace(b'a.pemXX', b'a.pem/.'))";
+    world
+        .execute(&format!(
+            "cd certs; git init -q; touch a.pemXX; git add a.pemXX; {PYTHON} -c \"{rename}\""
+        ))
+        .ok();
     assert_eq!((readable(&world, &[], &SECRET).ok(), world.host(&sums)), (String::new(), before));
 }
 
@@ -116,4 +122,21 @@ fn the_flag_and_the_config_hide_more_and_a_pattern_that_does_nothing_is_named() 
     world.seatbox(&["run", "--hide", "!a", "--", "true"]).fails(125, "can hide nothing");
     world.config("[grants.'*'.'*']\nhide = ['a[']");
     world.execute("true").fails(125, "line 2");
+}
+
+#[test]
+fn a_secret_that_the_person_has_stashed_is_named() {
+    let world = World::repository();
+    world.host("echo text > .env; git stash -qu; git stash apply -q");
+    world.execute("true").fails(0, "One of your stashes holds .env");
+}
+
+#[test]
+fn one_that_appears_during_the_run_is_unreadable_or_named() {
+    let world = World::repository();
+    world.host("echo text > .env");
+    let seat = world.executing(&[], "echo up; read; cat .env .env.local || true").started();
+    world.host("sed -i s/x/s/ .env; echo text > .env.local");
+    let ran = go_on(seat);
+    assert!(ran.stdout.is_empty() || ran.stderr.matches("my project/.env").count() == 2, "{ran:?}");
 }

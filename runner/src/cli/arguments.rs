@@ -173,7 +173,7 @@ pub enum ProfileCommand {
 
 #[derive(Args)]
 pub struct Take {
-    /// The files or directories to take. With none it shows all, and asks if it is at a terminal
+    /// The files or directories to take. The default is all. At a terminal it asks first
     #[arg(value_name = "PATH")]
     pub paths: Vec<PathBuf>,
     /// Only show the changes

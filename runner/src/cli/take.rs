@@ -9,7 +9,7 @@ use adapters::shell_word;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use std::io::{IsTerminal, stderr, stdin};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 pub fn take(
     Here { project, json, .. }: &Here,
@@ -48,6 +48,13 @@ pub fn take(
         if !json && !discard {
             show::out(format_args!("{}\n{}", shell_word(&name(change)), show::quoted(&diff)));
         }
+        let earlier = open()?.earlier(change)?;
+        if !earlier.is_empty() && !discard {
+            show::note(format_args!(
+                "earlier runs changed it too, and their versions are {}",
+                show::listed(earlier)
+            ));
+        }
         report.push(json!({ "path": change.path, "diff": diff, "taken": false }));
     }
     let mut failed = false;
@@ -72,8 +79,9 @@ pub fn take(
             ));
         }
         store.save()?;
-        if !discard && !store.list.covers.is_empty() {
-            uncover(&Git::new(project, &project.checkout, &[])?, &store)?;
+        let git = || Git::new(project, &project.checkout, &[]);
+        if !discard && !store.list.covers.is_empty() && store.uncover(&git()?)? {
+            show::note("removed the commit that held them back");
         }
     }
     show::report(*json, &report, |_| {});
@@ -113,31 +121,4 @@ fn is_confirmed(count: usize) -> Result<bool> {
     let mut answer = String::new();
     stdin().read_line(&mut answer)?;
     Ok(["y", "yes"].contains(&&*answer.trim().to_lowercase()))
-}
-
-/// Removes the commit that held the files back, if it is still HEAD and they are all taken.
-fn uncover(git: &Git, store: &Store) -> Result<()> {
-    let Some(cover) = git.object("HEAD").filter(|head| store.list.covers.contains(head)) else {
-        return Ok(());
-    };
-    let listed =
-        git.output(&["diff-tree", "-r", "-z", "--name-only", "--no-renames", "HEAD~", "HEAD"])?;
-    let names = listed.split(|byte| *byte == 0).filter(|name| !name.is_empty());
-    let paths: Vec<&Path> = names
-        .map(|name| <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(name).as_ref())
-        .collect();
-    let is_pushed = !git.output(&["branch", "--remotes", "--contains", "HEAD"])?.is_empty();
-    if is_pushed
-        || store
-            .list
-            .changes
-            .iter()
-            .any(|change| paths.iter().any(|path| git.top.join(path) == *change.path))
-    {
-        return Ok(());
-    }
-    git.output(&[["reset", "--quiet", "HEAD~", "--"].map(Path::new).into(), paths].concat())?;
-    git.output(&["update-ref", "-m", "seatbox take", "HEAD", "HEAD~", &cover])?;
-    show::note("removed the commit that held them back");
-    Ok(())
 }

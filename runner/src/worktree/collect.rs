@@ -1,7 +1,8 @@
 //! The end of a turn, for its files: what comes back, in which order. It can be repeated.
 
-use super::disarm::Tree;
+use super::disarm::{Disarmed, Tree};
 use super::git::{fields, path_of};
+use super::held::Keeping;
 use super::import::{Imported, import};
 use super::journal::Entry;
 use super::private::Checkout;
@@ -29,67 +30,45 @@ pub fn collect(
     place: &Path,
     neighbours: impl Fn() -> Vec<Tree>,
 ) -> Result<Collected> {
-    let Entry { trees, checkout, copy, guard, before, .. } = entry;
-    let top = checkout
-        .as_ref()
-        .map(|checkout| &checkout.git.top)
-        .or(trees.first().map(|tree| &tree.path));
-    let top = top.map_or(Path::new(""), |top| top);
-    let kept = places.state.join("kept").join(format!(
-        "{}-{}",
-        short_name(top),
-        &sandbox::random_token()[..8]
-    ));
-    let (mut notes, mut changed) = (Vec::new(), Vec::new());
+    let Entry { trees, checkout, guard, before, .. } = entry;
+    let top = checkout.as_ref().map(|checkout| &checkout.git.top);
+    let top = top.or(trees.first().map(|tree| &tree.path)).map_or(Path::new(""), |top| top);
+    let name = format!("{}-{}", short_name(top), &sandbox::random_token()[..8]);
+    let kept = places.state.join("kept").join(name);
 
-    let base = |path: &Path| {
-        let inside = path.strip_prefix(top).ok()?;
-        before
-            .as_ref()
-            .and_then(|before| before.contents(inside))
-            .or_else(|| staged_contents(checkout.as_ref()?, place, inside))
-    };
-    let in_use = kept.with_extension("in-use");
-    let mut harmless = copy
-        .as_ref()
-        .map_or(Ok(()), |copy| copy.bring_back(places, guard.as_ref(), &base, &in_use, &mut notes));
-    // What has come back must be made harmless even if the rest has not.
-    for tree in trees {
-        let made_harmless = tree.disarm(places).and_then(|(aside, found)| {
-            if !aside.is_empty() {
-                notes.push(format!(
-                    "the seat made files that git or Mooting would obey. They were renamed: {}",
-                    show::listed(aside)
-                ));
+    // This is done once. A later attempt would take the person's new files for the seat's.
+    let done = place.join("files.json");
+    let (mut notes, changed): (Vec<String>, Vec<OsText>) =
+        match fs::read(&done).ok().and_then(|text| serde_json::from_slice(&text).ok()) {
+            Some(earlier) => earlier,
+            None => {
+                let result = collect_files(
+                    places,
+                    entry,
+                    place,
+                    top,
+                    &kept.with_extension("files"),
+                    neighbours,
+                )?;
+                checkout.as_ref().map(|_| fs::write(done, show::json_text(&result))).transpose()?;
+                result
             }
-            let Some(guard) = guard else { return Ok(()) };
-            changed.extend(guard.changed(&found));
-            match copy.as_ref().is_some_and(|copy| copy.covers(&tree.path)) {
-                true => Ok(()),
-                false => guard.collect_in_place(&tree.path, &found, &mut notes),
-            }
-        });
-        harmless = harmless.and(made_harmless);
-    }
-    // Removing a directory would unfreeze it for another seat that is working there.
-    let is_shared = |held: &OsText| neighbours().iter().any(|tree| held.starts_with(&*tree.path));
-    // One that the person has put something in stays.
-    entry
-        .held
-        .iter()
-        .rev()
-        .filter(|held| !is_shared(held))
-        .for_each(|held| drop(fs::remove_dir(&**held)));
-    // Until the files are back, a branch that moved would not match them.
-    harmless?;
-    guard.as_ref().map(|guard| guard.collect_stand_ins(&mut notes)).transpose()?;
+        };
+    let mut changed: Vec<_> = changed.into_iter().map(|path| path.0).collect();
 
     let mut imported = Imported::default();
     if let Some(checkout) = checkout {
         imported = import(checkout, guard.as_ref(), place, &kept, entry.task.is_some())?;
-        guard.as_ref().map(|guard| guard.release(checkout, place, &imported)).transpose()?;
+        let applied = guard.as_ref().filter(|_| imported.refusal.is_none());
+        applied.map(|guard| guard.release(checkout, place, &imported)).transpose()?;
         notes.append(&mut imported.notes);
         notes.extend(filters::missing_large_files(checkout, imported.staged.keys()));
+        let is_submodule = |staged: &index::Staged| {
+            staged.stages.values().any(|blob| blob.mode == index::SUBMODULE)
+        };
+        if imported.staged.values().any(is_submodule) {
+            notes.push("A seat cannot change what a submodule has checked out. To bring them in line: git submodule update".into());
+        }
         refresh(checkout, &imported);
         before.iter().for_each(|before| before.prune(top));
         changed = uncommitted(checkout, changed);
@@ -103,6 +82,66 @@ pub fn collect(
             .flatten(),
     );
     Ok(Collected { notes, problem: imported.refusal })
+}
+
+/// Brings the files back and makes them harmless. Returns notes, and the flagged files that changed.
+fn collect_files(
+    places: &Places,
+    entry: &Entry,
+    place: &Path,
+    top: &Path,
+    kept: &Path,
+    neighbours: impl Fn() -> Vec<Tree>,
+) -> Result<(Vec<String>, Vec<OsText>)> {
+    let Entry { trees, checkout, copy, guard, before, held, .. } = entry;
+    let mut keeping = guard.as_ref().map(|guard| Keeping::new(guard, kept));
+    let (mut notes, mut changed) = (Vec::new(), Vec::new());
+    let base = |path: &Path| {
+        let inside = path.strip_prefix(top).ok()?;
+        let uncommitted = before.as_ref().and_then(|before| before.contents(inside));
+        uncommitted.or_else(|| staged_contents(checkout.as_ref()?, place, inside))
+    };
+    let mut outcome = copy
+        .as_ref()
+        .map_or(Ok(()), |copy| copy.bring_back(places, keeping.as_mut(), &base, kept, &mut notes));
+    // What has come back must be made harmless even if the rest has not.
+    for tree in trees {
+        let Disarmed { aside, found, failure } = tree
+            .disarm(places)
+            .unwrap_or_else(|error| Disarmed { failure: Some(error), ..Disarmed::default() });
+        if !aside.is_empty() {
+            let renamed = show::listed(aside);
+            notes.push(format!(
+                "the seat made files that git or Mooting would obey. They were renamed: {renamed}"
+            ));
+        }
+        changed.extend(guard.iter().flat_map(|guard| guard.changed(&found)).map(OsText));
+        let is_in_place = !copy.as_ref().is_some_and(|copy| copy.covers(&tree.path));
+        let uncovered =
+            guard.iter().filter(|_| is_in_place).flat_map(|guard| guard.new_secrets(&found));
+        if let uncovered @ [_, ..] = &Vec::from_iter(uncovered)[..] {
+            notes.push(format!(
+                "These look secret, and were not hidden because they appeared during the run: {}",
+                show::listed(uncovered)
+            ));
+        }
+        let moved = keeping
+            .as_mut()
+            .filter(|_| is_in_place)
+            .map_or(Ok(()), |it| it.in_place(&tree.path, &found));
+        outcome = outcome.and(failure.map_or(moved, Err));
+    }
+    // Removing a directory would unfreeze it for another seat that is working there.
+    let is_shared = |held: &&OsText| neighbours().iter().any(|tree| held.starts_with(&*tree.path));
+    // One that the person has put something in stays.
+    held.iter()
+        .rev()
+        .filter(|held| !is_shared(held))
+        .for_each(|held| drop(fs::remove_dir(&**held)));
+    outcome?;
+    keeping.as_mut().map(Keeping::stand_ins).transpose()?;
+    notes.extend(keeping.into_iter().flat_map(|keeping| keeping.notes));
+    Ok((notes, changed))
 }
 
 /// The file at `path` as the person's index had it before the turn.

@@ -1,10 +1,10 @@
 //! After a turn, makes harmless the repositories and boards that the seat made in its trees.
 //! What could run is renamed, never deleted.
 
-use super::held::unlock;
+use super::held::{open_unlocked, unlock};
 use adapters::policy::Granted;
 use adapters::{Findings, Found, MAX_DEPTH_BYTES, OsText, Places, Scan};
-use anyhow::{Context, Result};
+use anyhow::Result;
 use cap_std::fs::Dir;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -32,6 +32,15 @@ pub struct Tree {
     hidden: BTreeSet<OsText>,
 }
 
+#[derive(Default)]
+pub struct Disarmed {
+    pub aside: Vec<PathBuf>,
+    /// All that is new in the tree.
+    pub found: Findings,
+    /// For the first path that resisted.
+    pub failure: Option<anyhow::Error>,
+}
+
 impl Tree {
     pub fn new(Granted { path, found, .. }: &Granted, policy: &sandbox::Policy) -> Self {
         let kinds =
@@ -50,20 +59,13 @@ impl Tree {
             && !path.ancestors().any(|above| self.hidden.contains(&OsText::from(above)))
     }
 
-    /// Returns what was set aside, and what the scan found. Every change is made through a handle on the tree, so a link
+    /// Every change is made through a handle on the tree, so a link
     /// cannot lead one out of it.
-    pub fn disarm(&self, places: &Places) -> Result<(Vec<PathBuf>, Findings)> {
+    pub fn disarm(&self, places: &Places) -> Result<Disarmed> {
         if !self.path.is_dir() {
             return Ok(Default::default());
         }
-        let tree = Dir::open_ambient_dir(&*self.path, cap_std::ambient_authority());
-        let tree = tree.or_else(|_| {
-            std::fs::set_permissions(
-                &*self.path,
-                std::os::unix::fs::PermissionsExt::from_mode(0o755),
-            )?;
-            Dir::open_ambient_dir(&*self.path, cap_std::ambient_authority())
-        })?;
+        let tree = open_unlocked(&self.path)?;
         let pending = vec![self.path.0.clone()];
         let mut mender = Mender {
             tree,
@@ -93,14 +95,18 @@ impl Tree {
                 }
             }
             // A `.git` is scanned too, and nothing in it is a project's file.
-            let is_kept = |path: &Path| !top.ends_with(".git") && self.is_new(path);
-            all.0.extend(found.0.into_iter().filter(|(_, path)| is_kept(path)));
+            let is_kept = |found, path: &Path| {
+                !top.ends_with(".git") && (found == Found::Secret || self.is_new(path))
+            };
+            all.0.extend(found.0.into_iter().filter(|(found, path)| is_kept(*found, path)));
         }
         all.0.sort_unstable();
-        let Some((path, cause)) = failure else { return Ok((mender.aside, all)) };
-        Err(cause).with_context(|| {
-            format!("cannot make {path:?} harmless. Remove it before you run git there")
-        })
+        let failure = failure.map(|(path, cause)| {
+            anyhow::anyhow!(
+                "cannot make {path:?} harmless. Remove it before you run git there: {cause}"
+            )
+        });
+        Ok(Disarmed { aside: mender.aside, found: all, failure })
     }
 }
 
@@ -194,13 +200,19 @@ impl Mender<'_> {
         };
         let has = |text: &[u8]| index.windows(text.len()).any(|part| part == text);
         let hidden = self.hidden.iter().filter_map(|hidden| hidden.strip_prefix(checkout).ok());
-        let names = hidden
-            .filter(|path| path.file_name().is_some())
-            .map(|path| [path.as_os_str().as_encoded_bytes(), b"\0"].concat());
+        // A name has its length before it, and git believes that unless it is 0xfff.
+        let is_listed = |name: &[u8]| {
+            let is_whole = |at: usize| {
+                index.get(at + name.len()) == Some(&0) || index[..at].ends_with(&[name.len() as u8])
+            };
+            memchr::memmem::find_iter(&index, name).any(is_whole)
+        };
+        let mut names =
+            hidden.map(|path| path.as_os_str().as_encoded_bytes()).filter(|name| !name.is_empty());
         !index.starts_with(b"DIRC\0\0\0\x02")
             || has(b"link\0")
             || has(b"sdir\0")
-            || names.into_iter().any(|name| has(&name))
+            || names.any(is_listed)
     }
 
     /// A link in a git directory could have a later import write to another repository.

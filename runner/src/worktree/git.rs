@@ -169,7 +169,12 @@ pub fn joined(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Vec<u8> {
     paths.into_iter().flat_map(|path| ended(path.as_ref())).collect()
 }
 
+/// The id in `text`, unless it is the null one: git removes a ref that is set to that.
 pub fn object_id(text: &[u8]) -> Option<&str> {
+    any_id(text).filter(|id| !is_null(id))
+}
+
+pub fn any_id(text: &[u8]) -> Option<&str> {
     let id = str::from_utf8(text.trim_ascii()).ok()?;
     (matches!(id.len(), 40 | 64) && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(id)
 }

@@ -1,6 +1,6 @@
 //! Git's index: what differs between two of them, and its entries for a copy of the files.
 
-use super::git::{fields, object_id, path_of, split_at};
+use super::git::{fields, is_null, object_id, path_of, split_at};
 use sha2::Digest;
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -91,6 +91,23 @@ pub fn differences(before: &[u8], after: &[u8]) -> Differences {
         }
     }
     found
+}
+
+/// Each path in git's raw output with `-z`, with its version in the first parent and afterwards.
+pub fn raw_changes(output: &[u8]) -> impl Iterator<Item = (PathBuf, [Option<Blob>; 2])> {
+    let mut fields = fields(output);
+    std::iter::from_fn(move || {
+        // A colon for each parent, then a mode for each side, an id for each side, and a status.
+        let summary = fields.find(|field| field.trim_ascii_start().starts_with(b":"))?;
+        let words: Vec<_> =
+            str::from_utf8(summary).ok()?.trim().trim_start_matches(':').split(' ').collect();
+        let sides = words.len() / 2;
+        let blob = |side: usize| {
+            let (mode, id) = (words.get(side)?, words.get(sides + side)?);
+            (!is_null(id)).then(|| Blob { mode: (*mode).into(), id: (*id).into() })
+        };
+        Some((path_of(fields.next()?).into(), [blob(0), blob(sides.saturating_sub(1))]))
+    })
 }
 
 /// The input with which `git update-index -z --index-info` makes each path as given.

@@ -311,6 +311,12 @@ impl Origin<'_> {
             ]);
             own.push(("sparse.expectfilesoutsideofpatterns", "true"));
         }
+        // Else `git submodule update` would pass over them without a word.
+        let submodules = self.survey.section("submodule.").into_iter();
+        let active: Vec<_> = submodules
+            .filter_map(|(key, _)| Some(format!("{}.active", key.strip_suffix(".url")?)))
+            .collect();
+        own.extend(active.iter().map(|key| (key.as_str(), "true")));
         let filters = filters::settings(self.survey, self.filter_url, policy)?;
         let is_inherited = |key: &String| {
             let is_replaced = own.iter().any(|(ours, _)| ours == key)

@@ -1,6 +1,6 @@
 //! Reflogs: a seat starts with the person's, and what it adds to them is added to the real ones.
 
-use super::git::{is_null, object_id, split_at};
+use super::git::{any_id, is_null, split_at};
 use super::state::{read, write};
 use std::collections::HashSet;
 use std::fs;
@@ -48,8 +48,8 @@ impl Entry {
                 .replace(char::is_control, " ")
         };
         Some(Self {
-            old: object_id(old)?.into(),
-            new: object_id(new)?.into(),
+            old: any_id(old)?.into(),
+            new: any_id(new)?.into(),
             who: text(who),
             message: text(message),
         })

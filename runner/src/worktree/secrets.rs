@@ -8,6 +8,7 @@ use adapters::{Found, enclosing_checkout, shell_word};
 use anyhow::{Context, Result, ensure};
 use sandbox::{Access, Concealment, resolve};
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 pub const SECRET: &str = "a secret file";
@@ -59,8 +60,18 @@ pub fn hide(
         secrets.len() + matched.len() <= MAX_HIDDEN,
         "over {MAX_HIDDEN} files would be hidden one by one. Hide their directory with --hide"
     );
-    let tracked = tracked(project, &writable, &secrets);
-    secrets.retain(|path| !tracked.contains(path));
+    let tracked = tracked(project, &writable, &secrets.union(&matched).cloned().collect());
+    let committed: Vec<_> = matched
+        .iter()
+        .filter(|path| tracked.iter().any(|file| Path::new(file).starts_with(path)))
+        .collect();
+    if !committed.is_empty() {
+        notes.push(format!(
+            "Git tracks {}, so a seat can still read what is committed of it",
+            show::listed(committed)
+        ));
+    }
+    secrets.retain(|path| !tracked.contains(path.as_os_str()));
 
     let mut hidden = Vec::new();
     for path in secrets.union(&matched) {
@@ -91,7 +102,31 @@ pub fn hide(
             shell_word(first)
         ));
     }
+    if let Some(path) = stashed(project, &writable, &hidden) {
+        notes.push(format!(
+            "One of your stashes holds {}, and a seat can read that through git",
+            shell_word(&path)
+        ));
+    }
     Ok(notes)
+}
+
+/// One of `paths` that `git stash -u` has put among the repository's objects, which a seat reads.
+fn stashed(project: &Project, writable: &[PathBuf], paths: &[&PathBuf]) -> Option<PathBuf> {
+    let dirs = adapters::GitDirs::of(&project.checkout).filter(|_| !paths.is_empty())?;
+    ["logs/refs/stash", "reftable"].iter().find(|name| dirs.common.join(name).exists())?;
+    let git = Git::new(project, &project.checkout, writable).ok()?;
+    let inside =
+        paths.iter().filter_map(|path| path.strip_prefix(&project.checkout).ok()?.to_str());
+    let stashes = git.text(&["rev-list", "-g", "refs/stash", "--"]).ok()?;
+    let asked: String =
+        inside.flat_map(|path| stashes.lines().map(move |id| format!("{id}^3:{path}\n"))).collect();
+    let answers =
+        String::from_utf8(git.fed(&["cat-file", "--batch-check"], asked.as_bytes(), None).ok()?)
+            .ok()?;
+    let (name, _) =
+        asked.lines().zip(answers.lines()).find(|(_, answer)| !answer.ends_with(" missing"))?;
+    Some(name.split_once(':')?.1.into())
 }
 
 /// Those of `paths` that git tracks. Where git cannot say, none does, and so all are hidden.
@@ -99,7 +134,7 @@ fn tracked(
     project: &Project,
     writable: &[PathBuf],
     paths: &BTreeSet<PathBuf>,
-) -> BTreeSet<PathBuf> {
+) -> BTreeSet<OsString> {
     let mut by_checkout = BTreeMap::<&Path, Vec<&Path>>::new();
     for (path, (top, _)) in
         paths.iter().filter_map(|path| Some((path, enclosing_checkout(path.parent()?)?)))
@@ -110,7 +145,7 @@ fn tracked(
         let git = Git::new(project, top, writable).ok()?;
         let arguments = [["ls-files", "-z", "--"].map(Path::new).into(), inside].concat();
         let listed = git.output(&arguments).ok()?;
-        Some(fields(&listed).map(|path| top.join(path_of(path))).collect::<Vec<_>>())
+        Some(fields(&listed).map(|path| top.join(path_of(path)).into()).collect::<Vec<_>>())
     };
     by_checkout.into_iter().filter_map(ask).flatten().collect()
 }

@@ -92,10 +92,8 @@ const OPTIONS: [&str; 11] = [
 
 fn holds(path: &Path) -> Option<Holds> {
     let (directory, name) = (path.parent()?, path.file_name()?.to_str()?);
-    // The patches of `git am` are numbered.
-    let is_patch = directory == "rebase-apply" && name.bytes().all(|byte| byte.is_ascii_digit());
     let listed = FILES.iter().find(|(at, _, names)| directory == *at && names.contains(&name));
-    listed.map(|(_, holds, _)| *holds).or(is_patch.then_some(Holds::Text))
+    listed.map(|(_, holds, _)| *holds).or(Unfinished::is_patch(path).then_some(Holds::Text))
 }
 
 impl Holds {
@@ -167,6 +165,13 @@ impl Unfinished {
     /// Whether git keeps this one as a ref, which may not be a file.
     pub fn is_ref(path: &Path) -> bool {
         holds(path) == Some(Holds::Ref)
+    }
+
+    /// Whether this one is a patch that `git am` is to apply.
+    pub fn is_patch(path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+        path.starts_with("rebase-apply")
+            && (name == b"patch" || name.iter().all(u8::is_ascii_digit))
     }
 
     /// The part that shows that something is under way.

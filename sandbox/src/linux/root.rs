@@ -111,7 +111,30 @@ impl Root {
             }
         }
         self.near = None;
+        self.close_the_way(plan).step("make the directories above the work read-only")?;
         self.enter().step("move into the new root")
+    }
+
+    /// The directories that lead to a writable working directory are private, so what was written
+    /// in them, beside the work, would vanish.
+    fn close_the_way(&mut self, plan: &Plan) -> io::Result<()> {
+        let is_scratch =
+            |entry: &Entry| entry.source == Source::Empty && entry.access == Access::Write;
+        let is_private = |above: &&Path| {
+            plan.entry_over(above).is_none_or(|entry| is_scratch(entry) && entry.path != *above)
+                && !plan.beneath(above).any(is_scratch)
+                && !Path::new("/dev/shm").starts_with(above)
+        };
+        let is_writable = plan
+            .entry_over(&plan.cwd)
+            .is_some_and(|entry| entry.access == Access::Write && entry.in_place());
+        if let Some(top) = plan.cwd.ancestors().filter(is_private).last().filter(|_| is_writable) {
+            let directory = self.find(top)?;
+            let cover = copy_tree(&directory)?;
+            attach(&cover, &directory)?;
+            self.covers.push(cover);
+        }
+        Ok(())
     }
 
     fn fit(&self, plan: &Plan) -> io::Result<()> {

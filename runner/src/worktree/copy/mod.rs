@@ -10,11 +10,11 @@ mod fill;
 pub(super) mod node;
 mod repoint;
 
-use super::held::Guard;
+use super::held::{Guard, Keeping};
 use super::private::{GIVEN_INDEX, copy_with_time};
 use super::{Journal, index};
 use crate::show;
-use adapters::{Capability, OsText, Places, Scan};
+use adapters::{Capability, OsText, Places};
 use anyhow::{Context, Result, ensure};
 use node::Node;
 use sandbox::scratch::remove_tree;
@@ -228,7 +228,7 @@ impl Copy {
     pub(super) fn bring_back(
         &self,
         places: &Places,
-        guard: Option<&Guard>,
+        keeping: Option<&mut Keeping>,
         base: &dyn Fn(&Path) -> Option<Vec<u8>>,
         kept: &Path,
         notes: &mut Vec<String>,
@@ -239,10 +239,9 @@ impl Copy {
         let manifest = self.place.join(MANIFEST);
         if manifest.exists() {
             let first: Node = postcard::from_bytes(&fs::read(&manifest)?)?;
-            let found = Scan::afterwards(places).walk(&self.top())?;
-            let roots = guard
-                .map(|guard| guard.collect_copy(&self.real, &self.top(), &found, notes))
-                .transpose()?;
+            let guard = keeping.as_ref().map(|keeping| keeping.guard());
+            let roots =
+                keeping.map(|keeping| keeping.copy(places, &self.real, &self.top())).transpose()?;
             let is_held = |path: &Path, kind| {
                 guard.is_some_and(|guard| {
                     guard.stays_behind(path, kind, roots.as_deref().unwrap_or_default())

@@ -1,7 +1,6 @@
 //! Tells the versions of a file that the repository already had from those that a seat wrote.
 
-use super::super::git::{fields, is_null, path_of};
-use super::super::index::{self, Blob};
+use super::super::index::{self, Blob, raw_changes};
 use super::super::private::Checkout;
 use super::super::state::State;
 use super::Guard;
@@ -27,23 +26,6 @@ const LOG: [&str; 12] = [
     "--no-show-signature",
     "--full-history",
 ];
-
-/// Each path in git's raw output with `-z`, with its version in the first parent and afterwards.
-pub fn raw_changes(output: &[u8]) -> impl Iterator<Item = (PathBuf, [Option<Blob>; 2])> {
-    let mut fields = fields(output);
-    std::iter::from_fn(move || {
-        // A colon for each parent, then a mode for each side, an id for each side, and a status.
-        let summary = fields.find(|field| field.trim_ascii_start().starts_with(b":"))?;
-        let words: Vec<_> =
-            str::from_utf8(summary).ok()?.trim().trim_start_matches(':').split(' ').collect();
-        let sides = words.len() / 2;
-        let blob = |side: usize| {
-            let (mode, id) = (words.get(side)?, words.get(sides + side)?);
-            (!is_null(id)).then(|| Blob { mode: (*mode).into(), id: (*id).into() })
-        };
-        Some((path_of(fields.next()?).into(), [blob(0), blob(sides.saturating_sub(1))]))
-    })
-}
 
 pub struct History<'a> {
     checkout: &'a Checkout,

@@ -58,6 +58,12 @@ impl Guard {
             |path: &OsText| pending.iter().any(|root| path.starts_with(root)) || guard.holds(path);
         guard.granted = granted.into_iter().filter(is_named).collect();
         let hidden: BTreeSet<_> = policy.hidden.iter().map(|hidden| hidden.path.clone()).collect();
+        let secrets = trees
+            .iter()
+            .flat_map(|tree| tree.found.of(Found::Secret).chain(tree.found.of(Found::Hidden)));
+        guard.secrets = secrets
+            .map(|path| (path.into(), stamp(path).filter(|_| hidden.contains(path))))
+            .collect();
         // Parents come first.
         while let Some(path) = pending.pop_first() {
             let Some(tree) = guard.tree_of(&path).filter(|tree| *tree != path).map(PathBuf::from)

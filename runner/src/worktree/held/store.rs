@@ -1,6 +1,7 @@
 //! A project's held changes, kept until the person takes or discards them.
 
-use super::super::index::Blob;
+use super::super::git::{Git, Running};
+use super::super::index::{Blob, raw_changes};
 use super::version::{Kind, Version};
 use crate::project::take_turn;
 use adapters::{OsText, shell_word};
@@ -67,8 +68,12 @@ impl Store {
             Change { path, ..change.clone() }
         };
         let List { changes, distrusted, covers } = &self.list;
+        // Of two that are the same, the newer stays.
+        let mut seen = BTreeSet::new();
+        let is_new = |change: &&Change| seen.insert((change.path.clone(), change.after.clone()));
+        let newest_first: Vec<_> = changes.iter().rev().filter(is_new).map(relative).collect();
         let list = List {
-            changes: changes.iter().map(relative).collect(),
+            changes: newest_first.into_iter().rev().collect(),
             distrusted: distrusted.clone(),
             covers: covers.clone(),
         };
@@ -93,7 +98,6 @@ impl Store {
 
     pub fn add(&mut self, change: Change, contents: &[u8]) -> std::io::Result<()> {
         change.after.as_ref().map(|version| fs::write(self.file(version), contents)).transpose()?;
-        self.list.changes.retain(|one| one.path != change.path || one.after != change.after);
         self.list.changes.push(change);
         Ok(())
     }
@@ -115,6 +119,23 @@ impl Store {
         changes.dedup_by(|a, b| a.path == b.path);
         changes.sort_by_key(|change| change.after.is_some());
         changes
+    }
+
+    /// Copies of the versions that earlier runs left of the same file. They outlast `take`.
+    pub fn earlier(&self, newest: &Change) -> std::io::Result<Vec<PathBuf>> {
+        let others = self
+            .list
+            .changes
+            .iter()
+            .filter(|one| one.path == newest.path && one.after != newest.after);
+        let copy = |version: &Version| {
+            let directory = self.directory.join("earlier").join(&version.sha256[..12]);
+            let copy = directory.join(newest.path.file_name().unwrap_or_default());
+            fs::create_dir_all(directory)
+                .and_then(|()| fs::copy(self.file(version), &copy))
+                .map(|_| copy)
+        };
+        others.flat_map(|one| &one.after).map(copy).collect()
     }
 
     /// Puts the seat's version in place, unless the person has changed the file since.
@@ -158,5 +179,39 @@ impl Store {
         }
         draft.write_all(&contents)?;
         Ok(draft.persist(&**path).map(drop)?)
+    }
+}
+
+impl Store {
+    /// Removes the commit that held files back, if it is still HEAD, has not been pushed, and all
+    /// that it took out is now in the files. Says whether it did.
+    pub fn uncover(&self, git: &Git) -> Result<bool> {
+        let Some(cover) = git.object("HEAD").filter(|head| self.list.covers.contains(head)) else {
+            return Ok(false);
+        };
+        let listed = git.output(&["diff-tree", "-r", "-z", "--no-renames", "HEAD~", "HEAD"])?;
+        let covered: Vec<_> = raw_changes(&listed).collect();
+        let paths: Vec<&Path> = covered.iter().map(|(path, _)| &**path).collect();
+        let with = |arguments: &[&str]| {
+            git.command(&[arguments.iter().map(Path::new).collect(), paths.clone()].concat())
+        };
+        // What the seat committed need not be what it left in the file, and what was shown.
+        let scratch = tempfile::tempdir_in(&self.directory)?;
+        let index = scratch.path().join("index");
+        git.fed(&["-c", "core.splitIndex=false", "read-tree", "HEAD~"], b"", Some(&index))?;
+        let differing =
+            Running::start(with(&["ls-files", "--modified", "--"]).env("GIT_INDEX_FILE", index))?
+                .finish()?;
+        let is_left = covered.iter().any(|(path, [seats, _])| {
+            seats.is_none() && git.top.join(path).symlink_metadata().is_ok()
+        });
+        if !differing.is_empty()
+            || is_left
+            || !git.output(&["branch", "--remotes", "--contains", "HEAD"])?.is_empty()
+        {
+            return Ok(false);
+        }
+        Running::start(&mut with(&["reset", "--quiet", "HEAD~", "--"]))?.finish()?;
+        git.output(&["update-ref", "-m", "seatbox take", "HEAD", "HEAD~", &cover]).map(|_| true)
     }
 }

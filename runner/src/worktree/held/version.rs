@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 /// No hook or settings file is near this long.
 pub const MAX_BYTES: u64 = 64 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     File,
@@ -18,7 +18,7 @@ pub enum Kind {
     Link,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Version {
     pub kind: Kind,
     pub sha256: String,
@@ -76,14 +76,37 @@ pub fn open(directory: &Path) -> io::Result<Dir> {
     Dir::open_ambient_dir(directory, cap_std::ambient_authority())
 }
 
-/// Gives the owner back the rights to `path` that a seat took away.
-pub fn unlock(top: &Dir, path: &Path) -> io::Result<()> {
-    let found = top.symlink_metadata(path)?;
-    let (mode, needed) = (found.permissions().mode(), if found.is_dir() { 0o700 } else { 0o400 });
-    match mode & needed == needed || found.is_symlink() {
-        true => Ok(()),
-        false => top.set_permissions(path, Permissions::from_mode(mode | needed)),
+/// Opens the top of a tree, even if a seat has closed it.
+pub fn open_unlocked(directory: &Path) -> io::Result<Dir> {
+    let mode = std::os::unix::fs::PermissionsExt::mode(&directory.metadata()?.permissions());
+    if mode & 0o500 != 0o500 {
+        std::fs::set_permissions(
+            directory,
+            std::os::unix::fs::PermissionsExt::from_mode(mode | 0o700),
+        )?;
     }
+    open(directory)
+}
+
+/// Gives the owner back the rights to `path`, and to the way there, that a seat took away. A link
+/// on the way is an error.
+pub fn unlock(top: &Dir, path: &Path) -> io::Result<()> {
+    let mut at = PathBuf::from(".");
+    for (number, name) in [".".as_ref()].into_iter().chain(path).enumerate() {
+        at.push(name);
+        let (found, is_last) = (top.symlink_metadata(&at)?, number == path.iter().count());
+        let needed = match (found.is_dir(), is_last) {
+            (true, true) => 0o700,
+            (true, false) => 0o500,
+            (false, true) => 0o400,
+            (false, false) => return Err(ErrorKind::NotADirectory.into()),
+        };
+        let mode = found.permissions().mode();
+        if mode & needed != needed && !found.is_symlink() {
+            top.set_permissions(&at, Permissions::from_mode(mode | needed))?;
+        }
+    }
+    Ok(())
 }
 
 /// Calls `visit` for `start` and all beneath it, parents first, with whether it is a directory.
@@ -103,7 +126,7 @@ pub fn walk(
             }
             found => found?.is_dir(),
         };
-        if visit(&path, is_dir)? && is_dir && path.as_os_str().len() <= adapters::MAX_DEPTH_BYTES {
+        if visit(&path, is_dir)? && is_dir {
             for entry in top.read_dir(&path)? {
                 pending.push(path.join(entry?.file_name()));
             }

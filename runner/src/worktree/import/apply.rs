@@ -3,7 +3,7 @@
 //! The index is locked throughout, as git itself would, so the person's git cannot act on a branch
 //! that has moved and an index that has not.
 
-use super::super::git::{Git, joined, object_id};
+use super::super::git::{Git, fields, joined, object_id, path_of};
 use super::super::index::{self, Staged};
 use super::super::private::copy_with_time;
 use super::super::reflog::MARK;
@@ -11,7 +11,7 @@ use super::super::state::{self, Head, Refs, STASH, Stash};
 use super::super::unfinished::{DIRECTORIES, Unfinished};
 use adapters::GitDirs;
 use anyhow::Result;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -26,37 +26,58 @@ pub const DROPPED: &str = "SEATBOX_HEAD";
 /// The lock on the real index, and the index that is to replace it.
 pub struct IndexLock {
     lock: PathBuf,
-    pub draft: PathBuf,
+    draft: PathBuf,
+    /// Exists while the checkout is being changed.
+    begun: PathBuf,
     /// Once a ref has moved, the lock stays until the index has followed, even across a failure.
-    pub binding: bool,
+    binding: bool,
 }
 
 impl IndexLock {
-    /// `turn` marks the lock, so that a later attempt knows it for its own. Fails with the lock
-    /// file that is in the way.
-    pub fn take(dirs: &GitDirs, turn: &OsStr) -> io::Result<Result<Self, PathBuf>> {
-        let (lock, mark) =
-            (dirs.own.join("index.lock"), [b"seatbox ", turn.as_encoded_bytes()].concat());
-        let (head_lock, deadline) = (dirs.own.join("HEAD.lock"), Instant::now() + PATIENCE);
-        let binding = loop {
-            let obstacle = match (!head_lock.exists()).then(|| fs::File::create_new(&lock)) {
-                None => &head_lock,
-                Some(Err(error)) if error.kind() == ErrorKind::AlreadyExists => &lock,
-                Some(file) => {
-                    break file?
-                        .write_all(&mark)
-                        .inspect_err(|_| drop(fs::remove_file(&lock)))
-                        .map(|()| false)?;
+    /// `place` is the turn's, and marks the lock so that a later attempt knows it for its own. Fails
+    /// with the lock file that is in the way.
+    pub fn take(dirs: &GitDirs, place: &Path) -> io::Result<Result<Self, PathBuf>> {
+        let (lock, head_lock) = (dirs.own.join("index.lock"), dirs.own.join("HEAD.lock"));
+        let mark = [b"seatbox ", place.as_os_str().as_encoded_bytes()].concat();
+        let deadline = Instant::now() + PATIENCE;
+        let is_ours = || fs::read(&lock).is_ok_and(|found| found == mark);
+        let was_ours = is_ours();
+        while !is_ours() {
+            let obstacle = [&head_lock, &lock].into_iter().find(|file| file.exists());
+            match obstacle {
+                Some(file) if Instant::now() > deadline => return Ok(Err(file.clone())),
+                Some(_) => thread::sleep(Duration::from_millis(10)),
+                None => {
+                    let mut draft = tempfile::NamedTempFile::new_in(&dirs.own)?;
+                    draft.write_all(&mark)?;
+                    let taken = draft.persist_noclobber(&lock).err();
+                    taken
+                        .filter(|it| it.error.kind() != ErrorKind::AlreadyExists)
+                        .map_or(Ok(()), |it| Err(it.error))?;
                 }
-            };
-            if fs::read(obstacle).is_ok_and(|found| found == mark) {
-                break true;
-            } else if Instant::now() > deadline {
-                return Ok(Err(obstacle.clone()));
             }
-            thread::sleep(Duration::from_millis(10));
-        };
-        Ok(Ok(Self { lock, draft: dirs.own.join("index.seatbox"), binding }))
+        }
+        let begun = place.join("applying");
+        Ok(Ok(Self {
+            lock,
+            draft: dirs.own.join("index.seatbox"),
+            binding: was_ours && begun.exists(),
+            begun,
+        }))
+    }
+
+    /// From here on the lock outlasts a failure, until it is [released](Self::release).
+    pub fn bind(&mut self) -> io::Result<()> {
+        fs::write(&self.begun, "").map(|()| self.binding = true)
+    }
+
+    pub fn release(&mut self) -> io::Result<()> {
+        if std::mem::take(&mut self.binding) { fs::remove_file(&self.begun) } else { Ok(()) }
+    }
+
+    /// Whether an earlier attempt was interrupted while it changed the checkout.
+    pub fn is_resumed(&self) -> bool {
+        self.binding
     }
 
     /// Makes the draft: the real index with `wanted` in it. `intended` are only to be added later.
@@ -199,6 +220,48 @@ pub fn set_stashes(git: &Git, now: &[Stash], dropped: &[&Stash], added: &[&Stash
     };
     let mut fresh = added.iter().rev().filter(|stash| !now.contains(stash));
     fresh.try_for_each(|stash| record(git, STASH, &stash.id, &stash.message))
+}
+
+/// Undoes in the files a switch to `tip` that cannot be applied. Only a file among `paths` that is
+/// just as `tip` has it is put back as the real index has it, so nothing unique is touched.
+pub fn undo_switch(
+    git: &Git,
+    tip: &str,
+    paths: &BTreeMap<PathBuf, bool>,
+    place: &Path,
+) -> Result<()> {
+    let scratch = tempfile::tempdir_in(place)?;
+    let index = scratch.path().join("index");
+    git.fed(
+        &["-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false", "read-tree", tip],
+        b"",
+        Some(&index),
+    )?;
+    let (edited, listing) =
+        (git.fed(&["ls-files", "--modified", "-z"], b"", Some(&index))?, git.output(&index::LIST)?);
+    let edited: BTreeSet<_> = fields(&edited).map(path_of).collect();
+    let tracked: BTreeSet<_> = index::entries(&listing)
+        .filter(|it| !it.is_in_conflict() && !it.is_skipped())
+        .map(|it| it.path())
+        .collect();
+    let is_as_switched = |(path, exists): &(&PathBuf, &bool)| match exists {
+        true => !edited.contains(path.as_path()),
+        false => git.top.join(path).symlink_metadata().is_err(),
+    };
+    let (back, extra): (Vec<_>, Vec<_>) =
+        paths.iter().filter(is_as_switched).partition(|(path, _)| tracked.contains(path.as_path()));
+    let top = cap_std::fs::Dir::open_ambient_dir(&*git.top, cap_std::ambient_authority())?;
+    // One that stays only shows as untracked.
+    extra
+        .into_iter()
+        .filter(|(_, exists)| **exists)
+        .for_each(|(path, _)| drop(top.remove_file(path)));
+    git.fed(
+        &["checkout-index", "--force", "-z", "--stdin"],
+        &joined(back.into_iter().map(|(path, _)| path)),
+        None,
+    )
+    .map(drop)
 }
 
 /// A commit with `changes` made to the tree of `parent`.

@@ -2,15 +2,15 @@
 //! `git stash` or `git checkout .` would put them in place.
 
 use super::super::git::Git;
-use super::super::held::{Guard, History, raw_changes};
-use super::super::index::{Blob, Staged};
+use super::super::held::{Guard, History};
+use super::super::index::{Blob, Staged, raw_changes};
 use super::super::private::Checkout;
 use super::super::reflog::Entry;
 use super::super::state::Head;
 use super::notes::Clash;
 use super::work::{Work, empty_tree};
 use super::{Imported, apply};
-use adapters::project_files::runs_as;
+use adapters::project_files::{leads_to_held, runs_as};
 use anyhow::Result;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -48,18 +48,32 @@ pub fn hold_back(
     imported: &mut Imported,
 ) -> Result<Option<Clash>> {
     let git = &checkout.git;
-    let is_held = |path: &Path| guard.holds(&git.top.join(path));
     let history = History::new(checkout, place, guard, &work.first);
     let mut written = history.written(&work.commits())?;
-    written.retain(|(path, _)| is_held(path) || runs_as(path).is_some());
-    imported
-        .flagged
-        .extend(written.iter().map(|(path, _)| path.clone()).filter(|path| !is_held(path)));
-    written.retain(|(path, _)| is_held(path));
-
     let (old, new) = (work.first.commit(), work.seat.commit().cloned());
     let mut in_head =
         if old == new.as_ref() { BTreeMap::new() } else { changed_files(git, old, new.as_ref())? };
+
+    // A link such as `.github` makes what it leads to a held file.
+    let staged = work.staged.iter().map(|(path, staged)| (path, staged.stages.values().next()));
+    let versions = written.iter().map(|(path, blob)| (path, blob.as_ref())).chain(staged);
+    let versions = versions.chain(in_head.iter().map(|(path, [_, blob])| (path, blob.as_ref())));
+    let is_a_way = |(path, blob): &(&PathBuf, Option<&Blob>)| {
+        blob.is_some_and(|blob| blob.mode == "120000") && leads_to_held(path)
+    };
+    let links: BTreeSet<_> = versions.filter(is_a_way).map(|(path, _)| path.clone()).collect();
+    // What this seat could not write, a later one can.
+    let is_held = |path: &Path| {
+        guard.holds(&git.top.join(path))
+            || links.contains(path)
+            || (!checkout.can_write(path) && runs_as(path).is_some_and(|runs| runs.held))
+    };
+    let flagged = written
+        .iter()
+        .map(|(path, _)| path)
+        .filter(|path| !is_held(path) && runs_as(path).is_some());
+    imported.flagged.extend(flagged.cloned());
+    written.retain(|(path, _)| is_held(path));
     in_head.retain(|path, _| is_held(path));
     let staged = work.staged.keys().filter(|path| is_held(path));
     let paths: BTreeSet<_> =

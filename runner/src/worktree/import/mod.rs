@@ -5,23 +5,24 @@
 //! never over something that the person did meanwhile. The whole can be repeated after a crash.
 
 mod apply;
+mod checks;
 mod cover;
 mod landing;
+mod logs;
 mod notes;
 mod objects;
 mod work;
 
-use super::git::{fields, path_of, split_at};
+use super::git::{fields, path_of};
 use super::held::Guard;
-use super::index::{self, Staged};
+use super::index::Staged;
 use super::private::Checkout;
-use super::reflog;
-use super::state::{Asking, Head, State, read};
+use super::state::{Asking, Head, State};
 use crate::project::private_directory;
 use adapters::{GitDirs, shell_word};
 use anyhow::{Context, Result};
 use apply::IndexLock;
-use landing::{Facts, Landing, short, starts};
+use landing::{Facts, Landing, short};
 use notes::Clash;
 use objects::Objects;
 use sandbox::scratch::make_plain;
@@ -137,22 +138,18 @@ impl Import<'_> {
             return Ok(imported);
         }
         super::filters::import_large_files(self.checkout, &self.objects.private)?;
-        let mut clash = self.outside_the_grant(&work)?;
+        let facts = checks::facts(git, &work)?;
+        work.keep_only_commits(&facts.not_commits);
+        let mut clash =
+            checks::unusable(&work, &facts).or(checks::outside_the_grant(self.checkout, &work)?);
         if let Some(guard) = self.guard.filter(|_| *own) {
-            clash = clash.or(cover::hold_back(
-                self.checkout,
-                self.place,
-                guard,
-                &mut work,
-                &mut imported,
-            )?);
+            let held = cover::hold_back(self.checkout, self.place, guard, &mut work, &mut imported);
+            clash = clash.or(held?);
         }
 
-        let turn = self.place.file_name().unwrap_or_default();
         let mut lock =
-            work.changes_the_checkout().then(|| IndexLock::take(&dirs, turn)).transpose()?;
+            work.changes_the_checkout().then(|| IndexLock::take(&dirs, self.place)).transpose()?;
         let now = Asking::start(git)?.finish(git, &dirs)?;
-        let facts = self.facts(&work)?;
         let clash = match (clash, &mut lock) {
             (Some(clash), _) => Some(clash),
             (_, Some(Err(file))) => Some(Clash::Locked(file.clone())),
@@ -160,7 +157,7 @@ impl Import<'_> {
             (_, None) => self.land(&dirs, &work, &now, &facts, &mut imported).map(|()| None)?,
         };
         if let Some(clash) = clash {
-            lock.iter_mut().flatten().for_each(|lock| lock.binding = false);
+            lock.iter_mut().flatten().try_for_each(IndexLock::release)?;
             self.set_aside(&dirs, &mut work, &now, &facts, &clash, &mut imported)?;
         } else if !work.leftovers.is_empty() {
             imported
@@ -179,109 +176,6 @@ impl Import<'_> {
             }
             admitted => admitted,
         }
-    }
-
-    /// Finds a file that the seat could not write, and that its HEAD has changed all the same.
-    fn outside_the_grant(&self, work: &Work) -> Result<Option<Clash>> {
-        let (old, new) = (work.first.commit(), work.seat.commit());
-        if old == new || self.checkout.can_write_all() {
-            return Ok(None);
-        }
-        let changed = cover::changed_files(&self.checkout.git, old, new)?;
-        Ok(changed.into_keys().find(|path| !self.checkout.can_write(path)).map(Clash::NotGranted))
-    }
-
-    fn facts(&self, Work { first, seat, .. }: &Work) -> Result<Facts> {
-        let (git, mut facts) = (&self.checkout.git, Facts::default());
-        let changed: Vec<_> =
-            seat.refs.iter().filter(|(name, id)| first.refs.get(*name) != Some(id)).collect();
-        if changed.iter().any(|(name, _)| Some(*name) != first.branch().as_ref()) {
-            let is_new = |name: &&OsString| {
-                super::state::is_well_formed(name) && !first.refs.contains_key(*name)
-            };
-            let names: Vec<_> = changed
-                .iter()
-                .map(|(name, _)| *name)
-                .filter(is_new)
-                .map(|name| short(name))
-                .collect();
-            let asked: String = changed
-                .iter()
-                .map(|(_, id)| *id)
-                .chain(&names)
-                .map(|line| format!("{line}\n"))
-                .collect();
-            let answers = String::from_utf8(git.fed(
-                &["cat-file", "--batch-check=%(objecttype)"],
-                asked.as_bytes(),
-                None,
-            )?)?;
-            let mut answers = answers.lines();
-            let kinds = changed.iter().zip(answers.by_ref());
-            facts.not_commits = kinds
-                .filter(|(_, kind)| *kind != "commit")
-                .map(|((_, id), _)| (*id).clone())
-                .collect();
-            facts.taken = names
-                .into_iter()
-                .zip(answers)
-                .filter(|(_, kind)| !kind.ends_with(" missing"))
-                .map(|(name, _)| name)
-                .collect();
-        }
-        if seat.branch().is_some_and(|branch| Some(&branch) != first.branch().as_ref()) {
-            // Each worktree is a line "worktree PATH", and then lines such as "branch NAME".
-            let (listed, mut is_ours) = (git.output(&["worktree", "list", "--porcelain"])?, false);
-            for (key, value) in listed.split(|byte| *byte == b'\n').map(|line| split_at(line, b' '))
-            {
-                is_ours = if key == b"worktree" { path_of(value) == &*git.top } else { is_ours };
-                facts
-                    .elsewhere
-                    .extend((key == b"branch" && !is_ours).then(|| path_of(value).into()));
-            }
-        }
-        Ok(facts)
-    }
-
-    /// What the person did meanwhile that the seat's work cannot be laid over. `head` is where that
-    /// would leave HEAD. What is already as the seat left it is no obstacle.
-    fn meanwhile(
-        &self,
-        dirs: &GitDirs,
-        work: &Work,
-        now: &State,
-        head: &Head,
-    ) -> Result<Option<Clash>> {
-        let Work { first, seat, staged, .. } = work;
-        let (under_way, branch) = (now.unfinished.under_way(), first.branch().unwrap_or_default());
-        let is_moved =
-            [first, seat].iter().all(|state| state.refs.get(&branch) != now.refs.get(&branch));
-        if under_way != first.unfinished.under_way() && under_way != seat.unfinished.under_way() {
-            return Ok(Some(Clash::UnderWay));
-        } else if now.head != first.head && now.head != *head {
-            return Ok(Some(Clash::Switched));
-        } else if is_moved && work.moves_head() {
-            return Ok(Some(Clash::Moved));
-        } else if staged.is_empty() || read(&dirs.own, "index") == read(self.place, "index") {
-            return Ok(None);
-        }
-        let (git, before) = (&self.checkout.git, self.place.join("index"));
-        let theirs = index::differences(
-            &git.fed(&index::LIST, b"", Some(&before))?,
-            &git.output(&index::LIST)?,
-        );
-        let overlaps = |(path, [before, after]): &(&PathBuf, &[Staged; 2])| {
-            let is_there = |ours: &Staged| !ours.stages.is_empty() && !after.stages.is_empty();
-            let above = path.ancestors().skip(1).filter_map(|above| staged.get(above));
-            let beneath =
-                staged.range((*path).clone()..).take_while(|(ours, _)| ours.starts_with(path));
-            let mut nested =
-                above.chain(beneath.filter(|(ours, _)| ours != path).map(|(_, ours)| ours));
-            before.stages != after.stages
-                && (staged.get(*path).is_some_and(|ours| ours.stages != after.stages)
-                    || nested.any(is_there))
-        };
-        Ok(theirs.iter().find(overlaps).map(|(path, _)| Clash::Staged(path.clone())))
     }
 
     /// Applies all of the work, or else nothing and says why.
@@ -306,11 +200,13 @@ impl Import<'_> {
         unfinished.set_rebased_branch(
             seat.unfinished.rebased_branch().as_ref().and_then(landed).as_deref(),
         );
-        // With the lock of an interrupted attempt still there, the person's git has done nothing.
-        if let Some(clash) = self.meanwhile(dirs, work, now, &head)?.filter(|_| !lock.binding) {
+        if let Some(clash) =
+            checks::meanwhile(self.checkout, self.place, dirs, work, now, &head, lock.is_resumed())?
+        {
             return Ok(Some(clash));
         }
 
+        let resumed = lock.is_resumed();
         let [before, after] = [&first.unfinished, &unfinished].map(apply::working_refs);
         let changed =
             before.keys().chain(after.keys()).filter(|name| before.get(*name) != after.get(*name));
@@ -319,24 +215,26 @@ impl Import<'_> {
             now.refs.clone().into_iter().chain(apply::working_refs(&now.unfinished)).collect();
         let drafted = (!work.staged.is_empty())
             .then(|| lock.draft(git, &work.staged, &work.intended, self.checkout.digits()));
-        if let Err(error) =
-            drafted.transpose().and_then(|_| apply::move_refs(git, &landing.changes, &refs))
-        {
+        let moved = drafted.transpose().and_then(|_| {
+            lock.bind()?;
+            apply::move_refs(git, &landing.changes, &refs)
+        });
+        if let Err(error) = moved {
             return if self.is_retryable(&error) {
+                (!resumed).then(|| lock.release()).transpose()?;
                 Err(error)
             } else {
                 Ok(Some(Clash::Failed(format!("{error:#}"))))
             };
         }
-        lock.binding = true;
         (|| {
             (head != now.head).then(|| apply::set_head(git, &head)).transpose()?;
             (!work.staged.is_empty()).then(|| lock.install()).transpose()?;
             apply::set_unfinished(&dirs.own, &first.unfinished, &unfinished)?;
-            self.finish(dirs, work, now, &landing, true)
+            lock.release()?;
+            logs::add(&self.checkout.git, self.place, dirs, work, now, &landing, true)
         })()
         .context(Unsettled)?;
-        lock.binding = false;
         imported.staged = work.staged.clone();
         imported.notes.extend(notes::of_landing(
             git,
@@ -359,7 +257,9 @@ impl Import<'_> {
     ) -> Result<()> {
         let landing = Landing::new(&work.first, &work.seat, now, facts, false);
         apply::move_refs(&self.checkout.git, &landing.changes, &now.refs)?;
-        self.finish(
+        logs::add(
+            &self.checkout.git,
+            self.place,
             dirs,
             work,
             now,
@@ -427,60 +327,24 @@ impl Import<'_> {
                 .cloned()
                 .collect::<Vec<_>>(),
         );
-        self.finish(dirs, work, now, &landing, false).context(Unsettled)?;
+        logs::add(&self.checkout.git, self.place, dirs, work, now, &landing, false)
+            .context(Unsettled)?;
         imported.notes.extend(notes::of_landing(git, work, &landing, None, true));
-        imported.refusal = Some(notes::of_clash(git, work, &landing, clash));
-        Ok(())
-    }
-
-    /// Adds the seat's reflogs and stashes. `has_head` says that the real HEAD is as the seat left it.
-    fn finish(
-        &self,
-        dirs: &GitDirs,
-        work: &Work,
-        now: &State,
-        landing: &Landing,
-        has_head: bool,
-    ) -> Result<()> {
-        let (git, Work { first, seat, logs, .. }) = (&self.checkout.git, work);
-        let mut unlogged: BTreeSet<&String> = BTreeSet::new();
-        // A second attempt must not add them again.
-        let logged = self.place.join("logged");
-        for (name, entries) in logs.iter().filter(|_| !logged.exists()) {
-            let landed = landing.diverted.get(name).map_or(name, |diverted| &diverted.to);
-            let is_in_place =
-                landing.changes.contains_key(landed) || now.refs.get(name) == seat.refs.get(name);
-            // Git has no command that adds to a log which is not a plain file.
-            match (starts(name, "refs/"), dirs.common.join("reftable").exists()) {
-                (false, false) if has_head => reflog::splice(&dirs.own, name.as_ref(), entries)?,
-                (true, false) if is_in_place => {
-                    reflog::splice(&dirs.common, landed.as_ref(), entries)?
-                }
-                _ => unlogged.extend(entries.iter().flat_map(reflog::Entry::ids)),
-            }
-        }
-        unlogged.retain(|id| ![first.commit(), seat.commit()].contains(&Some(id)));
-        let autostashes = seat.unfinished.autostashes().filter(|_| !has_head);
-        let unlogged: Vec<String> =
-            unlogged.into_iter().cloned().chain(autostashes.map(Into::into)).collect();
-        if let Some(tree) = unlogged.first().and_then(|id| git.object(&format!("{id}^{{tree}}"))) {
-            let message = "The parents of this commit are all that an agent had checked out";
-            apply::record(
+        if let Some(tip) = work.switched_to() {
+            let changed = cover::changed_files(git, work.first.commit(), Some(tip))?.into_iter();
+            let is_held =
+                |path: &Path| self.guard.is_some_and(|guard| guard.holds(&git.top.join(path)));
+            let changed =
+                changed.filter(|(path, _)| self.checkout.can_write(path) && !is_held(path));
+            apply::undo_switch(
                 git,
-                apply::DROPPED,
-                &apply::commit(git, &tree, &unlogged, message)?,
-                message,
+                tip,
+                &changed.map(|(path, [_, blob])| (path, blob.is_some())).collect(),
+                self.place,
             )?;
         }
-        fs::write(logged, "")?;
-        // Those that are at the bottom of both lists, in the same order, stay where they are.
-        let mut rest = first.stashes.iter().rev();
-        let stay =
-            seat.stashes.iter().rev().take_while(|stash| rest.any(|one| one == *stash)).count();
-        let (added, staying) = seat.stashes.split_at(seat.stashes.len() - stay);
-        let dropped: Vec<_> =
-            first.stashes.iter().filter(|stash| !staying.contains(stash)).collect();
-        apply::set_stashes(git, &now.stashes, &dropped, &Vec::from_iter(added))
+        imported.refusal = Some(notes::of_clash(git, work, &landing, clash));
+        Ok(())
     }
 }
 

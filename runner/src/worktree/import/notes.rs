@@ -24,6 +24,8 @@ pub enum Clash {
     NotGranted(PathBuf),
     /// An unfinished merge or rebase would bring in a file that is held back.
     Held(PathBuf),
+    /// `git am` has patches left.
+    Patches,
     NoBranch,
     Failed(String),
 }
@@ -50,6 +52,9 @@ impl fmt::Display for Clash {
                 "The agent's unfinished merge or rebase would bring in {}, which your tools run unasked",
                 shell_word(path)
             ),
+            Self::Patches => {
+                write!(f, "The agent left patches for `git am` that nobody has checked")
+            }
             Self::NoBranch => write!(f, "The agent ended on no branch that can be checked out"),
             Self::Failed(cause) => write!(f, "{cause}\nGit could not update the checkout"),
         }
@@ -88,6 +93,7 @@ pub fn of_landing(
         let here = if head == Some(&Head::On(to.clone())) { ", where you are now" } else { "" };
         let (was, kind) =
             (work.first.refs.get(name), if starts(to, "refs/tags/") { "tag" } else { "branch" });
+        let is_tag = starts(name, "refs/tags/");
         let (is_branch, full) = (starts(name, "refs/heads/"), shell_word(name.as_ref()));
         let (name, to) = (word(name), word(to));
         notes.push(match obstacle {
@@ -96,7 +102,8 @@ pub fn of_landing(
                 commits(git, id, was)
             ),
             Obstacle::Exists => format!("A run moves only the branch that was checked out, so the agent's {name} is the {kind} {to}. To move yours there: git update-ref {full} {to}"),
-            Obstacle::InUse => format!("You moved {name} during the run or have it checked out elsewhere, so the agent's version is on {to}{here}. To go to yours: git switch {name}"),
+            Obstacle::InUse => format!("You moved {name} during the run or have it checked out elsewhere, so the agent's version is on {to}{here}. To compare them: git log {name}...{to}"),
+            _ if !is_branch && !is_tag => format!("A run adds only branches and tags, so the agent's {full} is the {kind} {to}. To make it: git update-ref {full} {to}"),
             _ => format!("The name {name} is taken or could be mistaken for another, so the agent's {kind} is {to}{here}. To see it: git log {to}"),
         });
     }
@@ -150,6 +157,11 @@ pub fn of_clash(git: &Git, work: &Work, landing: &Landing, clash: &Clash) -> Str
         .and_then(|own| Some(format!(" Its version of {} is on {}.", word(&own), landed(&own)?)));
     let staged = landed(STAGED.as_ref()).map(|to| format!(" What it had staged is on {to}."));
     let rest = also.into_iter().chain(staged).collect::<String>();
+    if let Some(branch) = ended_on.as_ref().filter(|_| work.switched_to().is_some()) {
+        return format!(
+            "{clash}, so the agent's switch to {branch} was undone.{rest} To go there: git switch {branch}"
+        );
+    }
     let Some((branch, tip)) = ended_on.zip(seat.commit()) else {
         return format!(
             "{clash}, so the agent's changes are only in your files.{rest} To see them: git status"

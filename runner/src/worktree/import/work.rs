@@ -45,8 +45,16 @@ impl Work {
         if seat.unfinished.make_harmless(&first.unfinished) {
             notes.push("The steps of the agent's unfinished rebase that run a command or move another branch were left out. To see the rest: git rebase --edit-todo".into());
         }
-        if checkout.own && read(private, "config") != read(place, "config") {
-            notes.push("The agent changed this repository's git settings in its seat. Yours are as they were".into());
+        let [before, after] =
+            [*place, private].map(|dir| String::from_utf8_lossy(&read(dir, "config")).into_owned());
+        let before: HashSet<_> = before.lines().collect();
+        let set = after
+            .lines()
+            .filter(|line| !before.contains(line))
+            .filter_map(|line| line.split_once('='));
+        let set: BTreeSet<_> = set.map(|(key, _)| crate::show::clipped(key.trim(), 40)).collect();
+        if checkout.own && !set.is_empty() {
+            notes.push(format!("A run does not change git's settings, so the agent's {} did not come back. To set one: git config", crate::show::listed(set)));
         }
         let branches =
             seat.refs.keys().filter(|name| starts(name, "refs/heads/") && is_well_formed(name));
@@ -188,6 +196,14 @@ impl Work {
         Ok(())
     }
 
+    /// Git takes only commits for stashes, and in the logs of branches.
+    pub fn keep_only_commits(&mut self, others: &BTreeSet<String>) {
+        self.seat.stashes.retain(|stash| !others.contains(&stash.id));
+        self.logs
+            .values_mut()
+            .for_each(|log| log.retain(|entry| entry.ids().all(|id| !others.contains(id))));
+    }
+
     /// Whether HEAD, the branch that it was on, or an unfinished merge is not as it was.
     pub fn moves_head(&self) -> bool {
         let Self { first, seat, .. } = self;
@@ -195,6 +211,14 @@ impl Work {
         first.head != seat.head
             || first.unfinished.under_way() != seat.unfinished.under_way()
             || seat.refs.get(&branch).is_some_and(|id| Some(id) != first.refs.get(&branch))
+    }
+
+    /// The commit of the branch that the seat switched to, if it existed and the seat added nothing.
+    pub fn switched_to(&self) -> Option<&String> {
+        let Head::On(name) = &self.seat.head else { return None };
+        self.seat
+            .commit()
+            .filter(|id| self.seat.head != self.first.head && self.first.refs.get(name) == Some(id))
     }
 
     pub fn changes_the_checkout(&self) -> bool {
@@ -227,9 +251,7 @@ impl Work {
             .chain(first.unfinished.ids())
             .collect();
         let all = named.chain(logged).map(String::as_str).chain(seat.unfinished.ids());
-        all.filter(|id| !known.contains(id) && !super::super::git::is_null(id))
-            .map(Into::into)
-            .collect()
+        all.filter(|id| !known.contains(id)).map(Into::into).collect()
     }
 
     /// Every object that must be in the real repository for this to be applied.
