@@ -73,7 +73,10 @@ pub fn describe(plan: &Plan) -> Vec<(String, Vec<String>)> {
 }
 
 /// Whether a sandbox with this plan has `path` among the kernel's own files, which no entry lists.
-pub fn supplies(plan: &Plan, path: &std::path::Path) -> bool {
+pub fn supplies(
+    #[allow(unused, reason = "a Mac's are the same in every plan")] plan: &Plan,
+    path: &std::path::Path,
+) -> bool {
     #[cfg(target_os = "linux")]
     if plan.ground.tier != Tier::Seatbelt {
         let trees = linux::kernel_rules(plan, false, "self").into_iter().map(|(tree, _)| tree);
