@@ -52,7 +52,7 @@ fn five_thousand_seats_run_in_a_row() {
 #[test]
 fn one_runner_takes_more_turns_than_it_may_hold_descriptors() {
     alone(World::repository(), |world| {
-        world.stand_in("worker", "#!/bin/sh\necho done");
+        world.stand_in("worker", "#!/bin/sh\ngit commit -q --allow-empty -m work && echo done");
         world.config("turns_per_hour = 1000");
         (0..100).for_each(|_| drop(world.approved("worker", &[])));
         world.host(&format!("ulimit -n 96; {SEATBOX:?} task run"));

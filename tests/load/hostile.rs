@@ -19,6 +19,7 @@ def ask(request):
         except OSError: return ''
 ping = post(b'{"id":1,"method":"ping"}')
 exec(sys.stdin.read().split('RUN\n')[1])
+ask(post(b'{"id":1,"method":"tools/call","params":{"name":"report","arguments":{"status":"done","summary":"ran"}}}'))
 "#;
 
 /// The most memory, in MiB, that any of seatbox's processes has now.
