@@ -206,5 +206,5 @@ fn neither_a_link_a_narrow_run_nor_bulk_gets_one_through() {
 
     let bulk = "mkdir -p .claude/skills/node_modules; touch .claude/skills/node_modules/SKILL.md; truncate -s 65M .claude/big; echo two >> a; rm -rf sub && ln -s /usr sub || true";
     world.execute(bulk).fails(0, "too large to hold back");
-    assert_eq!(world.host("tail -1 a; find .claude -type f 2>/dev/null; find ~/.local/state/seatbox/kept -type f | wc -l"), "two\n2");
+    assert_eq!(world.host("tail -1 a; find .claude -type f 2>/dev/null || true; find ~/.local/state/seatbox/kept -type f | wc -l"), "two\n2");
 }
