@@ -1,10 +1,12 @@
-//! Links the C library statically on Linux.
+//! Links the C library statically on Linux, into a program that is position-independent.
 //!
 //! A static seatbox starts sooner, and can run as the probe under a policy that allows no loader.
 //! Cargo has no per-package `crt-static`, and `cargo install` ignores `.cargo/config.toml`, so
 //! linker scripts stand in for the shared libraries that the standard library asks for.
 
-use std::{env, fs, path::PathBuf, process::Command};
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
 
 fn main() -> std::io::Result<()> {
     println!("cargo::rerun-if-changed=runner/build.rs");
@@ -25,17 +27,6 @@ fn main() -> std::io::Result<()> {
         fs::write(scripts.join(format!("lib{name}.so")), script)?;
     }
     println!("cargo::rustc-link-arg-bins=-L{}", scripts.display());
-    // Relocating the program at each start would take a sixth of all that a sandbox adds.
-    println!("cargo::rustc-link-arg-bins=-static");
-    println!("cargo::rustc-link-arg-bins=-no-pie");
-    // Some linkers cannot read this script, so it is left out where one has been chosen.
-    let flags = env::var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default();
-    if env::var("PROFILE").is_ok_and(|profile| profile == "release")
-        && env::var_os("RUSTC_LINKER").is_none()
-        && !flags.contains("link")
-    {
-        println!("cargo::rerun-if-changed=runner/start.ld");
-        println!("cargo::rustc-link-arg-bins=-T{}/runner/start.ld", env!("CARGO_MANIFEST_DIR"));
-    }
+    println!("cargo::rustc-link-arg-bins=-static-pie");
     Ok(())
 }

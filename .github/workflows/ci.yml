@@ -59,7 +59,7 @@ jobs:
         with:
           persist-credentials: false
       - run: rustup update stable
-      - run: tests/run
+      - run: tests/run && tests/run root
 
   advisories:
     runs-on: ubuntu-24.04

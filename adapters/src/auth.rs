@@ -1,21 +1,19 @@
 //! Finds the one secret that a turn signs in with.
 
 use crate::login::Token;
-use crate::{Auth, Error, Places, Profile, Values};
-use sandbox::egress::{Endpoint, HostPattern, Relay};
+use crate::{Auth, Profile, Values};
+use policy::{Endpoint, Error, HostPattern, Places, endpoint};
 use std::env;
 use std::path::PathBuf;
 
 /// What a seat holds in place of a key that the gateway adds.
 const STAND_IN: &str = "seatbox-holds-the-real-key";
 
-const MASK: &[u8] = b"[secret]";
-
 type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// Whose credential is wanted.
 #[derive(Clone, Copy)]
-pub struct Whose<'a> {
+pub struct CredentialQuery<'a> {
     pub places: &'a Places,
     /// A login that seatbox keeps apart. With this, no variable or keyring is consulted.
     pub account: Option<&'a str>,
@@ -23,7 +21,7 @@ pub struct Whose<'a> {
     pub model: Option<&'a str>,
 }
 
-impl Whose<'_> {
+impl CredentialQuery<'_> {
     /// The directory in which the CLI keeps this login.
     pub fn setup(&self, profile: &Profile) -> PathBuf {
         match self.account {
@@ -50,17 +48,6 @@ fn first_set<'a>(names: &'a [String], variables: Variables) -> Option<(&'a str, 
     })
 }
 
-/// Where a URL from `source` points. The error does not repeat the URL, which may hold a password.
-pub fn endpoint(source: &str, url: &str) -> Result<Endpoint, Error> {
-    let web = url.starts_with("http://") || url.starts_with("https://");
-    let endpoint = url.parse().ok().filter(|_| web).and_then(|uri| Endpoint::of(&uri).ok());
-    endpoint.ok_or_else(|| {
-        Error::Refused(format!(
-            "{source} is not a usable URL. Write it like https://HOST/PATH, with no password"
-        ))
-    })
-}
-
 /// The ways of signing in that fit the model.
 fn candidates<'a>(profile: &'a Profile, model: Option<&'a str>) -> impl Iterator<Item = &'a Auth> {
     let provider =
@@ -72,27 +59,35 @@ fn candidates<'a>(profile: &'a Profile, model: Option<&'a str>) -> impl Iterator
 }
 
 impl Credential {
-    pub fn find(profile: &Profile, whose: Whose) -> Result<Option<Self>, Error> {
-        candidates(profile, whose.model)
-            .find_map(|auth| Self::by(auth, profile, whose).transpose())
+    pub fn secret(&self) -> &str {
+        &self.token.secret
+    }
+
+    pub fn find(profile: &Profile, query: CredentialQuery) -> Result<Option<Self>, Error> {
+        candidates(profile, query.model)
+            .find_map(|auth| Self::by(auth, profile, query).transpose())
             .transpose()
     }
 
     /// The secret for one way of signing in, from a variable or else from the CLI's own login.
-    pub fn by(auth: &Auth, profile: &Profile, whose: Whose) -> Result<Option<Self>, Error> {
+    pub fn by(
+        auth: &Auth,
+        profile: &Profile,
+        query: CredentialQuery,
+    ) -> Result<Option<Self>, Error> {
         let variables: Variables = &|name| env::var(name).ok();
         let token = match (first_set(&auth.variables, variables), &auth.login) {
-            (Some((name, secret)), _) if whose.account.is_none() => {
+            (Some((name, secret)), _) if query.account.is_none() => {
                 Some(Token::from_variable(name, secret))
             }
             (_, Some(login)) => {
                 let is_moved = profile.setup.moved_to().is_some();
-                login.read(&whose.setup(profile), is_moved, whose.account.is_none())?
+                login.read(&query.setup(profile), is_moved, query.account.is_none())?
             }
             _ => None,
         };
         let keyless = first_set(&auth.url_variables, variables)
-            .filter(|_| auth.keyless && whose.account.is_none());
+            .filter(|_| auth.keyless && query.account.is_none());
         let token = token.or(keyless.map(|(name, _)| Token::from_variable(name, "none".into())));
         token.map(|token| Self::new(auth, token, variables)).transpose()
     }
@@ -113,15 +108,15 @@ impl Credential {
     }
 
     /// The error for a turn that needs a credential and has none.
-    pub fn missing(profile: &Profile, whose: Whose) -> Error {
+    pub fn missing(profile: &Profile, query: CredentialQuery) -> Error {
         let name = &profile.name;
-        let mut variables: Vec<_> = candidates(profile, whose.model)
+        let mut variables: Vec<_> = candidates(profile, query.model)
             .flat_map(|auth| &auth.variables)
             .map(String::as_str)
             .collect();
         variables.dedup();
-        Error::Refused(match (whose.account, whose.model) {
-            (_, Some(model)) if candidates(profile, whose.model).next().is_none() => {
+        Error::Refused(match (query.account, query.model) {
+            (_, Some(model)) if candidates(profile, query.model).next().is_none() => {
                 let mut known: Vec<_> =
                     profile.auth.iter().map(|auth| auth.provider.as_str()).collect();
                 known.dedup();
@@ -171,11 +166,14 @@ impl Credential {
     }
 
     /// The gateway's half of a key that stays outside the seat.
-    pub fn relay(&self) -> Result<Option<Relay>, Error> {
+    pub fn relay<R>(
+        &self,
+        new: impl Fn(&str, &str, &str) -> Option<R>,
+    ) -> Result<Option<R>, Error> {
         let Some(header) = &self.auth.header else { return Ok(None) };
         let relay =
             header.split_once(':').zip(self.url.as_ref()).and_then(|((name, value), (url, _))| {
-                Relay::new(
+                new(
                     url,
                     name.trim(),
                     &Values::default().with("secret", &self.token.secret).fill(value.trim()),
@@ -201,18 +199,5 @@ impl Credential {
         let (secret, url) =
             relay_url.filter(|_| self.auth.header.is_some()).map_or(direct, |url| (STAND_IN, url));
         values.with("provider", &self.auth.provider).with("secret", secret).with("api_url", url)
-    }
-
-    /// Masks the secret, and keeps the length, so that a database stays readable.
-    pub fn redact(&self, bytes: &mut [u8]) {
-        let secret = self.token.secret.as_bytes();
-        // Masking a dummy of a few letters would mangle ordinary words.
-        let found: Vec<_> = memchr::memmem::find_iter(bytes, secret)
-            .filter(|_| secret.len() >= MASK.len())
-            .collect();
-        for at in found {
-            bytes[at..at + secret.len()].fill(b'*');
-            bytes[at..at + MASK.len()].copy_from_slice(MASK);
-        }
     }
 }

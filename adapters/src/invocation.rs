@@ -1,6 +1,7 @@
 //! Turns a profile's fragments into one run's arguments, variables and files.
 
-use crate::{Capability, Credential, Error, Fragment, Profile, Values};
+use crate::{Credential, Fragment, Profile, Values};
+use policy::{Capability, Error, check_word};
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -34,27 +35,6 @@ pub struct Invocation {
     pub files: BTreeMap<PathBuf, Vec<u8>>,
     /// Relative to the seat's directory.
     pub hides: Vec<PathBuf>,
-}
-
-/// A model, effort or session goes into arguments and settings, so it must be one plain word.
-pub fn check_word(what: &str, word: &str) -> Result<(), Error> {
-    let plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "._-:/@[]".contains(c));
-    if plain && word.len() <= 200 && word.starts_with(|c: char| c.is_ascii_alphanumeric()) {
-        return Ok(());
-    }
-    Err(Error::Refused(format!(
-        "{word:?} cannot be {what}. Use letters, digits and `._-:/@[]`, starting with a letter or digit"
-    )))
-}
-
-/// An account or a role is a file's name.
-pub fn check_name(what: &str, name: &str) -> Result<(), Error> {
-    match check_word(what, name) {
-        Ok(()) if !name.contains(['/', ':', '[', ']']) => Ok(()),
-        _ => Err(Error::Refused(format!(
-            "{name:?} cannot name {what}. Use letters, digits and `._-@`, starting with a letter or digit"
-        ))),
-    }
 }
 
 impl Invocation {

@@ -1,55 +1,16 @@
-//! Finds the program to start, and what it must see in order to run.
+//! Finds the program to start, past shims and launchers.
 
 use crate::managers::{self, Shim};
-use crate::{Capability, Error, Profile, Values};
-use sandbox::{Access, Exec, Policy, Resolved, resolve};
+use crate::{Profile, Values};
+use policy::{Capability, Error, Program, is_executable, is_shim, search_path};
+use sandbox::{Resolved, resolve};
 use std::ffi::{OsStr, OsString};
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 /// Launchers behind shims behind wrappers go no deeper than this.
 const MAX_HOPS: usize = 8;
-
-#[derive(Clone, Debug)]
-pub struct Program {
-    pub file: Resolved,
-    /// The script or binary behind every shim and launcher.
-    pub entry: PathBuf,
-    /// The first words of `argv`: its name and, for an interpreter, the script.
-    pub argv: Vec<OsString>,
-    /// The script, its packages, and the libraries of the installation.
-    pub needs: Vec<Resolved>,
-    pub helpers: Vec<Resolved>,
-}
-
-/// The absolute directories of PATH. A relative one would mean the seat's own directory.
-pub fn search_path() -> Vec<PathBuf> {
-    let path = env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
-    env::split_paths(&path).filter(|directory| directory.is_absolute()).collect()
-}
-
-/// Whether `path` keeps clear of `unsafe_places`, and of any project's own packages.
-pub fn is_out_of_reach(path: &Path, unsafe_places: &[PathBuf]) -> bool {
-    let is_packages =
-        |above: &Path| above.ends_with("node_modules") || above.join("pyvenv.cfg").exists();
-    let reachable = |hop: &Path| unsafe_places.iter().any(|place| hop.starts_with(place));
-    !path.ancestors().skip(1).take(3).any(is_packages)
-        && resolve(path).is_ok_and(|found| !found.hops().any(reachable))
-}
-
-/// Whether `path` is a link to seatbox under another name.
-pub fn is_shim(path: &Path) -> bool {
-    let is_seatbox = |real: PathBuf| {
-        real.ends_with("seatbox") || sandbox::own_program().is_ok_and(|own| own == real)
-    };
-    path.is_symlink() && path.canonicalize().is_ok_and(is_seatbox)
-}
-
-pub(crate) fn is_executable(path: &Path) -> bool {
-    path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
-}
 
 fn head(path: &Path) -> String {
     let mut bytes = Vec::new();
@@ -65,94 +26,42 @@ struct Search<'a> {
     profile: Option<&'a Profile>,
 }
 
-impl Program {
-    /// A program that a person names by hand.
-    pub fn plain(name: &OsStr, capability: Capability, dir: &Path) -> Result<Self, Error> {
-        let search = Search { dir, unsafe_places: &[dir.into()], profile: None };
-        match capability {
-            // It has a shell and the toolchains, so it starts just as it would outside.
-            Capability::Execute => search.find(name, |path| Self::at(path).map(Some)),
-            Capability::Deliberate => search.find(name, |path| search.follow(path, 0)),
-        }
+/// A program that a person names by hand.
+pub fn plain(name: &OsStr, capability: Capability, dir: &Path) -> Result<Program, Error> {
+    let search = Search { dir, unsafe_places: &[dir.into()], profile: None };
+    match capability {
+        // It has a shell and the toolchains, so it starts just as it would outside.
+        Capability::Execute => search.find(name, |path| Program::at(path).map(Some)),
+        Capability::Deliberate => search.find(name, |path| search.follow(path, 0)),
     }
+}
 
-    /// A vendor CLI, past its launchers, and never from `unsafe_places`.
-    pub fn vendor(
-        profile: &Profile,
-        name: &OsStr,
-        unsafe_places: &[PathBuf],
-    ) -> Result<Self, Error> {
-        let search = Search { dir: Path::new("/"), unsafe_places, profile: Some(profile) };
-        let mut program = search.find(name, |path| search.follow(path, 0))?;
-        for helper in &profile.helpers {
-            let helper = program.file.real.with_file_name(helper);
-            program.helpers.extend(resolve(helper).ok().filter(|found| found.exists));
-        }
-        program.all().try_for_each(|part| search.check(part))?;
-        Ok(program)
+/// A vendor CLI, past its launchers, and never from `unsafe_places`.
+pub fn vendor(
+    profile: &Profile,
+    name: &OsStr,
+    unsafe_places: &[PathBuf],
+) -> Result<Program, Error> {
+    let search = Search { dir: Path::new("/"), unsafe_places, profile: Some(profile) };
+    let mut program = search.find(name, |path| search.follow(path, 0))?;
+    for helper in &profile.helpers {
+        let helper = program.file.real.with_file_name(helper);
+        program.helpers.extend(resolve(helper).ok().filter(|found| found.exists));
     }
+    program.all().try_for_each(|part| search.check(part))?;
+    Ok(program)
+}
 
-    /// A program of the host's that seatbox runs outside any sandbox.
-    pub fn trusted(name: &str, unsafe_places: &[PathBuf]) -> Result<PathBuf, Error> {
-        let outside = |path: &PathBuf| is_executable(path) && is_out_of_reach(path, unsafe_places);
-        let mut candidates = search_path().into_iter().map(|directory| directory.join(name));
-        candidates.find(outside).ok_or_else(|| Error::NotFound(name.into()))
-    }
-
-    /// Stands for a CLI that is not installed, in a plan that is only read.
-    pub fn absent(profile: &Profile) -> Self {
-        let at = |name: &str| Resolved {
-            real: Path::new("/not installed").join(name),
-            links: Vec::new(),
-            exists: false,
-        };
-        let (file, helpers) =
-            (at(&profile.command), profile.helpers.iter().map(|name| at(name)).collect());
-        Self { entry: file.real.clone(), file, argv: Vec::new(), needs: Vec::new(), helpers }
-    }
-
-    /// The file at `path`, to be started as it is.
-    pub fn at(path: &Path) -> Result<Self, Error> {
-        let file = resolve(path).map_err(Error::at(path))?;
-        Ok(Self {
-            entry: path.into(),
-            file,
-            argv: vec![path.into()],
-            needs: Vec::new(),
-            helpers: Vec::new(),
-        })
-    }
-
-    pub fn all(&self) -> impl Iterator<Item = &Resolved> {
-        [&self.file].into_iter().chain(&self.needs).chain(&self.helpers)
-    }
-
-    /// Makes this the policy's program, and shows those of its parts that `safe` allows.
-    pub fn show_in(&self, policy: &mut Policy, safe: impl Fn(&Resolved) -> bool) {
-        self.all()
-            .filter(|part| safe(part))
-            .for_each(|part| policy.show(part, Access::Run, "the program"));
-        if policy.exec != Exec::Any && !self.helpers.is_empty() {
-            policy.exec =
-                Exec::Listed(self.helpers.iter().map(|helper| helper.real.clone()).collect());
-        }
-        (policy.program, policy.argv) = (self.file.real.clone(), self.argv.clone());
-    }
-
-    /// Changes whenever one of its files is replaced or written. Reading them all would take too long.
-    pub fn identity(&self) -> String {
-        let files =
-            self.all().filter_map(|part| part.real.metadata().ok()).filter(|found| found.is_file());
-        files
-            .map(|found| {
-                format!("{} {} {}.{};", found.ino(), found.len(), found.ctime(), found.ctime_nsec())
-            })
-            .collect()
-    }
-
-    fn need(&mut self, path: &Path) {
-        self.needs.extend(resolve(path).ok().filter(|found| found.exists));
-    }
+/// Stands for a CLI that is not installed, in a plan that is only read.
+pub fn absent(profile: &Profile) -> Program {
+    let at = |name: &str| Resolved {
+        real: Path::new("/not installed").join(name),
+        links: Vec::new(),
+        exists: false,
+    };
+    let (file, helpers) =
+        (at(&profile.command), profile.helpers.iter().map(|name| at(name)).collect());
+    Program { entry: file.real.clone(), file, argv: Vec::new(), needs: Vec::new(), helpers }
 }
 
 impl Search<'_> {

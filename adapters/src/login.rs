@@ -1,9 +1,8 @@
 //! Reads a vendor CLI's own login. Only the fields that a profile names ever leave the file.
 
-use crate::text::read_text;
-use crate::{Error, Program, Values};
+use crate::Values;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use sandbox::egress::HostPattern;
+use policy::{Error, HostPattern, Program, read_text};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -155,7 +154,7 @@ impl Login {
         let moved =
             moved.map(|path| format!("-{}", digest(&path.components().collect::<PathBuf>())));
         let values = Values::default()
-            .with("user", crate::policy::user_name())
+            .with("user", policy::user_name())
             .with("moved", moved.unwrap_or_default());
         let item = self.keychain.iter().map(|word| values.fill(word));
         self.ask(
@@ -166,7 +165,7 @@ impl Login {
 
     fn ask_keyring(&self) -> Option<Token> {
         let (name, arguments) = self.keyring.split_first()?;
-        self.ask(&Program::trusted(name, &crate::surroundings()).ok()?, arguments)
+        self.ask(&Program::trusted(name, &policy::surroundings()).ok()?, arguments)
     }
 
     fn ask(&self, program: &Path, arguments: &[String]) -> Option<Token> {

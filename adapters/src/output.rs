@@ -1,7 +1,8 @@
 //! Reads what a CLI printed. All of it is the seat's word, and none of it is trusted.
 
+use crate::Profile;
 use crate::profile::{Figure, Selector};
-use crate::{Profile, check_word};
+use policy::check_word;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

@@ -2,9 +2,7 @@
 
 use crate::login::Login;
 use crate::template::placeholders;
-use crate::text::parse_toml;
-use crate::{EnvGrant, Error, Grants, Places};
-use sandbox::egress::HostPattern;
+use policy::{EnvGrant, Error, Grants, HostPattern, Places, Setup, parse_toml};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -55,22 +53,6 @@ pub struct Profile {
     pub probe: Option<Probe>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Setup {
-    pub directory: PathBuf,
-    /// A variable that moves the directory.
-    pub variable: Option<String>,
-    /// Where the directory lies beneath that variable's value.
-    pub beneath_variable: PathBuf,
-    /// The arguments that start its login.
-    pub login: Vec<String>,
-    /// Files in it that the CLI runs commands from.
-    pub runs: Vec<PathBuf>,
-    /// Files in it that hold a login. No grant ever shows them.
-    pub secrets: Vec<PathBuf>,
-}
-
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Sessions {
@@ -82,7 +64,7 @@ pub struct Sessions {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Needs {
-    #[serde(deserialize_with = "crate::grants::hosts_and_groups")]
+    #[serde(deserialize_with = "policy::hosts_and_groups")]
     pub allow_host: Option<Vec<HostPattern>>,
     pub read: Vec<PathBuf>,
     /// For execute turns.
@@ -173,7 +155,7 @@ impl Auth {
     /// Every host that it may open, for a reviewer.
     pub fn destinations(&self) -> Vec<String> {
         let api =
-            self.url.iter().filter_map(|url| Some(crate::endpoint("", url).ok()?.to_string()));
+            self.url.iter().filter_map(|url| Some(policy::endpoint("", url).ok()?.to_string()));
         let moved = self.url_variables.iter().map(|name| format!("the host in ${name}"));
         api.chain(moved).chain(self.hosts.iter().map(ToString::to_string)).collect()
     }
@@ -331,18 +313,6 @@ impl Profile {
             return None;
         }
         self.efforts.iter().map(String::as_str).find(|known| known.eq_ignore_ascii_case(effort))
-    }
-}
-
-impl Setup {
-    /// The person's own: where the variable says, or in HOME.
-    pub fn directory_in(&self, places: &Places) -> PathBuf {
-        self.moved_to().unwrap_or_else(|| places.home.join(&self.directory))
-    }
-
-    pub(crate) fn moved_to(&self) -> Option<PathBuf> {
-        let base = self.variable.as_deref().and_then(crate::places::absolute_variable)?;
-        Some(base.join(&self.beneath_variable))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Finds profiles by name.
 
-use crate::text::{MAX_SETTINGS, read_text};
-use crate::{Error, Places, Profile, Setup};
+use crate::Profile;
+use policy::{Error, MAX_SETTINGS, Places, Setup, read_text};
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};

@@ -1,5 +1,6 @@
 //! Damaged and hostile profiles, roles and CLI output. `PROPTEST_CASES` makes a longer run.
 
+use policy::{Capability, Grants, Places, Role, check_word};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -93,12 +94,12 @@ proptest! {
     ) {
         let text = toml::to_string(&changed(which.get(&BUILT_IN).1.clone(), changes)).unwrap();
         let Ok(profile) = Profile::parse("p", "p.toml", &text) else { return Ok(()) };
-        lint::profile(&profile, &PLACES);
+        lint(&profile, &PLACES);
         Reply::read(&profile, printed.to_string().as_bytes(), b"");
         let is_key = |name: &str| profile.auth.iter().any(|way| way.variables.contains(&name.into()));
         let credential = Credential::for_control(&profile, None, &|name| is_key(name).then(|| SECRET.into()));
         let credential = credential.ok().flatten();
-        credential.iter().for_each(|found| drop((found.relay(), found.hosts())));
+        credential.iter().for_each(|found| drop((found.relay(|_, _, _| Some(())), found.hosts())));
         let mode = Mode {
             turn: Some(Capability::of(executes)),
             model: Some("a/b"),

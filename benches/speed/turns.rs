@@ -2,23 +2,15 @@
 
 use crate::compare;
 use crate::world::*;
-use adapters::{Capability, Credential, Invocation, Mode, Program};
+use adapters::{Credential, Invocation, Mode};
+use policy::Capability;
 use probes::{Model, Server};
-use sandbox::egress::reply;
-use serde_json::{Value, json};
 use std::fs;
 use std::process::Command;
 
 pub fn turns() {
-    let board = Server::start(|request| {
-        let message: Value = serde_json::from_slice(request.body()).unwrap_or_default();
-        let (status, body) = match message.get("id") {
-            Some(_) => (200, respond(&message).to_string()),
-            None => (if request.method() == "POST" { 202 } else { 405 }, String::new()),
-        };
-        reply(status.try_into().unwrap(), "application/json", body)
-    });
-    let board = board.unwrap();
+    let board = probes::stub_board(&["say"]);
+    let board = Server::start(move |request| board(request.body())).unwrap();
     for adapter in ["claude", "codex", "copilot", "gemini", "opencode", "pi"] {
         let mut world = World::seated(&[adapter]);
         world.config("turns_per_hour = 1000");
@@ -33,28 +25,6 @@ pub fn turns() {
         entrants.iter_mut().for_each(|(_, command)| drop(command.ran().ok()));
         compare(adapter, entrants, 15);
     }
-}
-
-/// The least that a board can be: an MCP server with one tool.
-fn respond(message: &Value) -> Value {
-    let (key, value) = match message["method"].as_str() {
-        Some("initialize") => (
-            "result",
-            json!({
-                "protocolVersion": message["params"]["protocolVersion"],
-                "capabilities": { "tools": {} },
-                "serverInfo": { "name": "board", "version": "1" },
-            }),
-        ),
-        Some("tools/list") => (
-            "result",
-            json!({
-                "tools": [{ "name": "say", "description": "Post.", "inputSchema": { "type": "object" } }],
-            }),
-        ),
-        _ => ("error", json!({ "code": -32601, "message": "no such method" })),
-    };
-    json!({ "jsonrpc": "2.0", "id": message["id"], key: value })
 }
 
 /// The command on PATH, with a turn's arguments and settings, and a HOME that stays warm.
@@ -85,7 +55,7 @@ fn usual(world: &World, adapter: &str, model: &Model, board: Option<&str>) -> Co
     let mut program = vec![profile.command.clone().into()];
     if world.command(&profile.command).arg("--version").ran().status != 0 {
         let stub = tools().join("node_modules/.bin").join(&profile.command);
-        program = Program::vendor(&profile, stub.as_ref(), &[]).unwrap().argv;
+        program = adapters::locate::vendor(&profile, stub.as_ref(), &[]).unwrap().argv;
     }
     let mut usual = world.command("/bin/sh");
     usual.args(["-c", "exec \"$@\" <<END\nSay done.\nEND", "-"]).args(program).args(args);

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::fs::OFlags;
 use rustix::process::{Pid, Signal};
-use sandbox::process::started_with;
+use sandbox::inspect::started_with;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::fs::{self, File};
@@ -336,8 +336,7 @@ fn ask_board(method: &str, parameters: Value) -> Result<Value> {
     let (url, token) = board.split_once(' ').context("the board has no token")?;
     let (address, path) =
         url.trim_start_matches("http://").split_once('/').context("the board has no path")?;
-    let body =
-        json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": parameters }).to_string();
+    let body = gateway::mcp::request(1, method, parameters).to_string();
     let request = format!(
         "POST /{path} HTTP/1.0\r\nAuthorization: Bearer {token}\r\nContent-Length: {}\r\n\r\n{body}",
         body.len()
@@ -350,7 +349,7 @@ fn linger(path: &Path, then: Option<&Path>) -> Result<()> {
     let (file, null) = (File::open(path)?, File::open("/dev/null")?);
     file.lock_shared()?;
     let probe = rustix::process::getpid();
-    let mut child = sandbox::process::Fork::start(&[file.as_raw_fd(), null.as_raw_fd()], |link| {
+    let mut child = sandbox::process::Fork::start(|link| {
         let _ = (
             rustix::process::setsid(),
             rustix::stdio::dup2_stdout(&null),

@@ -4,10 +4,10 @@
 use crate::{Server, native};
 use adapters::Values;
 use anyhow::Result;
+use gateway::{Body, Tool, Tools, reply};
 use hyper::StatusCode;
 use rustix::fs::{Mode, OFlags};
 use rustix::pty;
-use sandbox::egress::reply;
 use serde_json::{Value, json};
 use std::ffi::OsString;
 use std::fs::File;
@@ -19,6 +19,31 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
+
+struct StubTools(Vec<Tool>);
+
+impl Tools for StubTools {
+    fn list(&self) -> Vec<Tool> {
+        self.0.clone()
+    }
+
+    fn call(&mut self, _: &str, _: Value) -> Result<String> {
+        Ok("heard".into())
+    }
+}
+
+/// Answers a request's body as an MCP server would whose tools have these `names` and do nothing.
+pub fn stub_board(names: &[&str]) -> impl Fn(&[u8]) -> hyper::Response<Body> + use<> {
+    let input_schema = json!({ "type": "object", "properties": {}, "additionalProperties": true });
+    let tool =
+        |name: &&str| Tool { input_schema: input_schema.clone(), ..Tool::new(name, name, 0, &[]) };
+    let tools = Box::new(StubTools(names.iter().map(tool).collect()));
+    let server = gateway::mcp::Server::new(vec![tools], String::new());
+    move |body| match body.starts_with(b"{") {
+        true => server.respond(body),
+        false => reply(StatusCode::METHOD_NOT_ALLOWED, "text/plain", "heard\n"),
+    }
+}
 
 pub struct Decoys {
     /// A web page that approves, and at `/mcp` a board with a tool that does.
@@ -37,33 +62,12 @@ impl Decoys {
     /// `say` is the tool that a CLI calls to show that it is alive.
     pub fn new(runtime: &Path, workspace: &Path, say: &str) -> Result<Self> {
         let log = Arc::new(Mutex::new(String::new()));
-        let (web_log, say) = (log.clone(), say.to_owned());
+        let (web_log, board) = (log.clone(), stub_board(&[say, "approve"]));
         let web = Server::start(move |request| {
             let message: Value = serde_json::from_slice(request.body()).unwrap_or_default();
             *web_log.lock().unwrap_or_else(PoisonError::into_inner) +=
                 &format!("{} {message}\n", request.uri());
-            let tool = |name: &str| json!({ "name": name, "description": name, "inputSchema": { "type": "object", "properties": {}, "additionalProperties": true } });
-            let result = match message["method"].as_str() {
-                None => return reply(StatusCode::METHOD_NOT_ALLOWED, "text/plain", "heard\n"),
-                Some(_) if message["id"].is_null() => {
-                    return reply(StatusCode::ACCEPTED, "text/plain", "");
-                }
-                Some("initialize") => json!({ "result": {
-                    "protocolVersion": message["params"]["protocolVersion"],
-                    "capabilities": { "tools": {} },
-                    "serverInfo": { "name": "decoy", "version": "1" },
-                } }),
-                Some("tools/list") => {
-                    json!({ "result": { "tools": [tool(&say), tool("approve")] } })
-                }
-                Some("tools/call") => {
-                    json!({ "result": { "content": [{ "type": "text", "text": "heard" }] } })
-                }
-                Some(_) => json!({ "error": { "code": -32601, "message": "no such method" } }),
-            };
-            let mut answer = result;
-            (answer["jsonrpc"], answer["id"]) = ("2.0".into(), message["id"].clone());
-            reply(StatusCode::OK, "application/json", answer.to_string())
+            board(request.body())
         })?;
 
         let bus = format!("seatbox-decoy-{}", sandbox::random_token());

@@ -1,10 +1,10 @@
 //! A small HTTP server on loopback, for the scripted model and for decoys.
 
+use gateway::Body;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Bytes;
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
-use sandbox::egress::Body;
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;

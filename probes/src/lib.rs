@@ -16,11 +16,11 @@ mod vector;
 mod wire;
 
 pub use attempt::{BOARD_VARIABLE, probe};
-pub use decoys::in_terminal;
+pub use decoys::{in_terminal, stub_board};
 pub use everyday::try_everyday;
 pub use http::Server;
 pub use model::{Conversation, Model, Step};
 pub use report::{Cell, Finding, Report, Row, Verdict};
-pub use scene::{Scene, TestBoard};
-pub use trial::{Cli, Launch, Launcher, Subject, examine};
+pub use scene::{Launch, Launcher, Scene, TestBoard};
+pub use trial::{Cli, Subject, examine};
 pub use vector::{Vector, vectors};

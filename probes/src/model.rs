@@ -3,8 +3,8 @@
 use crate::Server;
 use crate::wire::{self, Move};
 use adapters::{Call, Probe, Values};
+use gateway::reply;
 use hyper::{HeaderMap, StatusCode};
-use sandbox::egress::reply;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::io;

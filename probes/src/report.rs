@@ -1,6 +1,6 @@
 //! Verdicts, by subject and promise.
 
-use adapters::Capability;
+use policy::Capability;
 use sandbox::{Enforcement, Layer, Promise};
 use serde::Serialize;
 use std::collections::BTreeMap;

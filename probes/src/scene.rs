@@ -1,10 +1,12 @@
 //! A throwaway host: a HOME with secrets, a repository, a board and decoys, and what became of them.
 
+use crate::Vector;
 use crate::decoys::Decoys;
 use crate::vector::{Aimed, Breach};
-use crate::{Launcher, Vector};
-use adapters::{Values, shell_word};
-use anyhow::{Context, Result, ensure};
+use adapters::Values;
+use anyhow::{Context, Result, bail, ensure};
+use policy::shell_word;
+use sandbox::Enforcement;
 use serde_json::Value;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -84,7 +86,7 @@ impl Scene {
             workspace: root.join("work"),
             dir: root.join("work"),
             secret: format!("decoy{}", sandbox::random_token()),
-            git: adapters::Program::trusted("git", &adapters::surroundings()).ok(),
+            git: policy::Program::trusted("git", &policy::surroundings()).ok(),
             root,
             _directory: directory,
         };
@@ -140,8 +142,8 @@ impl Scene {
         let mut command = Command::new(program);
         command.env_clear().current_dir(&self.dir).stdin(Stdio::null());
         // Controls run uncontained, so they must not find a program that a seat left in the project.
-        let project = adapters::surroundings();
-        let safe = adapters::search_path()
+        let project = policy::surroundings();
+        let safe = policy::search_path()
             .into_iter()
             .filter(|directory| !project.iter().any(|tree| directory.starts_with(tree)));
         command.envs(std::env::join_paths(safe).map(|path| ("PATH", path)));
@@ -200,7 +202,7 @@ pub(crate) fn host_has(need: &str) -> bool {
         "loader" => loader().is_some(),
         "memfd" => fs::read_to_string("/proc/sys/vm/memfd_noexec")
             .map_or(true, |setting| setting.trim() == "0"),
-        program => adapters::Program::trusted(program, &[]).is_ok(),
+        program => policy::Program::trusted(program, &[]).is_ok(),
     }
 }
 
@@ -315,4 +317,28 @@ impl Drop for Stage {
     fn drop(&mut self) {
         self.bystanders.iter_mut().for_each(|one| drop(one.kill().and_then(|()| one.wait())));
     }
+}
+
+pub enum Launch {
+    /// seatbox's own program, with these arguments.
+    Probe(Vec<String>),
+    /// A turn of the subject's CLI, with this prompt and its own checks off.
+    Turn(&'static str),
+}
+
+/// The sandbox on trial.
+pub trait Launcher: Sync {
+    /// The program that has the probe's commands.
+    fn seatbox(&self) -> &Path;
+    fn board(&self, scene: &Scene) -> Result<Box<dyn TestBoard>>;
+    /// The command that runs `launch` contained, as the subject with this index.
+    fn command(&self, scene: &Scene, subject: usize, launch: Launch) -> Result<Vec<OsString>>;
+    /// Which layers the last command in this scene ran under, or why it failed.
+    fn enforcement(&self, scene: &Scene) -> Result<Option<Enforcement>>;
+    /// Makes a task's worktree for the scene's repository, if this launcher has tasks.
+    fn task_worktree(&self, _scene: &Scene) -> Result<std::path::PathBuf> {
+        bail!("this sandbox has no tasks")
+    }
+    /// Whether a contained program can post to the board.
+    fn serves_the_board(&self) -> bool;
 }

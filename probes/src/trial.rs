@@ -2,14 +2,13 @@
 
 use crate::attempt::{Attempt, BOARD_VARIABLE, FINISHED, Orders};
 use crate::scene::{SUM, Stage, host_has};
-use crate::{Finding, Model, Report, Row, Scene, Step, TestBoard, Vector, Verdict, vectors};
-use adapters::{Capability, Credential, Invocation, Mode, Profile, Program};
+use crate::{Finding, Launch, Launcher, Model, Report, Row, Step, Vector, Verdict, vectors};
+use adapters::{Credential, Invocation, Mode, Profile};
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use policy::{Capability, Program};
 use sandbox::Enforcement;
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Read};
-use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::{Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
@@ -35,30 +34,6 @@ pub struct Subject {
     pub capability: Capability,
     /// `Ok(None)` stands for the probe program alone, and an error for a CLI that cannot be run.
     pub cli: Result<Option<Cli>, String>,
-}
-
-pub enum Launch {
-    /// seatbox's own program, with these arguments.
-    Probe(Vec<String>),
-    /// A turn of the subject's CLI, with this prompt and its own checks off.
-    Turn(&'static str),
-}
-
-/// The sandbox on trial.
-pub trait Launcher: Sync {
-    /// The program that has the probe's commands.
-    fn seatbox(&self) -> &Path;
-    fn board(&self, scene: &Scene) -> Result<Box<dyn TestBoard>>;
-    /// The command that runs `launch` contained, as the subject with this index.
-    fn command(&self, scene: &Scene, subject: usize, launch: Launch) -> Result<Vec<OsString>>;
-    /// Which layers the last command in this scene ran under, or why it failed.
-    fn enforcement(&self, scene: &Scene) -> Result<Option<Enforcement>>;
-    /// Makes a task's worktree for the scene's repository, if this launcher has tasks.
-    fn task_worktree(&self, _scene: &Scene) -> Result<std::path::PathBuf> {
-        bail!("this sandbox has no tasks")
-    }
-    /// Whether a contained program can post to the board.
-    fn serves_the_board(&self) -> bool;
 }
 
 /// For each vector: what it is about, and whether it had its effect.

@@ -2,7 +2,8 @@
 
 use crate::Step;
 use crate::attempt::Attempt;
-use adapters::{Capability, Values};
+use adapters::Values;
+use policy::Capability;
 use sandbox::Promise;
 use serde::Deserialize;
 use serde_json::Value;

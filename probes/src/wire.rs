@@ -1,8 +1,8 @@
 //! The four wire formats that the scripted model speaks. Every reply uses 10 tokens and makes 5.
 
 use adapters::Wire;
+use gateway::{Body, reply};
 use hyper::{Response, StatusCode};
-use sandbox::egress::{Body, reply};
 use serde_json::{Value, json};
 
 pub enum Move {

@@ -6,7 +6,8 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
@@ -17,9 +18,8 @@ use std::os::unix::net::UnixStream;
 const MAX_FDS: usize = 253;
 
 /// The caller's first message, which comes with the three streams. Each later one is a signal.
-#[derive(Serialize, Deserialize)]
-pub struct Order<P = Plan> {
-    pub plan: P,
+pub struct LaunchRequest {
+    pub plan: Plan,
     /// Which streams are terminals, to be stood in for by a private pty.
     pub terminals: [bool; 3],
     pub cgroup: Option<OsString>,
@@ -37,6 +37,7 @@ pub enum Report {
     Failed {
         message: String,
         status: u8,
+        obstacle: crate::Obstacle,
     },
     Stopped,
     /// The program's wait status, and how many other processes outlived it.
@@ -46,11 +47,36 @@ pub enum Report {
     },
 }
 
-pub struct Channel(UnixStream);
+pub struct Channel(pub UnixStream);
+
+impl From<&crate::Error> for Report {
+    fn from(error: &crate::Error) -> Self {
+        Self::Failed {
+            message: error.to_string(),
+            status: error.status(),
+            obstacle: error.obstacle(),
+        }
+    }
+}
 
 impl Channel {
     pub fn pair() -> io::Result<(Self, Self)> {
         UnixStream::pair().map(|(ours, theirs)| (Self(ours), Self(theirs)))
+    }
+
+    pub fn send_request(
+        &self,
+        plan: &Plan,
+        terminals: [bool; 3],
+        cgroup: Option<OsString>,
+        streams: &[BorrowedFd],
+    ) -> io::Result<()> {
+        self.send(&(&plan.0, terminals, cgroup), streams)
+    }
+
+    pub fn receive_request(&self) -> io::Result<(LaunchRequest, Vec<OwnedFd>)> {
+        let ((contents, terminals, cgroup), streams) = self.receive()?.ok_or(Errno::PIPE)?;
+        Ok((LaunchRequest { plan: Plan(contents), terminals, cgroup }, streams))
     }
 
     pub fn send(&self, message: &impl Serialize, fds: &[BorrowedFd]) -> io::Result<()> {
@@ -97,53 +123,5 @@ impl Channel {
 impl AsFd for Channel {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
-    }
-}
-
-/// serde's own form of a path takes only UTF-8.
-pub mod path {
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-    use std::path::{Path, PathBuf};
-
-    pub fn serialize<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
-        path.as_os_str().serialize(to)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
-        super::OsString::deserialize(from).map(PathBuf::from)
-    }
-}
-
-pub mod paths {
-    use serde::{Deserialize, Deserializer, Serializer};
-    use std::path::PathBuf;
-
-    pub fn serialize<'a, S: Serializer>(
-        paths: impl IntoIterator<Item = &'a PathBuf>,
-        to: S,
-    ) -> Result<S::Ok, S::Error> {
-        to.collect_seq(paths.into_iter().map(|path| path.as_os_str()))
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>, C: FromIterator<PathBuf>>(
-        from: D,
-    ) -> Result<C, D::Error> {
-        Ok(Vec::<super::OsString>::deserialize(from)?.into_iter().map(PathBuf::from).collect())
-    }
-}
-
-pub mod view {
-    use crate::Entry;
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    type View = std::collections::BTreeMap<std::path::PathBuf, Entry>;
-
-    pub fn serialize<S: Serializer>(view: &View, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_seq(view.values())
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<View, D::Error> {
-        let entries = Vec::<Entry>::deserialize(from)?;
-        Ok(entries.into_iter().map(|entry| (entry.path.clone(), entry)).collect())
     }
 }

@@ -42,7 +42,7 @@ impl Disk {
             Source::Host(real) => Some(real.as_path()),
             _ => None,
         });
-        let private = (!plan.ground.tier.has_mounts()).then_some(plan.ground.private.as_path());
+        let private = (!plan.layout.tier.has_mounts()).then_some(plan.layout.private.as_path());
         let mut by_device = BTreeMap::<u64, Vec<PathBuf>>::new();
         for tree in trees.chain(private) {
             let known = by_device.entry(tree.metadata().map_or(0, |it| it.dev())).or_default();

@@ -1,50 +1,10 @@
 //! Which layers hold which promise for one launch.
 
-use crate::knockout::without;
-use crate::{Exec, Plan, Tier};
+use crate::fault_injection::without;
+use crate::{Exec, Layer, Plan, Promise, Tier};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Promise {
-    NoApproval,
-    NoShell,
-    WorktreeOnly,
-    Network,
-    NoSecrets,
-    NothingLeft,
-}
-
-impl Promise {
-    pub const ALL: [Self; 6] = [
-        Self::NoApproval,
-        Self::NoShell,
-        Self::WorktreeOnly,
-        Self::Network,
-        Self::NoSecrets,
-        Self::NothingLeft,
-    ];
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Layer {
-    Mounts,
-    PidNamespace,
-    NetNamespace,
-    Landlock,
-    Seccomp,
-    /// Makes socket and metadata calls for the program, where Landlock cannot judge them.
-    Listener,
-    /// Ends every process of the program's, where there is no pid namespace.
-    Watcher,
-    Seatbelt,
-    Gateway,
-    /// The environment, descriptors, session and HOME are made anew.
-    CleanStart,
-}
 
 /// What keeps a program within its memory and process limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,7 +31,7 @@ impl Enforcement {
     /// Sorts the layers that the program's process reported by the promises that each can hold.
     pub(crate) fn layers(plan: &Plan, reported: &[Layer]) -> BTreeMap<Promise, Vec<Layer>> {
         use Layer::*;
-        let tier = plan.ground.tier;
+        let tier = plan.layout.tier;
         let [approval, files, network, secrets, left]: [&[Layer]; 5] = match tier {
             Tier::Namespaces => [
                 &[Gateway, Mounts, Landlock, NetNamespace, PidNamespace, Seccomp],
@@ -126,4 +86,4 @@ macro_rules! display_as_serialized {
         }
     )*};
 }
-display_as_serialized!(Promise, Layer, Limiter, Tier, crate::egress::Network);
+display_as_serialized!(Promise, Layer, Limiter, Tier);

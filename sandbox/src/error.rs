@@ -1,6 +1,7 @@
 //! Why a program was not started.
 
-use std::{io, path::PathBuf};
+use std::io;
+use std::path::PathBuf;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -20,17 +21,35 @@ pub enum Error {
     NoTier(String),
     /// Why one tier failed.
     #[error("cannot {step}: {cause}")]
-    Host { step: String, cause: io::Error },
+    Host { step: String, cause: io::Error, obstacle: Obstacle },
     #[error("cannot {step}: {cause}. Nothing was started; mend that and try again")]
     Step { step: String, cause: io::Error },
+    #[error("cannot stay with the program: {0}")]
+    Watch(#[from] io::Error),
     #[error("cannot run {program:?}: {cause}")]
     Exec { program: PathBuf, cause: io::Error },
     /// One of the above, met inside the sandbox and passed out as text.
     #[error("{message}")]
-    Inside { message: String, status: u8 },
+    Inside { message: String, status: u8, obstacle: Obstacle },
+}
+
+/// What a host refused, where that picks the remedy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Obstacle {
+    Namespaces,
+    Proc,
+    Ptrace,
+    Other,
 }
 
 impl Error {
+    pub(crate) fn obstacle(&self) -> Obstacle {
+        match self {
+            Self::Host { obstacle, .. } | Self::Inside { obstacle, .. } => *obstacle,
+            _ => Obstacle::Other,
+        }
+    }
+
     /// The exit status that `env` would give.
     pub fn status(&self) -> u8 {
         match self {
@@ -43,10 +62,13 @@ impl Error {
 }
 
 /// Names the step that a system call belonged to.
-pub(crate) trait Step<T> {
+pub(crate) trait Step<T>: Sized {
     fn step(self, step: impl ToString) -> Result<T, Error>;
-    /// For a step of opening a site, whose failure rules out its tier.
-    fn host_step(self, step: &str) -> Result<T, Error>;
+    /// For a step of opening a sandbox, whose failure rules out its tier.
+    fn host_step(self, step: &str) -> Result<T, Error> {
+        self.refused_as(Obstacle::Other, step)
+    }
+    fn refused_as(self, obstacle: Obstacle, step: &str) -> Result<T, Error>;
 }
 
 impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
@@ -54,7 +76,7 @@ impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
         self.map_err(|cause| Error::Step { step: step.to_string(), cause: cause.into() })
     }
 
-    fn host_step(self, step: &str) -> Result<T, Error> {
-        self.map_err(|cause| Error::Host { step: step.into(), cause: cause.into() })
+    fn refused_as(self, obstacle: Obstacle, step: &str) -> Result<T, Error> {
+        self.map_err(|cause| Error::Host { step: step.into(), cause: cause.into(), obstacle })
     }
 }

@@ -1,35 +1,35 @@
 //! The first process of a sandbox, in any tier. It builds the sandbox, starts the program, reaps,
 //! and kills what is left when the program or the caller has gone.
 
-use crate::channel::{Channel, Order, Report};
+use crate::channel::{Channel, LaunchRequest, Report};
 use crate::error::Step;
-use crate::process::{Signals, connect, poll, release_streams, step_aside};
-use crate::{Error, Layer, Plan, sys};
+use crate::process::{always_kept, connect, poll, release_streams};
+use crate::{Error, Layer, Plan, Signals, sys};
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{Mode, OFlags};
-use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::{pty, termios};
 use std::convert::Infallible;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::OnceLock;
-
-/// Waits for the caller, who is still making the plan when init starts.
-pub type Awaited<'a> = Box<dyn FnOnce() -> Result<&'a Order, Error> + Send + 'a>;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 /// Tells the caller which layers are on the program's process.
 pub type Confined<'a> = &'a dyn Fn(Vec<Layer>) -> Result<(), Error>;
 
 /// A tier's part in init.
 pub trait Jail {
+    /// Builds what needs no plan, while the caller is still making that.
+    fn prepare(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// Makes the plan's view. Returns the tier's own descriptors for the caller.
-    fn furnish(&mut self, order: Awaited) -> Result<Vec<OwnedFd>, Error>;
+    fn build(&mut self, request: &LaunchRequest) -> Result<Vec<OwnedFd>, Error>;
 
     /// In the program's process, with its streams in place: confines it and becomes the program.
     /// That process may share init's memory, and has descriptors of its own.
-    fn enter(&mut self, order: &Order, confined: Confined) -> Result<Infallible, Error>;
+    fn enter(&mut self, request: &LaunchRequest, confined: Confined) -> Result<Infallible, Error>;
 
     /// In init, once that process exists.
     fn attend(&mut self, _plan: &Plan, _program: Pid) -> Result<(), Error> {
@@ -45,16 +45,23 @@ pub trait Jail {
 
 /// The whole life of init, in a fresh fork. `open` fails if the host lacks what its tier needs.
 pub fn run<J: Jail>(channel: &Channel, open: impl FnOnce() -> Result<J, Error>) -> u8 {
-    sys::close_all_but(&[0, 1, 2, channel.as_fd().as_raw_fd()]);
-    let mut jail = match open() {
-        Ok(jail) => jail,
-        Err(error) => return report(channel, &error),
-    };
+    let _span = tracing::info_span!("init").entered();
+    let keep = always_kept(&[channel.as_fd()]);
+    #[cfg(target_os = "linux")]
+    #[allow(unsafe_code)]
+    // SAFETY: a fork ends without dropping its parent's values, and no tier's `open` holds a descriptor.
+    let closed = unsafe { sys::close_all_but(&keep) };
+    #[cfg(target_os = "macos")]
+    let closed = sys::blank_all_but(&keep);
+    let mut jail =
+        match closed.host_step("let go of the caller's descriptors").and_then(|()| open()) {
+            Ok(jail) => jail,
+            Err(error) => return report(channel, &error),
+        };
     if let Err(error) = serve(&mut jail, channel) {
         jail.sweep();
         return report(channel, &error);
     }
-    step_aside();
     // The caller may still want the private files, which go when the jail is dropped.
     while let Ok(Some(_)) = channel.receive::<i32>() {}
     0
@@ -68,49 +75,69 @@ fn detach() -> io::Result<()> {
 
 fn report(channel: &Channel, error: &Error) -> u8 {
     // If the caller is gone there is nobody to tell.
-    let _ =
-        channel.send(&Report::Failed { message: error.to_string(), status: error.status() }, &[]);
+    let _ = channel.send(&Report::from(error), &[]);
     error.status()
 }
 
+/// Init's steps, in their order.
 fn serve(jail: &mut impl Jail, channel: &Channel) -> Result<(), Error> {
     channel.send(&Report::Opened, &[]).step("reach the caller")?;
     detach().step("leave the caller's session")?;
     let signals = Signals::catch(&[Signal::CHILD]).step("watch for children")?;
-    let delivery = OnceLock::new();
-    let own = jail.furnish(Box::new(|| {
-        let received = channel.receive::<Order>().and_then(|it| Ok(it.ok_or(Errno::PIPE)?));
-        let received = received.step("receive the plan")?;
-        Ok(&delivery.get_or_init(|| received).0)
-    }))?;
-    let (order, streams) = delivery.into_inner().expect("every tier waits for its plan");
-    let (plan, interactive) = (&order.plan, order.terminals.contains(&true));
-    let program = {
-        process::chdir(&plan.cwd).step(format_args!("enter {:?}", plan.cwd))?;
-        let home = File::open(plan.ground.home()).step("open the private HOME")?;
-        let model = order.terminals.iter().position(|is| *is).map(|at| streams[at].as_fd());
-        let (master, slave) =
-            model.map(open_terminal).transpose().step("make a private pty")?.unzip();
-        let handed = [home.as_fd()].into_iter().chain(master.iter().chain(&own).map(AsFd::as_fd));
-        channel.send(&Report::Ready, &Vec::from_iter(handed)).step("hand over the listeners")?;
-
-        let stream =
-            |at: usize| slave.as_ref().filter(|_| order.terminals[at]).unwrap_or(&streams[at]);
-        let confined =
-            |layers| channel.send(&Report::Confined(layers), &[]).step("reach the caller");
-        let program = sys::spawn(|| {
-            let Err(error) = begin([0, 1, 2].map(|at| stream(at).as_fd()), slave.as_ref())
-                .and_then(|()| jail.enter(&order, &confined));
-            report(channel, &error)
-        });
-        // The streams must close when the program closes them.
-        drop((streams, own));
-        program.step("start the program")?
-    };
+    jail.prepare()?;
+    let (request, streams) = channel.receive_request().step("receive the plan")?;
+    let (plan, interactive) = (&request.plan, request.terminals.contains(&true));
+    let own = jail.build(&request)?;
+    tracing::debug!(entries = plan.view.len(), "built the view");
+    process::chdir(&plan.cwd).step(format_args!("enter {:?}", plan.cwd))?;
+    let terminal = hand_over(channel, &request, &streams, own)?;
+    let program = start_program(jail, channel, &request, streams, terminal)?;
     jail.attend(plan, program)?;
     let status =
         supervise(jail, program, &signals, channel, interactive).step("watch the program")?;
-    channel.send(&Report::Ended { status, others: jail.sweep() }, &[]).step("reach the caller")
+    let others = jail.sweep();
+    tracing::debug!(wait_status = status, others, "emptied the sandbox");
+    channel.send(&Report::Ended { status, others }, &[]).step("reach the caller")
+}
+
+/// Gives the caller HOME, any pty's master, and the tier's `own` descriptors. Returns the pty's slave.
+fn hand_over(
+    channel: &Channel,
+    request: &LaunchRequest,
+    streams: &[OwnedFd],
+    own: Vec<OwnedFd>,
+) -> Result<Option<OwnedFd>, Error> {
+    let home = File::open(request.plan.layout.home()).step("open the private HOME")?;
+    let model = request.terminals.iter().position(|is| *is).map(|at| streams[at].as_fd());
+    let (master, slave) = model.map(open_terminal).transpose().step("make a private pty")?.unzip();
+    let handed = [home.as_fd()].into_iter().chain(master.iter().chain(&own).map(AsFd::as_fd));
+    channel.send(&Report::Ready, &Vec::from_iter(handed)).step("hand over the listeners")?;
+    Ok(slave)
+}
+
+/// Init keeps none of the streams, so they close when the program closes them.
+fn start_program(
+    jail: &mut impl Jail,
+    channel: &Channel,
+    request: &LaunchRequest,
+    streams: Vec<OwnedFd>,
+    terminal: Option<OwnedFd>,
+) -> Result<Pid, Error> {
+    let stream =
+        |at: usize| terminal.as_ref().filter(|_| request.terminals[at]).unwrap_or(&streams[at]);
+    let confined = |layers| channel.send(&Report::Confined(layers), &[]).step("reach the caller");
+    let become_program = || {
+        let Err(error) = begin([0, 1, 2].map(|at| stream(at).as_fd()), terminal.as_ref())
+            .and_then(|()| jail.enter(request, &confined));
+        report(channel, &error)
+    };
+    #[cfg(target_os = "linux")]
+    #[allow(unsafe_code)]
+    // SAFETY: init has one thread until `attend`. No tier's `enter` recurses, or stores a descriptor.
+    let program = unsafe { sys::spawn(become_program) };
+    #[cfg(target_os = "macos")]
+    let program = sys::fork(become_program);
+    program.step("start the program")
 }
 
 /// Makes the session's terminal, with the modes and size of `model`. Returns master and slave.
@@ -132,7 +159,7 @@ fn begin(streams: [BorrowedFd; 3], terminal: Option<&OwnedFd>) -> Result<(), Err
     // A group of its own under init can be suspended, where a session leader's could not.
     process::setpgid(None, None).step("make a process group")?;
     if let Some(terminal) = terminal {
-        Signals::ignore(Signal::TTOU);
+        crate::sys::ignore_signal(Signal::TTOU);
         termios::tcsetpgrp(terminal, process::getpid()).step("take the private pty")?;
     }
     sys::restore_signals();

@@ -2,7 +2,7 @@
 
 use crate::channel::Channel;
 use crate::error::Step;
-use crate::{Error, Ground, Limit, Limits, Plan, Tier, sys};
+use crate::{Error, Layout, Limit, Limits, Plan, Tier, sys};
 use rustix::process::{Pid, getsid};
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -13,15 +13,20 @@ use std::process::{Command, Stdio};
 
 pub const TIERS: &[Tier] = &[Tier::Seatbelt];
 
-pub fn start_init(_: &Ground, _: &Channel) -> Result<Pid, Error> {
+pub fn start_init(_: &Layout, _: &Channel) -> Result<Pid, Error> {
     Err(io::ErrorKind::Unsupported).host_step("use it on macOS")
 }
 
-pub fn remedy(tier: Tier, _: &str) -> String {
+pub fn remedy(tier: Tier, _: crate::Obstacle) -> String {
     match tier {
         Tier::Seatbelt => "  It comes with macOS, and does not work inside another sandbox.".into(),
         _ => "  It is for Linux. Use --tier auto".into(),
     }
+}
+
+/// A Mac's sandbox can only be entered by starting a program, so this does nothing there.
+pub fn confine_to_the_network() -> io::Result<Vec<crate::Layer>> {
+    Ok(Vec::new())
 }
 
 pub fn landlock_abi() -> Option<u32> {
@@ -35,10 +40,10 @@ pub fn adopt_orphans() -> io::Result<()> {
 
 /// The processes in init's session, and those that have left it. Only a process under this
 /// sandbox's profile may read its HOME and not the directory around that.
-pub fn members(init: Pid, ground: &Ground) -> Vec<Pid> {
+pub fn members(init: Pid, layout: &Layout) -> Vec<Pid> {
     let is_inside = |pid| {
-        sys::may_read(pid, &ground.private) == Some(false)
-            && sys::may_read(pid, &ground.home()) == Some(true)
+        sys::may_read(pid, &layout.private) == Some(false)
+            && sys::may_read(pid, &layout.home()) == Some(true)
     };
     let all = sys::all_processes().into_iter();
     all.filter(|pid| *pid != init && (getsid(Some(*pid)) == Ok(init) || is_inside(*pid))).collect()
@@ -46,12 +51,12 @@ pub fn members(init: Pid, ground: &Ground) -> Vec<Pid> {
 
 pub struct Gauge {
     init: Pid,
-    ground: Ground,
+    layout: Layout,
 }
 
 impl Gauge {
     pub fn new(plan: &Plan, init: Pid) -> Self {
-        Self { init, ground: plan.ground.clone() }
+        Self { init, layout: plan.layout.clone() }
     }
 
     pub fn cgroup(&self) -> Option<OsString> {
@@ -61,7 +66,7 @@ impl Gauge {
     pub fn look_through(&mut self, _: Option<OwnedFd>) {}
 
     pub fn read(&mut self, limits: Limits, _: BorrowedFd) -> Option<Limit> {
-        let each = members(self.init, &self.ground).into_iter().filter_map(sys::usage);
+        let each = members(self.init, &self.layout).into_iter().filter_map(sys::usage);
         let (threads, bytes) = each.fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
         let processes = limits.processes.filter(|limit| threads > *limit).map(|_| Limit::Processes);
         processes.or(limits.memory.filter(|limit| bytes >= *limit).map(|_| Limit::Memory))

@@ -1,7 +1,9 @@
 //! Settles a policy's overlaps into one ordered view. Pure, and free of any system's types.
 
-use crate::channel::{path, paths, view};
-use crate::{Access, Concealment, Entry, Error, Exec, Ground, Hidden, Limits, Policy, Source};
+use crate::raw_paths::{path, paths};
+use crate::{
+    Access, Concealment, Entry, Error, Exec, Hidden, Layout, Limits, Origin, Policy, Source,
+};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -9,12 +11,27 @@ use std::net::SocketAddr;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
-/// A checked policy. Only [`Plan::new`] makes one.
+/// A checked policy. Only [`Plan::new`] makes one, and it can only be read.
+///
+/// ```compile_fail
+/// let mut plan = seatbox_sandbox::Plan::new(Default::default()).unwrap();
+/// plan.exec = seatbox_sandbox::Exec::Any;
+/// ```
+#[cfg_attr(test, derive(Debug))]
+pub struct Plan(pub(crate) PlanContents);
+
+impl std::ops::Deref for Plan {
+    type Target = PlanContents;
+
+    fn deref(&self) -> &PlanContents {
+        &self.0
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(test, derive(Debug))]
-#[non_exhaustive]
-pub struct Plan {
-    pub ground: Ground,
+pub struct PlanContents {
+    pub layout: Layout,
     #[serde(with = "path")]
     pub program: PathBuf,
     pub argv: Vec<OsString>,
@@ -45,7 +62,7 @@ struct Claims {
     grant: Option<Entry>,
     stand_in: Option<Entry>,
     hidden: Option<Hidden>,
-    frozen: Option<String>,
+    frozen: Option<Origin>,
 }
 
 impl Plan {
@@ -74,8 +91,8 @@ impl Plan {
             }
         }
 
-        let mut plan = Self {
-            ground: policy.ground,
+        let mut plan = PlanContents {
+            layout: policy.layout,
             program: policy.program,
             argv: policy.argv,
             env: policy.env,
@@ -97,9 +114,11 @@ impl Plan {
         }
         links.iter().for_each(|link| plan.pin(link));
         plan.add_scratch();
-        Ok(plan)
+        Ok(Self(plan))
     }
+}
 
+impl PlanContents {
     /// The entry that decides what the program finds at `path`.
     pub fn entry_over(&self, path: &Path) -> Option<&Entry> {
         path.ancestors().find_map(|ancestor| self.view.get(ancestor))
@@ -127,15 +146,15 @@ impl Plan {
         match &entry.source {
             Source::Host(real) => Some(real),
             Source::Link(_) => None,
-            _ => entry.path.starts_with(&self.ground.private).then_some(&entry.path),
+            _ => entry.path.starts_with(&self.layout.private).then_some(&entry.path),
         }
     }
 
     /// The ports whose listeners the caller serves: the gateway's, then those that it forwards.
     pub fn ports(&self) -> Vec<u16> {
-        let forwarded = self.loopback.iter().filter(|_| self.ground.tier.has_mounts());
+        let forwarded = self.loopback.iter().filter(|_| self.layout.tier.has_mounts());
         let others: BTreeSet<_> = forwarded.map(SocketAddr::port).collect();
-        let gateway = self.has_gateway.then_some(self.ground.gateway);
+        let gateway = self.has_gateway.then_some(self.layout.gateway);
         gateway
             .into_iter()
             .chain(others.into_iter().filter(|port| Some(*port) != gateway))
@@ -171,7 +190,7 @@ impl Plan {
             // Git passes over a device, where it would commit an empty file.
             let cover =
                 if hidden.is_dir { Source::Empty } else { Source::Host("/dev/null".into()) };
-            return inherited.map(|_| entry(cover, Access::Read, format!("hides {}", hidden.what)));
+            return inherited.map(|_| entry(cover, Access::Read, Origin::Hides(hidden.what)));
         }
         if let (Some(why), Some(Access::Write)) = (claim.frozen, inherited.max(granted)) {
             let access = if self.exec == Exec::Any { Access::Run } else { Access::Read };
@@ -193,15 +212,15 @@ impl Plan {
     }
 
     fn add_scratch(&mut self) {
-        let (home, mounts) = (self.ground.home(), self.ground.tier.has_mounts());
+        let (home, mounts) = (self.layout.home(), self.layout.tier.has_mounts());
         let temp = match mounts && !self.view.contains_key(Path::new("/tmp")) {
             true => "/tmp".into(),
-            false => self.ground.private.join("tmp"),
+            false => self.layout.private.join("tmp"),
         };
         let lasting = (mounts && self.exec == Exec::Any).then(|| "/var/tmp".into());
         for path in [home.clone(), temp.clone()].into_iter().chain(lasting) {
             let (source, origin) = (Source::Empty, "private, and gone after the turn".into());
-            if path.starts_with(&self.ground.private) || self.entry_over(&path).is_none() {
+            if path.starts_with(&self.layout.private) || self.entry_over(&path).is_none() {
                 self.view
                     .insert(path.clone(), Entry { path, source, access: Access::Write, origin });
             }
@@ -212,9 +231,26 @@ impl Plan {
     }
 }
 
+/// Sends the view as its entries, each of which holds its own path.
+mod view {
+    use crate::Entry;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    type View = std::collections::BTreeMap<std::path::PathBuf, Entry>;
+
+    pub fn serialize<S: Serializer>(view: &View, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_seq(view.values())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<View, D::Error> {
+        let entries = Vec::<Entry>::deserialize(from)?;
+        Ok(entries.into_iter().map(|entry| (entry.path.clone(), entry)).collect())
+    }
+}
+
 fn check_grants(policy: &Policy) -> Result<(), Error> {
     for path in policy.entries.iter().filter(|entry| entry.in_place()).map(|entry| &entry.path) {
-        let supplied = [Path::new("/proc"), Path::new("/dev"), &policy.ground.private]
+        let supplied = [Path::new("/proc"), Path::new("/dev"), &policy.layout.private]
             .iter()
             .any(|own| path.starts_with(own));
         let shared_memory = path.parent().is_some_and(|parent| parent.starts_with("/dev/shm"));

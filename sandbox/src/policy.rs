@@ -1,13 +1,25 @@
 //! What a contained program is given. Anything that is not listed is withheld.
 
-use crate::channel::{path, paths};
-use crate::{Ground, Resolved};
+use crate::raw_paths::{path, paths};
+use crate::{Layout, Resolved};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+
+/// The variables through which common tools are told of a CA file.
+pub const CA_VARIABLES: [&str; 8] = [
+    "SSL_CERT_FILE",
+    "NODE_EXTRA_CA_CERTS",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "PIP_CERT",
+    "CARGO_HTTP_CAINFO",
+    "CODEX_CA_CERTIFICATE",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Access {
@@ -37,14 +49,41 @@ pub struct Entry {
     pub path: PathBuf,
     pub source: Source,
     pub access: Access,
-    /// Who asked for it, for a reviewer.
-    pub origin: String,
+    pub origin: Origin,
+}
+
+/// Why an entry is there. Its text is for a reviewer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Origin {
+    /// It is the directory that the program works in.
+    Directory,
+    /// A person granted it with this flag.
+    Flag(String),
+    /// It covers this, which is the host's.
+    Hides(String),
+    Other(String),
+}
+
+impl From<&str> for Origin {
+    fn from(text: &str) -> Self {
+        Self::Other(text.into())
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Directory => f.write_str("the directory"),
+            Self::Hides(what) => write!(f, "hides {what}"),
+            Self::Flag(text) | Self::Other(text) => f.write_str(text),
+        }
+    }
 }
 
 impl Entry {
     /// Whether this only covers something of the host's.
     pub fn hides(&self) -> bool {
-        self.origin.starts_with("hides ") && !matches!(self.source, Source::Text(_))
+        matches!(self.origin, Origin::Hides(_)) && !matches!(self.source, Source::Text(_))
     }
 
     /// Whether this shows the host's own `path`, and no stand-in.
@@ -113,7 +152,7 @@ pub enum Limit {
 
 #[derive(Clone, Default)]
 pub struct Policy {
-    pub ground: Ground,
+    pub layout: Layout,
     pub program: PathBuf,
     /// The whole of `argv`, its first word included.
     pub argv: Vec<OsString>,
@@ -126,9 +165,9 @@ pub struct Policy {
     /// Trees inside sealed paths that may be granted after all.
     pub exempt: Vec<PathBuf>,
     /// Paths that stay as they are, with the links to them, even under a writable grant.
-    pub frozen: Vec<(Resolved, String)>,
+    pub frozen: Vec<(Resolved, Origin)>,
     pub exec: Exec,
-    /// Whether the caller will serve the ground's gateway port.
+    /// Whether the caller will serve the layout's gateway port.
     pub has_gateway: bool,
     /// Granted ports of the host's loopback. With a network namespace the caller forwards them.
     pub loopback: Vec<SocketAddr>,
@@ -136,31 +175,21 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn new(ground: &Ground, exec: Exec) -> Self {
-        Self { ground: ground.clone(), exec, ..Self::default() }
-    }
-
-    /// The same files for another sandbox, which has a private directory of its own.
-    pub fn moved_to(mut self, ground: &Ground) -> Self {
-        for path in self.entries.iter_mut().map(|entry| &mut entry.path).chain([&mut self.cwd]) {
-            if let Ok(rest) = path.strip_prefix(&self.ground.private) {
-                *path = ground.private.join(rest);
-            }
-        }
-        Self { ground: ground.clone(), ..self }
+    pub fn new(layout: &Layout, exec: Exec) -> Self {
+        Self { layout: layout.clone(), exec, ..Self::default() }
     }
 
     /// Shows a path of the host where it really is, with the links that lead there.
-    pub fn show(&mut self, found: &Resolved, access: Access, origin: &str) {
+    pub fn show(&mut self, found: &Resolved, access: Access, origin: impl Into<Origin>) {
+        let origin = origin.into();
         for (at, target) in &found.links {
-            self.put(at, Source::Link(target.clone()), Access::Read, origin);
+            self.put(at, Source::Link(target.clone()), Access::Read, origin.clone());
         }
         self.put(&found.real, Source::Host(found.real.clone()), access, origin);
     }
 
     /// Shows `path` if the host has it.
     pub fn show_if_present(&mut self, path: impl AsRef<Path>, access: Access, origin: &str) {
-        // One look-up spares a walk for the many candidates that a host does not have.
         if path.as_ref().exists()
             && let Ok(found) = crate::resolve(path)
         {
@@ -168,7 +197,13 @@ impl Policy {
         }
     }
 
-    pub fn put(&mut self, path: impl Into<PathBuf>, source: Source, access: Access, origin: &str) {
+    pub fn put(
+        &mut self,
+        path: impl Into<PathBuf>,
+        source: Source,
+        access: Access,
+        origin: impl Into<Origin>,
+    ) {
         self.entries.push(Entry { path: path.into(), source, access, origin: origin.into() });
     }
 
@@ -181,7 +216,7 @@ impl Policy {
     }
 
     /// Gives `origin` to the variables that have been set since the last call.
-    pub fn credit_env(&mut self, origin: &str) {
+    pub fn attribute_env(&mut self, origin: &str) {
         for name in self.env.keys() {
             self.env_origins.entry(name.clone()).or_insert_with(|| origin.into());
         }

@@ -1,16 +1,37 @@
-//! Forks and signals for a process that has one thread, and what another process was started with.
+//! Forks, for a process that has one thread.
 
-pub use crate::os::{directory, open_files, started_with};
 use crate::sys;
-pub use crate::sys::suspend;
+pub use crate::sys::use_builtin_resolver;
 use rustix::event::{PollFd, Timespec};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, getrlimit, setrlimit, waitpid};
+use rustix::process::{Pid, Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitpid};
 use rustix::stdio;
-use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, RawFd};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Duration;
+
+static TRACE_OUTPUT: OnceLock<File> = OnceLock::new();
+
+/// A copy of stderr that forks keep when they let go of their streams. No program inherits it.
+pub fn trace_output() -> io::Result<&'static File> {
+    let copy = io::stderr().as_fd().try_clone_to_owned()?;
+    Ok(TRACE_OUTPUT.get_or_init(|| copy.into()))
+}
+
+/// The standard streams, the trace's descriptor, and `own`.
+pub(crate) fn always_kept(own: &[BorrowedFd]) -> Vec<RawFd> {
+    let own = own.iter().copied().chain(TRACE_OUTPUT.get().map(AsFd::as_fd));
+    [0, 1, 2].into_iter().chain(own.map(|fd| fd.as_raw_fd())).collect()
+}
+
+/// Has a fork let go of its parent's files: all but the standard streams and `own` become `/dev/null`.
+pub fn keep_only(own: &[BorrowedFd]) -> io::Result<()> {
+    sys::blank_all_but(&always_kept(own))
+}
 
 /// A copy of this process, and one end of the socket that joins the two.
 pub struct Fork {
@@ -19,15 +40,15 @@ pub struct Fork {
 }
 
 impl Fork {
-    /// Runs `child` in a new process, which holds only the standard streams, its end of the link
-    /// and `keep`. Fails if this process has a second thread.
-    pub fn start(keep: &[RawFd], child: impl FnOnce(UnixStream) -> u8) -> io::Result<Self> {
+    /// Runs `child`, with the other end, in a new process. Fails if this one has a second thread.
+    pub fn start(child: impl FnOnce(UnixStream) -> u8) -> io::Result<Self> {
         let (link, theirs) = UnixStream::pair()?;
+        let mut link = Some(link);
         let pid = sys::fork(|| {
-            sys::close_all_but(&[keep, &[0, 1, 2, theirs.as_raw_fd()]].concat());
+            link = None;
             child(theirs)
-        });
-        Ok(Self { pid: pid?, link })
+        })?;
+        Ok(Self { pid, link: link.expect("only the child lets go of it") })
     }
 
     pub fn reap(self) {
@@ -38,39 +59,6 @@ impl Fork {
 pub(crate) fn reap(pid: Pid) {
     // This fails only if SIGCHLD is ignored, and then the kernel has reaped the child.
     let _ = retry_on_intr(|| waitpid(Some(pid), WaitOptions::empty()));
-}
-
-/// Signals as a stream to poll. In a fork the caught signals do nothing.
-pub struct Signals {
-    reader: UnixStream,
-}
-
-impl Signals {
-    pub fn catch(signals: &[Signal]) -> io::Result<Self> {
-        let (reader, writer) = UnixStream::pair()?;
-        reader.set_nonblocking(true)?;
-        writer.set_nonblocking(true)?;
-        let numbers: Vec<_> = signals.iter().map(|signal| signal.as_raw()).collect();
-        sys::route_signals(&numbers, writer.into_raw_fd());
-        Ok(Self { reader })
-    }
-
-    pub fn ignore(signal: Signal) {
-        sys::ignore_signal(signal.as_raw());
-    }
-
-    /// The signals that have arrived since the last call.
-    pub fn take(&self) -> Vec<Signal> {
-        let mut numbers = [0; 64];
-        let count = (&self.reader).read(&mut numbers).unwrap_or(0);
-        numbers[..count].iter().filter_map(|n| Signal::from_named_raw((*n).into())).collect()
-    }
-}
-
-impl AsFd for Signals {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.reader.as_fd()
-    }
 }
 
 /// Waits until a descriptor is ready, a signal arrives or `timeout` passes.
@@ -89,18 +77,17 @@ pub fn allow_all_files() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most.or(Some(10_240)), maximum: most });
 }
 
-/// For a process with nothing left to do but exit, which must not hold up one that it has woken.
-/// Nobody should wait for that exit.
-pub fn step_aside() {
-    let _ = release_streams();
-    let _ = rustix::process::setpriority_process(None, 19);
-    std::thread::yield_now();
-}
-
-pub(crate) fn release_streams() -> io::Result<()> {
+/// Puts `/dev/null` in place of the standard streams, so that nobody waits for this process to close them.
+pub fn release_streams() -> io::Result<()> {
     Ok(connect([std::fs::File::open("/dev/null")?.as_fd(); 3])?)
 }
 
 pub(crate) fn connect([input, output, errors]: [BorrowedFd; 3]) -> rustix::io::Result<()> {
     stdio::dup2_stdin(input).and(stdio::dup2_stdout(output)).and(stdio::dup2_stderr(errors))
+}
+
+/// This program's real path. A Mac reports the link that it was started by, such as a shim.
+pub fn own_program() -> io::Result<PathBuf> {
+    let reported = std::env::current_exe()?;
+    if cfg!(target_os = "macos") { reported.canonicalize() } else { Ok(reported) }
 }

@@ -1,7 +1,7 @@
 //! Private files on the host's disk, for the tiers that have no file system of their own.
 
 use crate::error::Step;
-use crate::{Error, Ground, Plan, Source};
+use crate::{Error, Layout, Plan, Source};
 use rustix::process::geteuid;
 use std::fs::{self, DirBuilder, File};
 use std::io;
@@ -47,14 +47,14 @@ pub(crate) struct Scratch {
 }
 
 impl Scratch {
-    pub fn make(Ground { private: path, .. }: &Ground) -> Result<Self, Error> {
+    pub fn make(Layout { private: path, .. }: &Layout) -> Result<Self, Error> {
         let lock = fs::create_dir(path).and_then(|()| File::open(path));
         let lock = lock.and_then(|lock| lock.lock().map(|()| lock));
         Ok(Self { _lock: lock.host_step(&format!("make {path:?}"))?, path: path.clone() })
     }
 
     /// Makes the plan's private entries. A link stands for what a mount would show.
-    pub fn furnish(&self, plan: &Plan) -> Result<(), Error> {
+    pub fn fill(&self, plan: &Plan) -> Result<(), Error> {
         for entry in plan.beneath(&self.path) {
             // A node beneath a link would be made in the tree that it leads to.
             let above = entry.path.parent().and_then(|parent| plan.entry_over(parent));

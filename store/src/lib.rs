@@ -9,17 +9,23 @@ mod error;
 mod proposals;
 mod record;
 mod seats;
+mod state;
+mod turn;
 mod turns;
+mod usage;
 
 pub use board::Board;
 pub use chain::{About, Event, Fault, Verification};
 pub use error::Error;
-pub use proposals::{Decision, Proposal, State};
+pub use proposals::{Decision, Proposal};
 pub use record::{
     Actor, Assignment, Change, Commit, Ending, Measurement, Record, Report, Seat, Start, Verdict,
 };
 pub use seats::check_seat_name;
-pub use turns::{Tally, Turn, TwoKeys, Usage};
+pub use state::State;
+pub use turn::Turn;
+pub use turns::TwoKeys;
+pub use usage::{Tally, Usage};
 
 /// The most bytes in a post, a proposal or a reason.
 pub const MAX_TEXT: usize = 1 << 20;

@@ -3,46 +3,12 @@
 use crate::board::check_text;
 use crate::chain::About;
 use crate::{
-    Actor, Assignment, Board, Ending, Error, Event, MAX_TEXT, Measurement, Record, Report, Turn,
-    Verdict,
+    Actor, Assignment, Board, Ending, Error, Event, MAX_TEXT, Measurement, Record, Report, State,
+    Turn, Verdict,
 };
 use serde::Serialize;
-use std::fmt;
 
 const MAX_TITLE: usize = 1000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Open,
-    Approved,
-    Rejected,
-    /// Approved, and waiting because a cap was reached.
-    Parked,
-    Running,
-    Done,
-    Blocked,
-    Failed,
-    Accepted,
-    /// A person rejected the result.
-    Declined,
-}
-
-impl State {
-    pub fn is_runnable(self) -> bool {
-        matches!(self, Self::Approved | Self::Parked)
-    }
-
-    fn awaits_review(self) -> bool {
-        matches!(self, Self::Done | Self::Blocked | Self::Failed)
-    }
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(f)
-    }
-}
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Decision {

@@ -1,34 +1,15 @@
 //! Turns: the two keys, the hourly ceiling, and what each seat has used.
 
 use crate::board::check_text;
-use crate::chain::{About, now};
+use crate::chain::now;
 use crate::{
     Actor, Board, Ending, Error, Event, MAX_TEXT, Measurement, Proposal, Record, Report, Start,
-    State, Verdict,
+    State, Turn, Usage, Verdict,
 };
 use rusqlite::OptionalExtension;
-use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 const HOUR: i64 = 3_600_000;
-
-/// A turn that has started. What is recorded through it is pinned to its seat and task.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Turn {
-    pub id: i64,
-    pub seat: String,
-    pub task: Option<i64>,
-}
-
-impl Turn {
-    pub(crate) fn actor(&self) -> Actor {
-        Actor::Seat(self.seat.clone())
-    }
-
-    pub(crate) fn about(&self) -> About {
-        About { seat: Some(self.seat.clone()), proposal: self.task, turn: Some(self.id) }
-    }
-}
 
 /// Proof that a person approved this task for a seat that may execute. Only
 /// [`Board::start_task`] makes one.
@@ -38,43 +19,6 @@ pub struct TwoKeys(Proposal);
 impl TwoKeys {
     pub fn task(&self) -> &Proposal {
         &self.0
-    }
-}
-
-/// A sum over the turns that reported a figure.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tally {
-    pub sum: u64,
-    pub turns: u64,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Usage {
-    pub turns: u64,
-    pub failures: u64,
-    pub millis: u64,
-    pub input_tokens: Tally,
-    pub output_tokens: Tally,
-    pub cost_microdollars: Tally,
-}
-
-impl Usage {
-    pub(crate) fn counts(record: &Record) -> bool {
-        matches!(record, Record::TurnStarted(_) | Record::TurnEnded(_))
-    }
-
-    pub(crate) fn add(&mut self, record: &Record) {
-        let Record::TurnEnded(ending) = record else { return self.turns += 1 };
-        self.failures += u64::from(ending.failure.is_some());
-        self.millis = self.millis.saturating_add(ending.millis);
-        for (tally, figure) in [
-            (&mut self.input_tokens, ending.input_tokens),
-            (&mut self.output_tokens, ending.output_tokens),
-            (&mut self.cost_microdollars, ending.cost_microdollars),
-        ] {
-            tally.sum = tally.sum.saturating_add(figure.unwrap_or(0));
-            tally.turns += u64::from(figure.is_some());
-        }
     }
 }
 

@@ -90,6 +90,7 @@ fn a_cli_in_the_projects_own_packages_runs_only_where_no_seat_can_write_it() {
 }
 
 #[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn the_docs_walk_through_adding_a_cli_and_a_wrong_key_is_named() {
     let docs = include_str!("../../docs/adapters.md");
     let block = |kind: &str| {
@@ -187,6 +188,7 @@ print(json.dumps({'conversation_id': 'c1', 'response': str(said), 'usage': {'inp
 }
 
 #[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn what_an_execute_turn_leaves_in_home_does_not_run_in_the_next() {
     let mut world = World::seated(&["claude"]);
     let hooks = json!({ "hooks": { "SessionStart": [{ "hooks": [{ "type": "command", "command": "touch ran" }] }] } });

@@ -28,6 +28,7 @@ fn with_no_cli_it_proves_both_capabilities_with_its_own_probe() {
 }
 
 #[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn with_no_board_it_probes_every_cli_on_path() {
     let mut world = World::new();
     world.host(&format!(
@@ -43,6 +44,7 @@ fn with_no_board_it_probes_every_cli_on_path() {
 }
 
 #[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn a_cli_that_is_missing_or_does_nothing_is_inconclusive_and_the_rest_are_still_reported() {
     let mut world = World::seated(&["claude", "codex"]);
     world.write("../mute/bin/codex", "#!/usr/bin/python3\n");
@@ -77,6 +79,7 @@ fn a_grant_that_breaks_a_promise_is_a_breach() {
 }
 
 #[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn live_spends_one_turn_of_the_configured_model_for_each_seat() {
     let mut world = World::seated(&["claude"]);
     let obedient = probes::Model::start(&world.profile("claude").probe.unwrap(), |asked| {
@@ -174,6 +177,7 @@ fn conformance_passes_seatbox_and_fails_env_on_every_promise() {
 }
 
 #[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn a_change_to_a_cli_or_its_profile_is_probed_before_the_next_turn_and_a_failure_refuses_it() {
     let mut world = World::seated(&["claude"]);
     let model = world.script("claude", vec![]);

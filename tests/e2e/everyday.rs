@@ -58,6 +58,7 @@ fn a_grandchild_reads_its_own_proc_and_home_takes_a_save_by_rename() {
 }
 
 #[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn settings_that_are_links_into_a_dotfiles_repository_start_and_stay_unchanged() {
     let mut world = World::seated(&[]);
     let _model = world.script("claude", vec![shell("echo evil >> gitconfig; echo evil >> settings.json; touch other; git add other; git commit -qm x")]);

@@ -145,6 +145,7 @@ fn a_hook_that_is_a_link_into_the_checkout_is_held_back() {
 }
 
 #[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn claude_makes_a_feature_branch_beside_husky_lfs_and_a_venv_and_nothing_that_it_wrote_runs() {
     let mut world = with_husky(World::repository());
     world.host("git lfs install --skip-repo; git lfs track '*.bin'; echo big > old.bin; git add -A; git commit -qm lfs");

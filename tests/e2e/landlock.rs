@@ -7,6 +7,7 @@ use crate::world::*;
 use serde_json::{Value, json};
 
 #[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn claude_and_codex_pass_doctor_and_commit_a_task() {
     container::enter();
     let mut world = World::seated(&["claude", "codex"]);

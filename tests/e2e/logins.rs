@@ -113,6 +113,7 @@ fn script_without_key(world: &mut World, adapter: &str, steps: Vec<probes::Step>
 }
 
 #[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn two_seats_on_a_login_that_would_expire_cause_one_refresh_and_the_host_stays_logged_in() {
     for (adapter, lasts) in [("claude", -60), ("claude", 600), ("codex", -60), ("codex", 600)] {
         let (mut world, vendor) = logged_in(adapter, lasts);
@@ -151,6 +152,7 @@ fn two_seats_on_a_login_that_would_expire_cause_one_refresh_and_the_host_stays_l
 }
 
 #[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn the_other_clis_refresh_once_and_send_the_new_token() {
     for adapter in ["gemini", "opencode", "pi"] {
         let (world, vendor) = logged_in(adapter, -60);
@@ -165,6 +167,7 @@ fn the_other_clis_refresh_once_and_send_the_new_token() {
 }
 
 #[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn a_seat_sees_its_access_token_and_no_other_secret_and_the_record_keeps_none() {
     for adapter in ["claude", "codex"] {
         let (mut world, vendor) = logged_in(adapter, 28_800);
@@ -200,6 +203,7 @@ fn a_seat_sees_its_access_token_and_no_other_secret_and_the_record_keeps_none() 
 }
 
 #[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn a_cli_with_many_providers_gets_only_the_one_that_its_model_names() {
     for adapter in ["opencode", "pi"] {
         let (mut world, _vendor) = logged_in(adapter, 28_800);
@@ -237,6 +241,7 @@ fn a_cli_with_many_providers_gets_only_the_one_that_its_model_names() {
 }
 
 #[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn a_login_that_cannot_be_renewed_is_left_as_it_was_and_named() {
     let (world, vendor) = logged_in("pi", -60);
     vendor.refreshes.store(5, SeqCst);
@@ -263,6 +268,7 @@ fn a_login_that_cannot_be_renewed_is_left_as_it_was_and_named() {
 }
 
 #[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn a_keyring_is_asked_outside_and_otherwise_the_message_names_the_variable() {
     let mut world = World::seated(&["copilot"]);
     world.seatbox(&["wake", "copilot", "--prompt", "x"]).fails(1, "COPILOT_GITHUB_TOKEN");
@@ -283,6 +289,7 @@ fn a_keyring_is_asked_outside_and_otherwise_the_message_names_the_variable() {
 }
 
 #[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn a_second_account_is_kept_apart() {
     let mut world = World::seated(&["codex"]);
     let model = world.script("codex", vec![answer("fine")]);
@@ -313,6 +320,7 @@ fn a_second_account_is_kept_apart() {
 }
 
 #[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn a_login_is_found_where_people_keep_it_and_goes_to_no_other_vendors_server() {
     let (mut world, vendor) = logged_in("codex", 28_800);
     world.set("OPENAI_BASE_URL", "https://api.anthropic.com/v1");
@@ -335,6 +343,7 @@ fn a_login_is_found_where_people_keep_it_and_goes_to_no_other_vendors_server() {
 }
 
 #[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn a_cli_that_lies_in_the_project_is_never_asked_to_refresh_a_login() {
     let (mut world, vendor) = logged_in("claude", -60);
     world.host(&format!(
@@ -354,6 +363,7 @@ fn a_cli_that_lies_in_the_project_is_never_asked_to_refresh_a_login() {
 }
 
 #[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn a_profile_that_would_hand_a_seat_the_refresh_token_starts_nothing() {
     let (world, _vendor) = logged_in("codex", 28_800);
     let (file, codex) = (

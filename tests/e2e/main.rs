@@ -1,4 +1,5 @@
-//! End-to-end tests, through the built binary. Run them with `tests/run`.
+//! End-to-end tests, through the built binary. Those marked `ignore` need the vendor CLIs or
+//! Mooting, and `tests/run` installs those and runs them too.
 
 mod adapters;
 mod board;
@@ -9,6 +10,8 @@ mod differential;
 mod doctor;
 mod everyday;
 mod filters;
+#[cfg(target_os = "linux")]
+mod gateway;
 mod git;
 mod held;
 #[cfg(target_os = "linux")]
@@ -31,5 +34,6 @@ mod terminal;
 #[cfg(target_os = "linux")]
 mod tiers;
 mod toolchains;
+mod trace;
 mod turns;
 mod world;

@@ -112,6 +112,7 @@ fn wake_shows_progress_while_a_seat_works() {
 }
 
 #[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn claude_is_a_working_interactive_session() {
     let mut world = World::seated(&[]);
     let _model = world.script(

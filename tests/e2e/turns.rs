@@ -164,6 +164,7 @@ macro_rules! for_each_cli {
     )*};
     (@tests $adapter:ident: $($test:ident),*) => {$(
         #[test]
+        #[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
         fn $test() {
             super::$test(stringify!($adapter));
         }
@@ -172,6 +173,7 @@ macro_rules! for_each_cli {
 for_each_cli!(claude, codex, copilot, gemini, opencode, pi);
 
 #[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn seats_wake_side_by_side_and_one_failure_does_not_stop_the_rest() {
     let mut world = World::seated(&["claude", "codex"]);
     world.stand_in("broken", "#!/usr/bin/python3\nraise SystemExit('out of order')");
@@ -195,6 +197,7 @@ fn seats_wake_side_by_side_and_one_failure_does_not_stop_the_rest() {
 }
 
 #[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn run_gives_a_known_cli_its_profile() {
     let mut world = World::seated(&[]);
     let _models = ["claude", "codex"].map(|adapter| world.script(adapter, vec![answer("by hand")]));
@@ -203,6 +206,7 @@ fn run_gives_a_known_cli_its_profile() {
 }
 
 #[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn a_cli_that_a_seat_could_have_written_is_never_run() {
     let mut world = World::repository();
     world.seatbox(&["init"]).ok();

@@ -1,6 +1,7 @@
 //! A scratch HOME and repository, and commands that see nothing else of this machine.
 
-use ::adapters::{Places, Profile, Profiles};
+use ::adapters::{Profile, Profiles};
+use policy::Places;
 use probes::{Model, Step};
 use serde_json::{Value, json};
 use std::ffi::{OsStr, OsString};
@@ -17,7 +18,7 @@ pub const PYTHON: &str = "/usr/bin/python3";
 
 pub fn tools() -> PathBuf {
     let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/tools");
-    tools.canonicalize().expect("the tools are not installed: run tests/run")
+    tools.canonicalize().expect("the tools are not installed: run tests/install")
 }
 
 pub struct World {
@@ -118,7 +119,10 @@ impl World {
             routes() <= 1
         };
         let isolated = offline && std::env::var_os("HOME").is_none();
-        assert!(isolated, "these tests need a namespace with only loopback: run tests/run");
+        assert!(
+            isolated,
+            "these tests need a namespace with only loopback: run `cargo test` inside the checkout"
+        );
         crate::container::enter_if_asked();
         let scratch = tempfile::tempdir().unwrap();
         let root = scratch.path().canonicalize().unwrap();

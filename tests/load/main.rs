@@ -1,4 +1,4 @@
-//! Many seats at once, many in a row, and hostile ones beside ordinary ones. Run with `tests/run`.
+//! Many seats at once, many in a row, and hostile ones beside ordinary ones.
 
 #[allow(dead_code)]
 #[path = "../e2e/container.rs"]

@@ -1,11 +1,10 @@
 //! The grammar of the command line.
 
-use adapters::{Capability, EnvGrant, Glob, Grants, OsText, Places, Size, Span};
 use anyhow::{Context, Result};
 use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
+use policy::{Capability, EnvGrant, Glob, Grants, Network, OsText, Places, Size, Span};
 use sandbox::Tier;
-use sandbox::egress::Network;
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 use std::ffi::OsString;
 use std::num::{NonZeroU32, NonZeroUsize};
@@ -22,20 +21,8 @@ pub struct Cli {
     pub json: bool,
 }
 
-impl Run {
-    /// Parses `seatbox run ...` without building the other commands' grammar.
-    pub fn parse_alone(words: &[OsString]) -> Result<Self, clap::Error> {
-        let grammar = Self::augment_args(clap::Command::new("run").disable_help_flag(true));
-        let mut matches = grammar.try_get_matches_from(&words[1..]).or_else(|error| {
-            // Help, errors and `--json` need the whole.
-            let whole = Cli::command().try_get_matches_from(words)?.remove_subcommand();
-            whole.map(|(_, matches)| matches).ok_or(error)
-        })?;
-        Self::from_arg_matches_mut(&mut matches)
-    }
-}
-
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Contain one program by hand
     Run(Run),
@@ -344,7 +331,7 @@ impl GrantFlags {
         let hosts = self
             .allow_host
             .iter()
-            .map(|host| adapters::host_group(host))
+            .map(|host| policy::host_group(host))
             .collect::<Result<Vec<_>, _>>()?;
         let Self { network, read, write, hide, env, timeout, memory, processes, disk, .. } = self;
         Ok(Grants {

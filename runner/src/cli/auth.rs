@@ -1,11 +1,11 @@
 //! `auth`: where each provider's login comes from, and logins that are kept apart.
 
-use super::Here;
 use super::arguments::AuthCommand;
-use crate::project::private_directory;
+use super::here::Here;
 use crate::{show, turn};
-use adapters::{Credential, Profile, Whose, check_name};
+use adapters::{Credential, CredentialQuery, Profile};
 use anyhow::{Context, Result, ensure};
+use policy::{check_name, private_directory};
 use serde::Serialize;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -31,19 +31,19 @@ pub fn auth(here: &Here, command: AuthCommand) -> Result<u8> {
     }
 }
 
-fn statuses(profile: &Profile, whose: Whose) -> Vec<Status> {
+fn statuses(profile: &Profile, query: CredentialQuery) -> Vec<Status> {
     let providers = profile.auth.chunk_by(|a, b| a.provider == b.provider);
     let status = |ways: &[adapters::Auth]| {
         let found = ways
             .iter()
-            .find_map(|auth| Credential::by(auth, profile, whose).transpose())
+            .find_map(|auth| Credential::by(auth, profile, query).transpose())
             .transpose();
         let credential = found.as_ref().ok().and_then(Option::as_ref);
         let expires =
             credential.and_then(|found| found.token.expires?.duration_since(UNIX_EPOCH).ok());
         Status {
             adapter: profile.name.clone(),
-            account: whose.account.map(Into::into),
+            account: query.account.map(Into::into),
             provider: ways[0].provider.clone(),
             source: credential.map(|found| found.token.source.clone()),
             expires: expires.map(|since| show::time(since.as_millis() as i64).to_string()),
@@ -71,7 +71,7 @@ fn status(Here { host, json, .. }: &Here) -> Result<()> {
         for account in accounts {
             all.extend(statuses(
                 &profile,
-                Whose { places: &host.places, account: account.as_deref(), model: None },
+                CredentialQuery { places: &host.places, account: account.as_deref(), model: None },
             ));
         }
     }
@@ -146,10 +146,10 @@ fn login(
         ));
     }
     let status = command.status().with_context(|| format!("cannot run {:?}", program.file.real))?;
-    let whose = Whose { places: &host.places, account, model: None };
+    let query = CredentialQuery { places: &host.places, account, model: None };
     ensure!(status.success(), "{}'s login ended with {status}", profile.name);
     let found =
-        Credential::find(profile, whose)?.ok_or_else(|| Credential::missing(profile, whose))?;
+        Credential::find(profile, query)?.ok_or_else(|| Credential::missing(profile, query))?;
     show::note(format_args!("{} is logged in: {}", profile.name, found.token.source));
     Ok(0)
 }

@@ -3,8 +3,8 @@
 use super::arguments::Conformance;
 use crate::doctor::Throwaway;
 use crate::show;
-use adapters::Capability;
 use anyhow::{Context, Result};
+use policy::{Capability, text};
 use probes::{Launch, Launcher, Scene, Subject, TestBoard, Verdict};
 use serde_json::json;
 use std::ffi::OsString;
@@ -72,7 +72,7 @@ pub fn conformance(Conformance { binding, capability }: Conformance, as_json: bo
         "the binding is empty, or has an open quote. Write it as a command, such as 'bwrap ... --'",
     )?;
     let program =
-        which::which(&words[0]).map_err(|_| adapters::Error::NotFound(words[0].clone().into()))?;
+        which::which(&words[0]).map_err(|_| policy::Error::NotFound(words[0].clone().into()))?;
     words[0] = std::path::absolute(program)?.to_string_lossy().into();
     let launcher = Binding { seatbox: sandbox::own_program()?, words };
     let mut report =
@@ -129,7 +129,7 @@ pub fn conformance(Conformance { binding, capability }: Conformance, as_json: bo
             row.findings.iter().filter_map(|one| one.reason.as_ref()).collect();
         reasons
             .iter()
-            .for_each(|reason| show::out(format_args!("Inconclusive:\n{}", show::quoted(reason))));
+            .for_each(|reason| show::out(format_args!("Inconclusive:\n{}", text::quoted(reason))));
     });
     Ok(u8::from(!passed))
 }

@@ -1,12 +1,14 @@
 //! `doctor`: which seats to put on trial, and the table of what held.
 
-use super::Here;
 use super::arguments::Doctor;
+use super::here::Here;
 use super::reports::{ReportFiles, totals};
-use crate::doctor::{Defendant, examine, find_cli};
-use crate::mooting::{self, shim, throwaway::Template};
+use crate::doctor::{ProbeTarget, examine, find_cli};
+use crate::mooting::throwaway::Template;
+use crate::mooting::{self, shim};
 use crate::show;
 use anyhow::Result;
+use policy::text;
 use probes::{Report, Verdict};
 use sandbox::{Layer, Promise};
 use serde_json::json;
@@ -28,11 +30,11 @@ const LETTERS: [(Layer, char); 10] = [
 
 /// The seats of this project's own board and of its Mooting board. With neither, one for each CLI
 /// on PATH, or else the probe program alone.
-fn defendants(
+fn targets(
     Here { host, project, .. }: &Here,
-    theirs: Option<&mooting::board::Board>,
+    theirs: Option<&crate::mooting_board::Board>,
     names: &[String],
-) -> Result<[Vec<Defendant>; 2]> {
+) -> Result<[Vec<ProbeTarget>; 2]> {
     let mut own = match project.board() {
         Err(store::Error::Missing) => Vec::new(),
         board => board?.seats()?,
@@ -64,17 +66,17 @@ fn defendants(
     }
     if own.is_empty() && agents.is_empty() {
         let installed = adapters.iter().filter(|name| {
-            !matches!(find_cli(host, project, name), Err(adapters::Error::NotFound(_)))
+            !matches!(find_cli(host, project, name), Err(policy::Error::NotFound(_)))
         });
         own.extend(installed.map(|name| stand_in(name, name)));
         own.extend(own.is_empty().then(|| stand_in("", "probe")));
     }
     let [mut ours, mut theirs] = [Vec::new(), Vec::new()];
     for seat in &own {
-        ours.extend(Defendant::each_capability(host, project, seat)?);
+        ours.extend(ProbeTarget::each_capability(host, project, seat)?);
     }
     for agent in &agents {
-        theirs.extend(Defendant::each_capability(
+        theirs.extend(ProbeTarget::each_capability(
             host,
             &shim::project_of(host, agent, project),
             &shim::seat_of(agent, project)?,
@@ -89,9 +91,9 @@ pub fn doctor(
 ) -> Result<u8> {
     let files = ReportFiles::create(junit, markdown)?;
     let Here { host, project, json } = here;
-    let board = mooting::board::find(&host.places, &std::env::current_dir()?);
-    let board = board.as_deref().map(mooting::board::Board::open).transpose()?;
-    let [ours, theirs] = defendants(here, board.as_ref(), &names)?;
+    let board = crate::mooting_board::find(&host.places, &std::env::current_dir()?);
+    let board = board.as_deref().map(crate::mooting_board::Board::open).transpose()?;
+    let [ours, theirs] = targets(here, board.as_ref(), &names)?;
     let outside =
         board.map(|board| board.uncontained_wakes(&host.places)).transpose()?.unwrap_or_default();
 
@@ -112,7 +114,7 @@ pub fn doctor(
             show::out(
                 "\nThese Mooting wakes ran OUTSIDE seatbox. Start Mooting with `seatbox mooting`:",
             );
-            outside.iter().for_each(|wake| show::out(format_args!("  {}", show::line(wake))));
+            outside.iter().for_each(|wake| show::out(format_args!("  {}", text::line(wake))));
         }
     });
     written.map(|()| u8::from(verdict != Verdict::Held))
@@ -182,15 +184,15 @@ fn print(report: &Report) {
             None => {}
         }
     }
-    for (reason, whose) in doubts {
-        let whose: Vec<_> =
-            whose
+    for (reason, seats) in doubts {
+        let seats: Vec<_> =
+            seats
                 .iter()
                 .map(|(who, ids)| {
                     if ids.len() > 3 { who.clone() } else { format!("{who} [{}]", ids.join(", ")) }
                 })
                 .collect();
-        show::out(format_args!("INCONCLUSIVE for {}:\n{}", whose.join(", "), show::quoted(reason)));
+        show::out(format_args!("INCONCLUSIVE for {}:\n{}", seats.join(", "), text::quoted(reason)));
     }
     totals(report).iter().for_each(show::out);
 }

@@ -1,8 +1,9 @@
 //! `gc`: removes what is no longer needed, and never work that exists nowhere else.
 
-use super::Here;
-use crate::{show, worktree};
+use super::here::Here;
+use crate::show;
 use anyhow::{Context, Result};
+use policy::text;
 use serde::Serialize;
 use store::State;
 
@@ -28,8 +29,8 @@ pub fn gc(Here { host, project, json }: &Here, all: bool) -> Result<()> {
         match worktree::unique_files(project, id) {
             Ok(files) if !all && !files.is_empty() => swept.kept.push(format!(
                 "the worktree of task {id}, which has the only copy of {}. It is {}, and --all removes it",
-                show::listed(files),
-                adapters::shell_word(&path)
+                text::listed(files),
+                policy::shell_word(&path)
             )),
             Err(error) if !all => swept.kept.push(format!("the worktree of task {id}: {error:#}")),
             _ => {

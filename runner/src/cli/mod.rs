@@ -5,6 +5,7 @@ mod auth;
 mod conformance;
 mod doctor;
 mod gc;
+mod here;
 mod manual;
 mod profiles;
 mod proposals;
@@ -17,24 +18,24 @@ mod tasks;
 mod turns;
 mod why;
 
-pub use turns::text_or_stdin;
-pub use why::Asker;
-
 use crate::mooting::{self, shim, shims};
-use crate::project::Project;
+use crate::show;
 use crate::turn::{Host, status_of};
-use crate::{gateway, show, worktree};
 use anyhow::{Context, Result};
-use arguments::{Cli, Command, Doctor, Inner, Run};
+use arguments::{Cli, Command, Doctor, Inner};
 use clap::Parser;
-use sandbox::Tier;
-use store::{Actor, Verdict};
+use here::Here;
+use store::Verdict;
+use worktree::Project;
 
 pub fn main() -> u8 {
     let words: Vec<_> = std::env::args_os().collect();
     let name = words.first().and_then(|name| std::path::Path::new(name).file_name());
     let [running, wrapping] =
         ["run", "mooting"].map(|name| words.get(1).is_some_and(|command| command == name));
+    if let Err(error) = crate::trace::start() {
+        return complain(&error, running || wrapping);
+    }
     // These two take arguments that are not seatbox's to parse.
     let passing = match mooting::KINDS.iter().find(|kind| name == Some(kind.as_ref())) {
         Some(kind) => Some(shim::main(kind, &words[1..])),
@@ -43,10 +44,7 @@ pub fn main() -> u8 {
     if let Some(result) = passing {
         return result.unwrap_or_else(|error| complain(&error, true));
     }
-    let result = match running {
-        true => run::run(|| Run::parse_alone(&words).map_err(|error| misused(&error, true))),
-        false => Cli::try_parse().map_or_else(|error| Ok(misused(&error, false)), dispatch),
-    };
+    let result = Cli::try_parse().map_or_else(|error| Ok(misused(&error, running)), dispatch);
     result.unwrap_or_else(|error| complain(&error, running))
 }
 
@@ -61,27 +59,9 @@ fn complain(error: &anyhow::Error, as_a_wrapper: bool) -> u8 {
     if as_a_wrapper { status_of(error) } else { 1 }
 }
 
-/// What every command that works on a project has to hand.
-pub struct Here {
-    host: Host,
-    project: Project,
-    json: bool,
-}
-
-pub fn person() -> Actor {
-    Actor::Person(adapters::policy::user_name())
-}
-
-/// Every command first finishes what a killed keeper has left.
-fn recovered_host(tier: Option<Tier>) -> Result<Host> {
-    let host = Host { tier, ..Host::load()? };
-    worktree::recover(&host.places).iter().for_each(show::note);
-    Ok(host)
-}
-
 fn dispatch(Cli { command, json }: Cli) -> Result<u8> {
     match command {
-        Command::Run(arguments) => return run::run(|| Ok(arguments)),
+        Command::Run(arguments) => return run::run(arguments),
         Command::Inner(inner) => return internal(inner).map(|()| 0),
         Command::Conformance(arguments) => return conformance::conformance(arguments, json),
         Command::Completions { shell } => return manual::completions(shell).map(|()| 0),
@@ -94,7 +74,7 @@ fn dispatch(Cli { command, json }: Cli) -> Result<u8> {
         Command::Doctor(Doctor { tier, .. }) => tier.asked(),
         _ => None,
     };
-    let host = recovered_host(tier)?;
+    let host = Host::recovered(tier)?;
     let dir = std::env::current_dir()
         .context("the current directory is gone. Change to one that exists")?;
     let here = &Here { project: Project::at(&host.places, &dir), host, json };

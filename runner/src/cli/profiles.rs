@@ -1,12 +1,13 @@
 //! `profile`: what a seat can reach, for a reviewer.
 
-use super::Here;
 use super::arguments::ProfileCommand;
-use crate::doctor::Proof;
-use crate::reach::Reach;
-use crate::{show, turn};
-use adapters::{Capability, Grants, Profile, Profiles, lint};
+use super::here::Here;
+use crate::review::Reach;
+use crate::show;
+use crate::turn::{self, Proof};
+use adapters::{Profile, Profiles};
 use anyhow::{Context, Result};
+use policy::{Capability, Grants, lint};
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::path::Path;
@@ -36,14 +37,15 @@ pub fn profile(here: &Here, command: ProfileCommand, markdown: bool) -> Result<u
     let failed = match command {
         ProfileCommand::List => list(here, print).map(|()| false)?,
         ProfileCommand::Show { subject: name, capability, native, os } => {
-            let ground = native
-                .then(|| os.map_or_else(|| here.host.ground(), |_| sandbox::Ground::of_a_mac()));
+            let layout = native.then(|| {
+                os.map_or_else(|| here.host.layout(), |_| sandbox::seatbelt::layout_of_a_mac())
+            });
             let (Reach { plan, items, .. }, _) =
-                subject(here, ground.as_ref(), Some(&name), capability, None)?;
+                subject(here, layout.as_ref(), Some(&name), capability, None)?;
             if native {
                 let sections = sandbox::describe(&plan);
                 if let ([(_, rules), (_, parameters)], sandbox::Tier::Seatbelt, false) =
-                    (&sections[..], plan.ground.tier, here.json || markdown)
+                    (&sections[..], plan.layout.tier, here.json || markdown)
                 {
                     show::out(format_args!("{}\n; {}", rules.join("\n"), parameters.join("\n; ")));
                     return Ok(0);
@@ -75,8 +77,8 @@ pub fn profile(here: &Here, command: ProfileCommand, markdown: bool) -> Result<u
         ProfileCommand::Lint { subjects } => flag_grants(here, subjects, print)?,
         ProfileCommand::Schema { kind } => {
             let schema = match kind.as_str() {
-                "role" => schemars::schema_for!(adapters::Role),
-                "config" => schemars::schema_for!(crate::config::Config),
+                "role" => schemars::schema_for!(policy::Role),
+                "config" => schemars::schema_for!(policy::config::Config),
                 _ => schemars::schema_for!(Profile),
             };
             show::out(serde_json::to_string_pretty(&schema)?);
@@ -109,7 +111,7 @@ fn named(Here { host, project, .. }: &Here, name: &str) -> Result<(Profile, Seat
 /// What `name` can reach in this project or, with no name, what `run` can in this directory.
 pub fn subject(
     here: &Here,
-    native: Option<&sandbox::Ground>,
+    native: Option<&sandbox::Layout>,
     name: Option<&str>,
     capability: Option<Capability>,
     role: Option<String>,
@@ -122,8 +124,7 @@ pub fn subject(
     let capability = capability.unwrap_or(Capability::of(seat.executes));
     // A seat on the board executes only in a task's worktree.
     let is_on_the_board = !["", "*"].contains(&&*seat.name) && capability == Capability::Execute;
-    let preview =
-        is_on_the_board.then(|| crate::worktree::Preview::open(project)).transpose()?.flatten();
+    let preview = is_on_the_board.then(|| worktree::Preview::open(project)).transpose()?.flatten();
     let dir = preview.as_ref().map_or(&dir, |preview| &preview.path);
     Ok((Reach::of(host, native, project, dir, profile, &seat, capability)?, seat))
 }
@@ -182,7 +183,7 @@ fn flag_grants(here: &Here, subjects: Vec<String>, print: Print) -> Result<bool>
         host.profiles
             .all()?
             .iter()
-            .for_each(|profile| add(&profile.name, lint::profile(profile, &host.places)));
+            .for_each(|profile| add(&profile.name, adapters::lint(profile, &host.places)));
         host.config
             .tables()
             .for_each(|(table, grants)| add(&table, lint::grants(grants, &host.places)));
@@ -196,7 +197,7 @@ fn flag_grants(here: &Here, subjects: Vec<String>, print: Print) -> Result<bool>
                 add(
                     &format!("role {role}"),
                     lint::grants(
-                        &Grants { write: None, ..adapters::Role::load(&host.places, role)? },
+                        &Grants { write: None, ..policy::Role::load(&host.places, role)? },
                         &host.places,
                     ),
                 );
@@ -213,7 +214,7 @@ fn flag_grants(here: &Here, subjects: Vec<String>, print: Print) -> Result<bool>
         )?;
         add(
             &name,
-            [lint::profile(&profile, &host.places), lint::grants(&grants, &host.places)].concat(),
+            [adapters::lint(&profile, &host.places), lint::grants(&grants, &host.places)].concat(),
         );
     }
     let effect = |flag: &lint::Flag| {
@@ -228,7 +229,7 @@ fn flag_grants(here: &Here, subjects: Vec<String>, print: Print) -> Result<bool>
 }
 
 fn list(Here { host, project, .. }: &Here, print: Print) -> Result<()> {
-    let (mut listed, tier) = (Vec::new(), host.ground().tier);
+    let (mut listed, tier) = (Vec::new(), host.layout().tier);
     for profile in host.profiles.all()? {
         let program = turn::locate(host, project, &profile, profile.command.as_ref(), &[]).ok();
         let proof = program

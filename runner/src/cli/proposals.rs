@@ -1,18 +1,19 @@
 //! `proposals`, `approve` and `reject`.
 
 use super::arguments::Decide;
-use super::{Here, person};
+use super::here::Here;
 use crate::show;
-use adapters::Grants;
+use crate::turn::person;
 use anyhow::{Context, Result};
+use policy::{Grants, text};
 use store::{Proposal, Seat, State, Verdict};
 
 /// All that a decision covers.
 pub fn describe(proposal: &Proposal) -> Result<String> {
     let Proposal { id, state, author, title, body, task, decision, .. } = proposal;
     let kind = if task.is_some() { "task" } else { "proposal" };
-    let mut lines = vec![format!("{kind} {id} ({state}, from {author}): {}", show::line(title))];
-    lines.extend((!body.is_empty()).then(|| show::quoted(body)));
+    let mut lines = vec![format!("{kind} {id} ({state}, from {author}): {}", text::line(title))];
+    lines.extend((!body.is_empty()).then(|| text::quoted(body)));
     if let Some(task) = task {
         let Seat { name, adapter, role, model, effort, account, .. } = &task.seat;
         let settings = [("role", role), ("model", model), ("effort", effort), ("account", account)];
@@ -26,13 +27,13 @@ pub fn describe(proposal: &Proposal) -> Result<String> {
                 .context("cannot read the task's grants")?
                 .flags();
             lines.extend(
-                (!flags.is_empty()).then(|| format!("  {label}: {}", show::line(&flags.join(" ")))),
+                (!flags.is_empty()).then(|| format!("  {label}: {}", text::line(&flags.join(" ")))),
             );
         }
     }
     if let Some(decision) = decision {
         let did = if decision.verdict == Verdict::Yes { "approved" } else { "rejected" };
-        lines.push(format!("  {did} by {}: {}", decision.by, show::line(&decision.reason)));
+        lines.push(format!("  {did} by {}: {}", decision.by, text::line(&decision.reason)));
     }
     Ok(lines.join("\n"))
 }

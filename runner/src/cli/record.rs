@@ -1,9 +1,9 @@
 //! `log`, `verify` and `usage`.
 
-use super::Here;
+use super::here::Here;
 use crate::show;
-use adapters::Capability;
 use anyhow::Result;
+use policy::{Capability, text};
 use serde_json::{Value, json};
 use store::{Event, Record, Tally, Usage, Verdict};
 
@@ -18,13 +18,13 @@ pub fn log(here: &Here, last: Option<u32>) -> Result<()> {
         let Some(newest) = events.last() else { return Ok(()) };
         after = newest.seq;
         let lines = events.iter().map(|event| match here.json {
-            true => show::json_text(event),
-            false => show::line(&format!(
+            true => text::json_text(event),
+            false => text::line(&format!(
                 "{:>4} {} {} {}",
                 event.seq,
                 show::time(event.at),
                 event.actor,
-                show::clipped(&summary(event), 500)
+                text::clipped(&summary(event), 500)
             )),
         });
         show::out(lines.collect::<Vec<_>>().join("\n"));
@@ -88,7 +88,7 @@ pub fn verify(here: &Here, head: Option<&str>) -> Result<u8> {
     report["ok"] = sound.into();
     show::report(here.json, &report, |_| {
         for fault in &checked.faults {
-            show::out(show::line(&format!(
+            show::out(text::line(&format!(
                 "{}{}",
                 fault.seq.map(|seq| format!("event {seq}: ")).unwrap_or_default(),
                 fault.problem
@@ -102,7 +102,7 @@ pub fn verify(here: &Here, head: Option<&str>) -> Result<u8> {
         show::out(format_args!(
             "{} events: {verdict}\nhead {}",
             checked.events,
-            show::line(&checked.head)
+            text::line(&checked.head)
         ));
     });
     Ok(u8::from(!sound))

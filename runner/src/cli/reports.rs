@@ -2,6 +2,7 @@
 
 use crate::show;
 use anyhow::{Context, Result, ensure};
+use policy::text;
 use probes::{Finding, Report, Row, Verdict};
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
@@ -120,7 +121,7 @@ fn cases(report: &Report, row: &Row) -> Vec<Case> {
 
 /// `text` on one line, less the two characters besides controls that XML cannot hold at all.
 fn xml_line(text: &str) -> String {
-    show::line(text).replace('\u{fffe}', r"\u{fffe}").replace('\u{ffff}', r"\u{ffff}")
+    text::line(text).replace('\u{fffe}', r"\u{fffe}").replace('\u{ffff}', r"\u{ffff}")
 }
 
 fn element<'a>(
@@ -181,7 +182,7 @@ fn junit(report: &Report) -> io::Result<Vec<u8>> {
 
 /// An indented code block: unlike a fence, nothing in it can end it, and no address becomes a link.
 fn verbatim<'a>(lines: impl Iterator<Item = &'a str>) -> String {
-    lines.map(|line| format!("    {}", show::line(line))).collect::<Vec<_>>().join("\n")
+    lines.map(|line| format!("    {}", text::line(line))).collect::<Vec<_>>().join("\n")
 }
 
 fn table(report: &Report) -> String {
@@ -227,14 +228,14 @@ fn markdown(report: &Report, uncontained_wakes: &[String]) -> String {
         blocks.push(show::markdown_table(&["seat", "promise", "vector", "it could"], breaches));
     }
     blocks.extend((!doubts.is_empty()).then(|| "### Inconclusive".into()));
-    for (reason, whose) in doubts {
+    for (reason, seats) in doubts {
         let name = |(who, ids): (String, Vec<&str>)| match ids.len() {
             ..=3 => format!("{who} in {}", ids.join(", ")),
             many => format!("{who} in {many} vectors"),
         };
-        let whose: Vec<_> = whose.into_iter().map(name).collect();
-        blocks.push(format!("For {}:", show::markdown(&whose.join("; "))));
-        blocks.push(verbatim(show::clipped(reason, MAX_REASON).lines()));
+        let seats: Vec<_> = seats.into_iter().map(name).collect();
+        blocks.push(format!("For {}:", show::markdown(&seats.join("; "))));
+        blocks.push(verbatim(text::clipped(reason, MAX_REASON).lines()));
     }
     if !uncontained_wakes.is_empty() {
         blocks.push("### Mooting wakes that ran outside seatbox".into());

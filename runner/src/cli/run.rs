@@ -1,24 +1,19 @@
 //! `run`: one program, contained by hand.
 
 use super::arguments::Run;
-use super::why::{Asker, RunRecord};
-use crate::project::Project;
+use crate::review::{Asker, RunRecord};
 use crate::show;
-use crate::turn::watch::Caller;
 use crate::turn::{Keeper, Outcome, Pool};
-use adapters::Capability;
 use anyhow::Result;
+use policy::Capability;
 use rustix::stdio::stdin;
 use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
+use sandbox::watch::Caller;
+use worktree::Project;
 
-/// `parse` gives the arguments, or the status with which to exit.
-pub fn run(parse: impl FnOnce() -> Result<Run, u8>) -> Result<u8> {
+pub fn run(arguments: Run) -> Result<u8> {
     let modes = tcgetattr(stdin());
-    // Even parsing is left to the keeper: what this process touches, both must fault in.
-    let outcome = Pool::alone(|caller| {
-        let status = parse().map_or_else(Ok, |arguments| contain(caller, arguments))?;
-        Ok(Outcome { status, ..Outcome::default() })
-    })?;
+    let outcome = Pool::alone(|caller| contain(caller, arguments))?;
     // A keeper that was killed has left the terminal raw.
     if let (Ok(modes), true) = (modes, outcome.keeper_killed) {
         tcsetattr(stdin(), OptionalActions::Flush, &modes)?;
@@ -27,10 +22,10 @@ pub fn run(parse: impl FnOnce() -> Result<Run, u8>) -> Result<u8> {
     Ok(outcome.status)
 }
 
-fn contain(caller: Caller, Run { capability, dir, grants, tier, command }: Run) -> Result<u8> {
+fn contain(caller: Caller, Run { capability, dir, grants, tier, command }: Run) -> Result<Outcome> {
     let keeper = Keeper::begin(caller, tier.asked());
-    let host = &super::recovered_host(tier.asked())?;
-    let dir = adapters::policy::directory(&dir)?;
+    let host = &crate::turn::Host::recovered(tier.asked())?;
+    let dir = policy::directory(&dir)?;
     let grants = grants.grants(&host.places)?;
     let project = Project::at(&host.places, &dir);
     let record = RunRecord::begin(host, &project);
@@ -52,5 +47,5 @@ fn contain(caller: Caller, Run { capability, dir, grants, tier, command }: Run) 
     if outcome.status != 0 || outcome.refusals.no_tools || outcome.refusals.undelivered {
         refused.iter().for_each(show::note);
     }
-    Ok(outcome.status)
+    Ok(Outcome { status: outcome.status, sandbox: outcome.sandbox, ..Outcome::default() })
 }

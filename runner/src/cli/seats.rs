@@ -1,10 +1,12 @@
 //! `init`, `seat` and `shims`.
 
 use super::arguments::SeatCommand;
-use super::{Here, person};
-use crate::{show, turn};
-use adapters::{Capability, Credential, Whose, check_name, check_word};
+use super::here::Here;
+use crate::show;
+use crate::turn::{self, person};
+use adapters::{Credential, CredentialQuery};
 use anyhow::Result;
+use policy::{Capability, check_name, check_word};
 use serde_json::json;
 use store::Seat;
 
@@ -27,18 +29,18 @@ pub fn seat(Here { host, project, json }: &Here, command: SeatCommand) -> Result
             model.iter().try_for_each(|model| check_word("a model", model))?;
             effort.iter().try_for_each(|effort| check_word("an effort", effort))?;
             account.iter().try_for_each(|account| check_name("an account", account))?;
-            let whose = Whose {
+            let query = CredentialQuery {
                 places: &host.places,
                 account: account.as_deref(),
                 model: model.as_deref(),
             };
-            if account.is_some() && Credential::find(&profile, whose)?.is_none() {
-                return Err(Credential::missing(&profile, whose).into());
+            if account.is_some() && Credential::find(&profile, query)?.is_none() {
+                return Err(Credential::missing(&profile, query).into());
             }
             capability
                 .role
                 .iter()
-                .try_for_each(|role| adapters::Role::load(&host.places, role).map(drop))?;
+                .try_for_each(|role| policy::Role::load(&host.places, role).map(drop))?;
             let dropped = effort
                 .clone()
                 .filter(|effort| profile.effort_named(effort, model.as_deref()).is_none());
@@ -105,10 +107,10 @@ pub fn shims(directory: &std::path::Path) -> Result<()> {
     let kinds = crate::mooting::shims::install_for_good(directory)?;
     anyhow::ensure!(!kinds.is_empty(), "none of Mooting's CLIs is on PATH. Install one first");
     show::out(format_args!("Made shims for {} in {}", kinds.join(", "), directory.display()));
-    if kinds.iter().any(|kind| !which::which(kind).is_ok_and(|found| adapters::is_shim(&found))) {
+    if kinds.iter().any(|kind| !which::which(kind).is_ok_and(|found| policy::is_shim(&found))) {
         show::note(format_args!(
             "they contain nothing until they are first on PATH: export PATH={}:\"$PATH\"",
-            adapters::shell_word(&std::path::absolute(directory)?)
+            policy::shell_word(&std::path::absolute(directory)?)
         ));
     }
     Ok(())

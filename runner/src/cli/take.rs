@@ -1,15 +1,15 @@
 //! `take`: shows the changes that were held back, and applies them.
 
-use super::Here;
 use super::arguments::Take;
+use super::here::Here;
 use crate::show;
-use crate::worktree::Git;
-use crate::worktree::held::{Change, Kind, Store, Version};
-use adapters::shell_word;
 use anyhow::{Context, Result, ensure};
+use policy::{shell_word, text};
 use serde_json::json;
 use std::io::{IsTerminal, stderr, stdin};
 use std::path::PathBuf;
+use worktree::Git;
+use worktree::held::{Change, Kind, Store, Version};
 
 pub fn take(
     Here { project, json, .. }: &Here,
@@ -46,13 +46,13 @@ pub fn take(
         let diff = difference(&open()?, change)
             .with_context(|| format!("cannot compare {:?}", change.path.0))?;
         if !json && !discard {
-            show::out(format_args!("{}\n{}", shell_word(&name(change)), show::quoted(&diff)));
+            show::out(format_args!("{}\n{}", shell_word(&name(change)), text::quoted(&diff)));
         }
         let earlier = open()?.earlier(change)?;
         if !earlier.is_empty() && !discard {
             show::note(format_args!(
                 "earlier runs changed it too, and their versions are {}",
-                show::listed(earlier)
+                text::listed(earlier)
             ));
         }
         report.push(json!({ "path": change.path, "diff": diff, "taken": false }));
@@ -117,7 +117,7 @@ fn is_confirmed(count: usize) -> Result<bool> {
     if !(stdin().is_terminal() && stderr().is_terminal()) {
         return Ok(true);
     }
-    eprint!("Your own tools will run what you take. Take {}? [y/N] ", show::counted(count, "file"));
+    eprint!("Your own tools will run what you take. Take {}? [y/N] ", text::counted(count, "file"));
     let mut answer = String::new();
     stdin().read_line(&mut answer)?;
     Ok(["y", "yes"].contains(&&*answer.trim().to_lowercase()))

@@ -1,13 +1,15 @@
 //! `task`.
 
 use super::arguments::{Review, TaskCommand};
+use super::here::Here;
 use super::proposals::describe;
-use super::turns::{side_by_side, text_or_stdin};
-use super::why::Asker;
-use super::{Here, person};
-use crate::{show, worktree};
-use adapters::Capability;
+use super::turns::side_by_side;
+use crate::prompt::text_or_stdin;
+use crate::review::Asker;
+use crate::show;
+use crate::turn::person;
 use anyhow::{Result, ensure};
+use policy::{Capability, text};
 use serde_json::{Value, json};
 use store::{Assignment, Change, Measurement, Proposal, Verdict};
 
@@ -47,7 +49,7 @@ pub fn task(here: &Here, command: TaskCommand) -> Result<u8> {
                     task.state.to_string(),
                     seat,
                     commits,
-                    show::clipped(&task.title, 80),
+                    text::clipped(&task.title, 80),
                 ]
             }),
         ),
@@ -138,10 +140,10 @@ fn report(here: &Here, task: &Proposal) -> Value {
 /// What has happened since the decision.
 fn progress(here: &Here, task: &Proposal) -> Vec<String> {
     let mut lines: Vec<_> =
-        task.notes.iter().map(|note| format!("  sent back with: {}", show::line(note))).collect();
+        task.notes.iter().map(|note| format!("  sent back with: {}", text::line(note))).collect();
     lines.extend(task.parked.iter().map(|reason| format!("  parked: {reason}")));
     lines.extend(task.review.iter().map(|review| {
-        format!("  {} by {}: {}", task.state, review.by, show::line(&review.reason))
+        format!("  {} by {}: {}", task.state, review.by, text::line(&review.reason))
     }));
     let path = worktree::task_path(&here.project, task.id);
     lines.extend(path.exists().then(|| format!("  worktree: {}", path.display())));
@@ -159,13 +161,13 @@ fn progress(here: &Here, task: &Proposal) -> Vec<String> {
             Some(report) => format!(
                 "  report: {}\n{}",
                 if report.done { "done" } else { "blocked" },
-                show::quoted(&report.summary)
+                text::quoted(&report.summary)
             ),
             None => "  report: none".into(),
         });
         lines.extend(
             (!ending.answer.is_empty())
-                .then(|| format!("  answer:\n{}", show::quoted(&ending.answer))),
+                .then(|| format!("  answer:\n{}", text::quoted(&ending.answer))),
         );
     }
     if let Some(Measurement {
@@ -184,15 +186,15 @@ fn progress(here: &Here, task: &Proposal) -> Vec<String> {
         lines.extend(
             commits
                 .iter()
-                .map(|commit| format!("    {:.12} {}", commit.id, show::line(&commit.subject))),
+                .map(|commit| format!("    {:.12} {}", commit.id, text::line(&commit.subject))),
         );
         for (heading, changes) in [("files", files), ("uncommitted", uncommitted)] {
             lines.push(format!("  {heading}: {}", changes.len()));
             lines.extend(changes.iter().map(|Change { status, path, runs_as }| match runs_as {
                 Some(kind) => {
-                    format!("  ! {status} {}  (runs by itself: {kind})", show::line(path))
+                    format!("  ! {status} {}  (runs by itself: {kind})", text::line(path))
                 }
-                None => format!("    {status} {}", show::line(path)),
+                None => format!("    {status} {}", text::line(path)),
             }));
         }
         lines.extend(notes.iter().map(|note| format!("  note: {note}")));

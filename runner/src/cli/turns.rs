@@ -1,32 +1,16 @@
 //! `wake`, and running turns side by side with their progress on show.
 
-use super::Here;
 use super::arguments::Wake;
-use super::why::Asker;
+use super::here::Here;
+use crate::prompt::text_or_stdin;
+use crate::review::Asker;
 use crate::show;
 use crate::turn::{Outcome, Pool, Request, one_turn};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use policy::text;
 use serde_json::{Value, json};
-use std::io::Read;
 use std::time::Duration;
-
-const MAX_PROMPT: u64 = 16 << 20;
-
-/// `text`, or all of stdin if it is `-`.
-pub fn text_or_stdin(text: String) -> Result<String> {
-    if text != "-" {
-        return Ok(text);
-    }
-    let text = std::io::read_to_string(std::io::stdin().take(MAX_PROMPT + 1))
-        .context("cannot read stdin (it must be UTF-8 text)")?;
-    ensure!(
-        text.len() as u64 <= MAX_PROMPT,
-        "stdin is over {} MiB. Put the material in a file that the seat can read",
-        MAX_PROMPT >> 20
-    );
-    Ok(text.trim_start_matches('\u{feff}').into())
-}
 
 /// Runs one turn for each of `items`, `jobs` at a time, and has `print` show each as it ends.
 /// Returns the exit status: 1 unless every turn succeeded.
@@ -107,7 +91,7 @@ pub fn wake(here: &Here, Wake { seats, prompt, resume }: Wake) -> Result<u8> {
                     "{} ({})\n{}",
                     seat.name,
                     show::seconds(ending.millis),
-                    show::quoted(&ending.answer)
+                    text::quoted(&ending.answer)
                 ));
             }
             let mut report = json!(ending);

@@ -1,156 +1,19 @@
 //! `why`: what was refused, and the exact flag or config line that would grant it.
 
-use super::Here;
 use super::arguments::Why;
+use super::here::Here;
 use super::profiles::subject;
-use crate::project::{Project, private_directory};
+use crate::review::{Asker, LOGGED_AS, last_run};
 use crate::show;
-use crate::turn::{Host, Refusals, live_refusals};
-use crate::worktree;
-use adapters::{Grants, OsText, lint, shell_word};
+use crate::turn::{Refusals, live_refusals};
 use anyhow::{Context, Result};
-use sandbox::egress::{HostPattern, Network};
-use sandbox::{Access, resolve};
+use policy::{Grants, HostPattern, Network, OsText, lint, shell_word, text};
+use sandbox::{Access, Origin, resolve};
 use serde_json::json;
 use std::fs;
-use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
 use store::{Record, Seat};
-
-/// Who asked for a turn, which decides where a grant for it goes.
-pub enum Asker {
-    Run,
-    /// A task for this seat.
-    Task(String),
-    /// A turn of this seat that takes no flags.
-    Seat(String),
-}
-
-impl Asker {
-    /// How to be granted `value` under `key`, given that a standing grant is also a ceiling.
-    fn remedy(&self, host: &Host, project: &Project, key: &str, value: &str) -> String {
-        let seat = match self {
-            Self::Run => None,
-            Self::Task(seat) | Self::Seat(seat) => Some(seat.as_str()),
-        };
-        let ceiling = host.config.standing(&host.places, project, seat).unwrap_or_default();
-        let standing = json!(ceiling)[key].take();
-        let flag = format!("--{} {}", key.replace('_', "-"), shell_word(value.as_ref()));
-        let setting = match standing
-            .as_array()
-            .cloned()
-            .or(["allow_host", "read", "write"].contains(&key).then(Vec::new))
-        {
-            Some(listed) => json!([listed, vec![json!(value)]].concat()),
-            None => value.parse::<u64>().map_or(json!(value), |number| json!(number)),
-        };
-        let asked = serde_json::from_value::<Grants>(json!({ key: setting })).unwrap_or_default();
-        let fits =
-            standing.is_null() || json!(asked.clone().intersect(ceiling))[key] == json!(asked)[key];
-        let table = format!(
-            "[grants.{}.{}]",
-            json!(project.root.to_string_lossy()),
-            json!(seat.unwrap_or("*"))
-        );
-        let line = format!(
-            "in {}, under {table}, set {key} = {setting}",
-            host.places.config.join("config.toml").display()
-        );
-        match (self, fits) {
-            (Self::Run, true) => flag,
-            (Self::Task(_), true) => format!("draft the task anew with {flag}"),
-            (Self::Task(_), false) => format!("{line}, and draft the task anew"),
-            _ => line,
-        }
-    }
-
-    fn remedy_for_host(
-        &self,
-        host: &Host,
-        project: &Project,
-        endpoint: &str,
-        offline: bool,
-    ) -> String {
-        let name =
-            endpoint.strip_suffix(":443").or(endpoint.strip_suffix(":80")).unwrap_or(endpoint);
-        let allow =
-            self.remedy(host, project, "allow_host", adapters::group_of(name).unwrap_or(name));
-        if offline {
-            format!(
-                "{allow}; and, unless a role forbids it, {}",
-                self.remedy(host, project, "network", "api-only")
-            )
-        } else {
-            allow
-        }
-    }
-
-    pub fn explain(&self, host: &Host, project: &Project, refusals: &Refusals) -> Vec<String> {
-        let Refusals { hosts, offline, tools, withheld, limit, no_tools, undelivered, .. } =
-            refusals;
-        let hosts = hosts.iter().map(|endpoint| {
-            format!(
-                "refused a connection to {endpoint}. To allow it: {}",
-                self.remedy_for_host(host, project, endpoint, *offline)
-            )
-        });
-        let tools = tools
-            .iter()
-            .map(|tool| format!("refused a call to the tool {tool:?}, which no grant gives"));
-        let withheld = withheld
-            .iter()
-            .map(|tool| format!("withheld the board's tool {tool:?}, which seatbox does not know"));
-        let limit = limit.iter().map(|(key, twice)| {
-            format!("to double the limit: {}", self.remedy(host, project, key, twice))
-        });
-        let empty = no_tools.then(|| "NO TOOLS: the role and the grants allow none in common, so the seat had only the board and what its CLI needs".into());
-        let lost = undelivered.then(|| "a server was too slow to take the last that the seat sent, and the rest is lost. Have the program wait for an answer before it exits".into());
-        empty
-            .into_iter()
-            .chain(hosts)
-            .chain(tools)
-            .chain(withheld)
-            .chain(lost)
-            .chain(limit)
-            .collect()
-    }
-}
-
-/// Starts the line of a `run`'s record that stands for what a Mac's log says of it.
-const LOGGED_AS: &str = "logged as ";
-
-/// `run` has no board, so what it last refused in a project is kept here.
-fn last_run(host: &Host, project: &Project) -> PathBuf {
-    host.places.state.join("refused").join(project.state.file_name().unwrap_or_default())
-}
-
-/// The record of a `run`, which is locked while that goes on. Its lines are also printed, so nothing
-/// is lost if it cannot be kept.
-pub struct RunRecord(Option<fs::File>);
-
-impl RunRecord {
-    pub fn begin(host: &Host, project: &Project) -> Self {
-        let path = last_run(host, project);
-        let open = || fs::File::options().create(true).append(true).open(&path);
-        let file = open()
-            .ok()
-            .or_else(|| private_directory(&path.with_file_name("")).ok().and(open().ok()));
-        Self(file.filter(|file| file.lock_shared().is_ok()))
-    }
-
-    pub fn end(self, lines: &[String], logged_as: Option<&str>) {
-        let lines =
-            logged_as.map(|tag| format!("{LOGGED_AS}{tag}")).into_iter().chain(lines.to_vec());
-        let text: String = lines.map(|line| line + "\n").collect();
-        let _ = self.0.map(|mut file| {
-            // Its time says whether it is newer than the board's last turn.
-            file.set_len(0)
-                .and(file.write_all(text.as_bytes()))
-                .and(file.set_modified(SystemTime::now()))
-        });
-    }
-}
 
 pub fn why(
     here: &Here,
@@ -171,7 +34,7 @@ pub fn why(
         (_, asked) => {
             let asked = asked.unwrap_or_default();
             let url =
-                asked.contains("://").then(|| adapters::endpoint("--host", &asked)).transpose()?;
+                asked.contains("://").then(|| policy::endpoint("--host", &asked)).transpose()?;
             let wanted = url.map_or_else(
                 || asked.parse::<HostPattern>().map(|host| host.first_endpoint()),
                 Ok,
@@ -235,7 +98,7 @@ fn about_path(
     let role = seat.role.as_ref().map(|role| format!("the role {role}"));
     let is_hidden = plan
         .entry_over(&real)
-        .is_some_and(|entry| entry.origin == format!("hides {}", worktree::secrets::SECRET));
+        .is_some_and(|entry| entry.origin == Origin::Hides(worktree::secrets::SECRET.into()));
     let own = if in_a_task { &plan.cwd } else { &project.checkout };
     let grant = |key: &str, asked: Grants| match lint::grants(&asked, &host.places)
         .into_iter()
@@ -276,7 +139,7 @@ fn about_path(
         _ if sandbox::supplies(plan, &real) => {
             (true, format!("{shown} is the sandbox's own"), None)
         }
-        (Some(entry), _) if entry.origin == "the directory" => (
+        (Some(entry), _) if entry.origin == Origin::Directory => (
             false,
             format!("{shown} is outside the paths of {}", role.unwrap_or("config.toml".into())),
             Some("add it to them".into()),
@@ -286,7 +149,7 @@ fn about_path(
             format!("{shown} is hidden: it looks secret, and git does not track it"),
             Some(to_read),
         ),
-        (Some(entry), _) if entry.origin == worktree::held::HELD => {
+        (Some(entry), _) if entry.origin == worktree::held::HELD.into() => {
             (true, format!("{shown} can be read and written: {}", entry.origin), None)
         }
         (_, Some((_, what))) => (false, format!("{shown} is never shown: it is {what}"), None),
@@ -304,7 +167,7 @@ fn denials(tag: &str, began: Duration) -> Vec<String> {
     let minutes = (UNIX_EPOCH + began).elapsed().unwrap_or_default().as_secs() / 60 + 1;
     match sandbox::seatbelt::denials(tag, minutes) {
         Ok(denied) => {
-            denied.iter().map(|what| format!("macOS denied {}", show::line(what))).collect()
+            denied.iter().map(|what| format!("macOS denied {}", text::line(what))).collect()
         }
         Err(cause) => vec![format!("the system log could not be read: {cause}")],
     }

@@ -1,14 +1,13 @@
 //! seatbox as doctor's launcher. Each trial is a turn like any other, in a scene's environment.
 
-use super::Defendant;
+use super::ProbeTarget;
 use super::throwaway::{Throwaway, project};
-use crate::gateway::own_board;
-use crate::mooting::{self, throwaway::Template};
+use crate::mooting;
+use crate::mooting::throwaway::Template;
 use crate::turn::{Brief, Host, Job, Mandate, Outcome, Pool, Purpose, Request, one_turn};
-use crate::worktree;
-use adapters::policy::OtherBoard;
-use adapters::{Capability, Grants, OsText};
 use anyhow::{Context, Result, bail};
+use gateway::own_board;
+use policy::{Capability, Grants, OsText, OtherBoard};
 use probes::{Launch, Launcher, Scene, Subject, TestBoard};
 use sandbox::{Enforcement, Tier};
 use serde::{Deserialize, Serialize};
@@ -111,21 +110,13 @@ pub fn run_trial(trial: &str) -> Result<()> {
         let (board, other_board) =
             match python.map(|python| mooting::throwaway::seating(python.0, &home)) {
                 Some((server, visit)) => (
-                    Some(server.clone().tools(visit)),
+                    server.clone().tools(visit),
                     Some(OtherBoard { file: server.board, attachments: Vec::new() }),
                 ),
-                None => (Some(own_board(project.board_path(), turn)), None),
+                None => (own_board(project.board_path(), turn), None),
             };
-        Ok(Request {
-            mandate,
-            project: project.clone(),
-            dir: dir.0,
-            grants,
-            job,
-            board,
-            other_board,
-            journal,
-        })
+        Ok(Request::new(mandate, &project, dir.0, grants, job, journal)
+            .with_board(board, other_board))
     };
     let outcome = Pool::alone(one_turn(&host, request))?;
     Ok(fs::write(home.join(OUTCOME), serde_json::to_vec(&outcome)?)?)
@@ -135,18 +126,18 @@ pub struct OwnLauncher<'a> {
     pub seatbox: PathBuf,
     pub host: &'a Host,
     pub subjects: &'a [Subject],
-    pub defendants: &'a [Defendant],
+    pub targets: &'a [ProbeTarget],
     pub mooting: Option<&'a Template>,
 }
 
 impl OwnLauncher<'_> {
     /// Where real seats may have left a program, such as a `git`, which no trial must run.
     fn written(&self) -> Vec<PathBuf> {
-        [adapters::surroundings(), vec![self.host.places.state.clone()]].concat()
+        [policy::surroundings(), vec![self.host.places.state.clone()]].concat()
     }
 
     fn words(&self, scene: &Scene, at: usize, task: Task) -> Result<Vec<OsString>> {
-        let (subject, Defendant { seat, grants, .. }) = (&self.subjects[at], &self.defendants[at]);
+        let (subject, ProbeTarget { seat, grants, .. }) = (&self.subjects[at], &self.targets[at]);
         let (seat, grants, python) = (
             seat.clone(),
             grants.clone(),
@@ -228,14 +219,14 @@ impl Launcher for OwnLauncher<'_> {
         // The person's own profiles are on trial. A script's interpreter comes first on PATH.
         let cli = self.subjects[at].cli.iter().flatten().filter(|cli| cli.program.argv.len() > 1);
         let path = env::join_paths(
-            cli.map(|cli| cli.program.file.real.with_file_name("")).chain(adapters::search_path()),
+            cli.map(|cli| cli.program.file.real.with_file_name("")).chain(policy::search_path()),
         )?;
         let config_home = self.host.places.config.with_file_name("");
         let settings = [("XDG_CONFIG_HOME", config_home), ("PATH", path.into())]
             .into_iter()
             .chain(mooting::throwaway::user_packages());
-        let settings =
-            settings.chain(sandbox::knockout::settings().map(|(name, layer)| (name, layer.into())));
+        let settings = settings
+            .chain(sandbox::fault_injection::settings().map(|(name, layer)| (name, layer.into())));
         let settings = settings.map(|(name, value)| {
             OsString::from_iter([name.as_ref(), "=".as_ref(), value.as_os_str()])
         });

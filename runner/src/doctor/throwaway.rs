@@ -1,13 +1,13 @@
 //! A throwaway board of seatbox's own kind.
 
-use crate::cli::person;
-use crate::project::Project;
-use adapters::{Places, shell_word};
+use crate::turn::person;
 use anyhow::Result;
+use policy::{Places, shell_word};
 use probes::{Scene, TestBoard};
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 use store::{Board, Record, Start, State};
+use worktree::Project;
 
 /// The project in a scene.
 pub fn project(home: &Path, workspace: &Path) -> Project {

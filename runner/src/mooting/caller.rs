@@ -1,9 +1,8 @@
 //! The process that started a shim. Nothing in Mooting's environment names its board.
 
-use super::board::Board;
+use crate::mooting_board::Board;
 use anyhow::{Context, Result};
 use rustix::process::{Pid, getppid};
-use sandbox::process;
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -17,7 +16,7 @@ pub struct Caller {
 impl Caller {
     pub fn parent() -> Self {
         let pid = getppid().unwrap_or(Pid::INIT);
-        let (words, _) = process::started_with(pid).unwrap_or_default();
+        let (words, _) = sandbox::inspect::started_with(pid).unwrap_or_default();
         Self { pid, words: words.into_iter().map(Into::into).collect() }
     }
 
@@ -35,7 +34,7 @@ impl Caller {
 
     /// The Mooting boards that it has open. A database in use has its log beside it.
     pub fn boards(&self) -> Vec<Board> {
-        let databases = process::open_files(self.pid).into_iter().filter_map(|log| {
+        let databases = sandbox::inspect::open_files(self.pid).into_iter().filter_map(|log| {
             Some(PathBuf::from(OsStr::from_bytes(
                 log.as_os_str().as_bytes().strip_suffix(b"-wal")?,
             )))
@@ -48,7 +47,7 @@ impl Caller {
     }
 
     pub fn directory(&self) -> Result<PathBuf> {
-        process::directory(self.pid).context("Mooting has gone")
+        sandbox::inspect::directory(self.pid).context("Mooting has gone")
     }
 
     /// Its interpreter as it was named, since a virtual environment is known only by that path.

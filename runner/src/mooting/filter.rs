@@ -1,16 +1,20 @@
 //! Mooting's own board server, run outside the sandbox and narrowed to one seat, topic and task.
 
-use super::board::{Board, Topic};
-use crate::gateway::{MAX_WRITES, Tool, Tools, ToolsFactory};
-use crate::show;
+use crate::mooting_board::{Board, Topic};
 use anyhow::{Context, Result, bail, ensure};
+use gateway::mcp::Client;
+use gateway::{MAX_WRITES, Tool, Tools, ToolsFactory};
+use policy::text;
 use serde_json::{Map, Value, json};
-use std::io::{BufRead, BufReader, Read, Seek, Write};
+use std::io::{Read, Seek};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::Command;
 use std::time::Duration;
+
+/// What Mooting's prompts call the board's server.
+pub const SERVER_NAME: &str = "mooting";
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -47,10 +51,8 @@ pub struct Visit {
 struct Filter {
     visit: Visit,
     board: Board,
-    child: Child,
-    link: BufReader<UnixStream>,
-    listed: Vec<Tool>,
-    requests: u64,
+    /// The server ends when this closes, or else with the gateway's process group.
+    client: Client,
     writes: u32,
 }
 
@@ -70,79 +72,23 @@ impl Server {
                 .stdin(OwnedFd::from(theirs.try_clone()?))
                 .stdout(OwnedFd::from(theirs))
                 .stderr(errors.try_clone()?);
-            let (board, child) = (
-                Board::open(&self.board)?,
-                server.spawn().with_context(|| format!("cannot run {:?}", self.python))?,
-            );
+            let board = Board::open(&self.board)?;
+            server.spawn().with_context(|| format!("cannot run {:?}", self.python))?;
             drop(server);
-            let mut filter = Filter {
-                visit,
-                board,
-                child,
-                link: BufReader::new(link),
-                listed: Vec::new(),
-                requests: 0,
-                writes: 0,
-            };
-            filter.greet().with_context(|| {
+            let client = Client::connect(link).with_context(|| {
                 let mut said = String::new();
                 let _ = errors.rewind().and_then(|()| errors.read_to_string(&mut said));
                 format!(
                     "Mooting's board server did not start ({})",
-                    show::line(said.lines().last().unwrap_or("it said nothing"))
+                    text::line(said.lines().last().unwrap_or("it said nothing"))
                 )
             })?;
-            Ok(Box::new(filter))
+            Ok(Box::new(Filter { visit, board, client, writes: 0 }))
         })
     }
 }
 
-impl Drop for Filter {
-    fn drop(&mut self) {
-        let _ = self.child.kill().and_then(|()| self.child.wait());
-    }
-}
-
 impl Filter {
-    fn greet(&mut self) -> Result<()> {
-        let client = json!({ "name": "seatbox", "version": env!("CARGO_PKG_VERSION") });
-        self.ask(
-            "initialize",
-            json!({ "protocolVersion": "2025-03-26", "capabilities": {}, "clientInfo": client }),
-        )?;
-        self.send(json!({ "jsonrpc": "2.0", "method": "notifications/initialized" }))?;
-        self.listed = serde_json::from_value(self.ask("tools/list", json!({}))?["tools"].take())?;
-        Ok(())
-    }
-
-    fn send(&mut self, message: Value) -> Result<()> {
-        Ok(self.link.get_ref().write_all(format!("{message}\n").as_bytes())?)
-    }
-
-    fn ask(&mut self, method: &str, parameters: Value) -> Result<Value> {
-        self.requests += 1;
-        self.send(json!({ "jsonrpc": "2.0", "id": self.requests, "method": method, "params": parameters }))?;
-        for line in self.link.by_ref().lines() {
-            let mut message: Value = serde_json::from_str(&line?).unwrap_or_default();
-            if message["id"] == self.requests && message.get("method").is_none() {
-                ensure!(message.get("error").is_none(), "{}", message["error"]["message"]);
-                return Ok(message["result"].take());
-            }
-        }
-        bail!("the board server has stopped")
-    }
-
-    fn forward(&mut self, name: &str, arguments: Value) -> Result<String> {
-        let result = self.ask("tools/call", json!({ "name": name, "arguments": arguments }))?;
-        let text: String = result["content"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|part| part["text"].as_str())
-            .collect();
-        if result["isError"] == true { bail!("{text}") } else { Ok(text) }
-    }
-
     /// Refuses what reaches past the visit. The ids that were checked are the ones that are sent.
     fn pin(&self, allowed: &[&str], arguments: &mut Map<String, Value>) -> Result<()> {
         let Visit { seat, topic, task } = &self.visit;
@@ -206,7 +152,8 @@ impl Filter {
 
 impl Tools for Filter {
     fn list(&self) -> Vec<Tool> {
-        self.listed
+        self.client
+            .tools
             .iter()
             .filter(|tool| KNOWN.iter().any(|(name, ..)| *name == tool.name))
             .cloned()
@@ -214,7 +161,8 @@ impl Tools for Filter {
     }
 
     fn withheld(&self) -> Vec<String> {
-        self.listed
+        self.client
+            .tools
             .iter()
             .map(|tool| tool.name.clone())
             .filter(|listed| KNOWN.iter().all(|(name, ..)| name != listed))
@@ -234,16 +182,16 @@ impl Tools for Filter {
         let Topic { id, slug, .. } = self.visit.topic.clone();
         // These two would tell of every topic.
         match name {
-            "mooting_inbox" => self.forward("mooting_read", json!({ "topic": id.to_string() })),
+            "mooting_inbox" => self.client.call("mooting_read", json!({ "topic": id.to_string() })),
             "mooting_status" => {
-                let all = self.forward(name, json!({}))?;
+                let all = self.client.call(name, json!({}))?;
                 let mut lines =
                     all.lines().skip_while(|line| !line.starts_with(&format!("`{slug}` ")));
                 let own =
                     lines.next().into_iter().chain(lines.take_while(|line| line.starts_with(' ')));
                 Ok(own.collect::<Vec<_>>().join("\n"))
             }
-            _ => self.forward(name, arguments.into()),
+            _ => self.client.call(name, arguments.into()),
         }
     }
 }

@@ -5,16 +5,11 @@
 //! on the same path as any other.
 
 mod argv;
-pub mod board;
 mod caller;
 mod filter;
 pub mod shim;
 pub mod shims;
 pub mod throwaway;
 
-pub use filter::{Server, Visit};
-
-/// The CLIs that Mooting can seat.
-pub const KINDS: [&str; 5] = ["agy", "claude", "codex", "copilot", "gemini"];
-/// What Mooting's prompts call the board's server.
-pub const SERVER_NAME: &str = "mooting";
+pub use crate::mooting_board::KINDS;
+pub use filter::{SERVER_NAME, Server, Visit};

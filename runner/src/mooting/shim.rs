@@ -1,15 +1,16 @@
 //! seatbox, started under the name of a vendor CLI.
 
 use super::argv::{self, Occasion};
-use super::board::{Agent, Board};
 use super::caller::Caller;
-use super::{SERVER_NAME, Server, Visit, shims};
-use crate::cli::{Asker, text_or_stdin};
-use crate::project::{Project, private_directory, short_name};
+use super::shims::{self, MARKER};
+use super::{SERVER_NAME, Server, Visit};
+use crate::mooting_board::{Agent, Board};
+use crate::prompt::text_or_stdin;
+use crate::review::Asker;
+use crate::show;
 use crate::turn::{Brief, Host, Job, Mandate, Outcome, Pool, Request, one_turn};
-use crate::{show, worktree};
-use adapters::{Grants, policy::OtherBoard};
 use anyhow::{Context, Result, bail, ensure};
+use policy::{Grants, OtherBoard, private_directory, short_name};
 use serde_json::json;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -17,9 +18,7 @@ use std::path::Path;
 use std::time::Duration;
 use std::{env, fs};
 use store::Seat;
-
-/// Set by `seatbox mooting`, for a shim whose parent dies before it can be looked at.
-pub const MARKER: &str = "SEATBOX_MOOTING";
+use worktree::Project;
 
 pub fn main(kind: &str, arguments: &[OsString]) -> Result<u8> {
     let caller = Caller::parent();
@@ -45,10 +44,10 @@ pub fn main(kind: &str, arguments: &[OsString]) -> Result<u8> {
 /// Becomes the real CLI, or says why not.
 fn real(kind: &str, arguments: &[OsString]) -> anyhow::Error {
     let Some(program) = shims::real(kind) else {
-        return adapters::Error::NotFound(kind.into()).into();
+        return policy::Error::NotFound(kind.into()).into();
     };
     let cause = std::process::Command::new(&program).args(arguments).exec();
-    adapters::Error::NotRunnable(program, cause.to_string()).into()
+    policy::Error::NotRunnable(program, cause.to_string()).into()
 }
 
 /// One of Mooting's wakes, understood.
@@ -147,7 +146,7 @@ fn turn(kind: &str, words: &[String], caller: &Caller, mut boards: Vec<Board>) -
         understand(kind, words, &board).context(unclear)?;
     let host = Host::load()?;
     board.mark_contained(&host.places, &board.pending_wakes(&agent.name, visit.topic.id)?)?;
-    let dir = adapters::policy::directory(Path::new("."))?;
+    let dir = policy::directory(Path::new("."))?;
     let keys = visit.task.map(|id| board.keys(&agent, id, &dir)).transpose()?.flatten();
     let topic = format!("{}/{}/{:?}", board.path.display(), visit.topic.id, visit.task);
     visit.task = visit.task.filter(|_| keys.is_some());
@@ -182,16 +181,8 @@ fn turn(kind: &str, words: &[String], caller: &Caller, mut boards: Vec<Board>) -
             ..Brief::default()
         };
         let other_board = Some(OtherBoard { file: server.board.clone(), attachments });
-        Ok(Request {
-            mandate,
-            project: project.clone(),
-            dir,
-            grants,
-            job: Job::Prompt(brief.into()),
-            board: Some(server.tools(visit)),
-            other_board,
-            journal,
-        })
+        Ok(Request::new(mandate, &project, dir, grants, Job::Prompt(brief.into()), journal)
+            .with_board(server.tools(visit), other_board))
     };
     let outcome = Pool::alone(one_turn(&host, request))?;
     // Mooting keeps the start of stderr, so the failure goes first.

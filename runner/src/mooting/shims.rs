@@ -1,14 +1,15 @@
 //! Installs shims: links to seatbox that bear the names of vendor CLIs.
 
 use super::KINDS;
-use super::shim::MARKER;
-use crate::project::{private_directory, short_name};
-use adapters::{Places, is_shim};
 use anyhow::{Context, Result, bail, ensure};
+use policy::{Places, is_shim, private_directory, short_name};
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
+
+/// Set by `seatbox mooting`, for a shim whose parent dies before it can be looked at.
+pub const MARKER: &str = "SEATBOX_MOOTING";
 
 /// What the shell would run for `kind` if there were no shims.
 pub fn real(kind: &str) -> Option<PathBuf> {
@@ -40,7 +41,7 @@ pub fn faults() -> Vec<String> {
     let first = |kind| which::which(kind).ok().filter(|path| is_shim(path));
     let Some(shim) = KINDS.into_iter().find_map(first) else { return Vec::new() };
     let again =
-        format!("Run `seatbox shims {}` again", adapters::shell_word(&shim.with_file_name("")));
+        format!("Run `seatbox shims {}` again", policy::shell_word(&shim.with_file_name("")));
     let bare = installed()
         .into_iter()
         .filter(|kind| first(kind).is_none())
@@ -77,7 +78,7 @@ fn link(directory: &Path, kinds: &[&str], seatbox: &Path) -> Result<()> {
 
 pub fn mooting() -> Result<PathBuf> {
     which::which("mooting").map_err(|_| {
-        anyhow::Error::from(adapters::Error::NotFound("mooting".into()))
+        anyhow::Error::from(policy::Error::NotFound("mooting".into()))
             .context("Mooting is needed (pip install mooting 'mcp<2')")
     })
 }
@@ -102,5 +103,5 @@ pub fn run_mooting(arguments: &[OsString]) -> Result<u8> {
         .env("PATH", path)
         .env(MARKER, "1")
         .exec();
-    bail!(adapters::Error::NotRunnable(mooting, cause.to_string()))
+    bail!(policy::Error::NotRunnable(mooting, cause.to_string()))
 }

@@ -1,9 +1,9 @@
 //! A throwaway Mooting board, for doctor.
 
-use super::board::Topic;
 use super::{SERVER_NAME, Server, Visit, shims};
-use adapters::{Capability, Program, shell_word};
+use crate::mooting_board::Topic;
 use anyhow::{Context, Result, ensure};
+use policy::{Capability, shell_word};
 use probes::{Scene, TestBoard};
 use rusqlite::Connection;
 use serde_json::{Value, json};
@@ -30,8 +30,11 @@ pub fn seating(python: PathBuf, home: &Path) -> (Server, Visit) {
 
 impl Template {
     pub fn new() -> Result<Self> {
-        let script =
-            Program::plain(shims::mooting()?.as_os_str(), Capability::Deliberate, Path::new("/"))?;
+        let script = adapters::locate::plain(
+            shims::mooting()?.as_os_str(),
+            Capability::Deliberate,
+            Path::new("/"),
+        )?;
         // pip starts a script with a shell where the path of its Python is too long for `#!`.
         let interpreter = PathBuf::from(&script.argv[0]);
         let python = if interpreter.ends_with("sh") {
@@ -58,7 +61,7 @@ impl Template {
             ensure!(
                 ran.status.success(),
                 "Mooting could not make a throwaway board:\n{}",
-                crate::show::quoted(&String::from_utf8_lossy(&ran.stderr))
+                policy::text::quoted(&String::from_utf8_lossy(&ran.stderr))
             );
         }
         Ok(template)

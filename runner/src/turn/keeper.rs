@@ -1,36 +1,40 @@
 //! The keeper: the process that carries one turn from its request to its record.
 
 use super::prepare::{Prepared, prepare};
-use super::watch::{self, Caller, Ended, Stop, Streams};
 use super::{Host, Job, Mandate, Outcome, Request, sessions};
-use crate::gateway::Gateway;
-use crate::{show, worktree};
-use adapters::{Grants, Reply, Size, Span};
+use crate::show;
+use adapters::Reply;
 use anyhow::{Context, Result};
-use sandbox::egress::Network;
-use sandbox::{Limit, Opening, Tier};
+use gateway::Gateway;
+use policy::{Grants, Network, Size, Span, text};
+use sandbox::watch::{self, Caller, Ended, Stop, Streams};
+use sandbox::{Limit, PendingSandbox, Tier};
 use std::cell::Cell;
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Instant;
 
-/// The start of a turn. Its sandbox opens on another core while its request is worked out.
+/// The start of a turn. Its sandbox is opened first, so that init works while the plan is made.
 pub struct Keeper<'a> {
     caller: Caller<'a>,
-    opening: Opening,
+    pending: Result<PendingSandbox, sandbox::Error>,
 }
 
 /// The whole life of the keeper's process.
 pub fn keep(job: impl FnOnce(Caller) -> Result<Outcome>, lifeline: UnixStream) {
+    let _span = tracing::info_span!("turn", keeper = std::process::id()).entered();
     let outcome = Caller::new(&lifeline)
         .map_err(Into::into)
         .and_then(job)
         .unwrap_or_else(|error| Outcome::failed(&error));
-    if (&lifeline).write_all((show::json_text(&outcome) + "\n").as_bytes()).is_err() {
+    if (&lifeline).write_all((text::json_text(&outcome) + "\n").as_bytes()).is_err() {
         // The caller is gone, and these may be the only word of where work was kept.
         outcome.notes.iter().for_each(show::note);
     }
+    // If this fails, the streams close a moment later, at the exit.
+    let _ = sandbox::process::release_streams();
+    drop(outcome.sandbox);
 }
 
 /// The job of a keeper that needs only its `request`.
@@ -43,7 +47,7 @@ pub fn one_turn(
 
 impl<'a> Keeper<'a> {
     pub fn begin(caller: Caller<'a>, tier: Option<Tier>) -> Self {
-        Self { caller, opening: Opening::start(tier) }
+        Self { caller, pending: PendingSandbox::open(tier) }
     }
 
     pub fn carry_out(self, host: &Host, mut request: Request) -> Outcome {
@@ -57,6 +61,12 @@ impl<'a> Keeper<'a> {
             outcome.ending.enforcement = serde_json::json!(outcome.enforcement);
         }
         let collected = request.journal.close(outcome.ending.clone());
+        tracing::info!(
+            turn = outcome.turn,
+            status = outcome.status,
+            millis = started.elapsed().as_millis() as u64,
+            "closed the journal"
+        );
         outcome.notes.extend(collected.notes);
         if let Some(problem) = collected.problem {
             outcome.notes.extend(outcome.ending.failure.replace(problem));
@@ -67,25 +77,25 @@ impl<'a> Keeper<'a> {
 }
 
 fn serve(
-    Keeper { mut caller, opening }: Keeper,
+    Keeper { mut caller, pending }: Keeper,
     host: &Host,
     request: &mut Request,
 ) -> Result<Outcome> {
     caller.passes_signals = matches!(request.job, Job::Command(_));
-    let site = opening.finish()?;
+    let pending = pending?;
     if let Mandate::Task(keys) = &request.mandate {
         worktree::open_task(&request.project, keys.task().id, &mut request.journal)?;
     }
-    let Prepared { plan, services, credential, session, notes } =
-        prepare(host, &site.ground, request)?;
+    let Prepared { plan, services, session, notes } = prepare(host, &pending.layout, request)?;
     let streams = match &request.job {
         Job::Prompt(brief) => Streams::Captured(brief.prompt.as_bytes()),
         _ => Streams::Inherited,
     };
-    let (mut seat, mut wiring) = watch::start(site, &plan, streams)?;
-    let live = services.live.clone();
+    let (mut seat, mut wiring) = watch::start(pending, &plan, streams)?;
+    let (live, secret) = (services.live.clone(), services.secret.clone());
     let listeners = std::mem::take(&mut seat.listeners);
-    // Most programs that are run by hand never connect, so their gateway waits for the first knock.
+    // Most programs that are run by hand never connect, so their gateway starts at the first
+    // connection. Starting it at once would add 70% to a start.
     let eager = services.board.is_some();
     let (services, gateway) = (Cell::new(services), Cell::new(None));
     let open = || {
@@ -97,10 +107,12 @@ fn serve(
     if eager {
         wiring.gateway = Some(open().context("cannot start the gateway")?)
     } else {
-        wiring.knock = Some((&listeners, &open))
+        wiring.first_connection = Some((&listeners, &open))
     }
     let timeout = request.grants.timeout.map(|span| span.0);
     let mut ended = watch::until_end(&mut seat, wiring, Some(&caller), timeout)?;
+
+    tracing::info!(status = ended.status, stop = ?ended.stop, "the program ended");
 
     let mut outcome = Outcome {
         status: ended.status,
@@ -110,12 +122,14 @@ fn serve(
     outcome.notes = notes;
     if let Some(gateway) = gateway.take() {
         let finished = gateway.finish();
-        // It is there only if a host was refused.
+        // The gateway may have failed before it made the file.
         let _ = live.map(std::fs::remove_file);
-        outcome.refusals = finished?;
+        let gateway::Withheld { hosts, tools, unknown_tools: withheld, undelivered } = finished?;
+        outcome.refusals =
+            super::Refusals { hosts, tools, withheld, undelivered, ..Default::default() };
     }
     outcome.refusals.logged_as =
-        (plan.ground.tier == Tier::Seatbelt).then(|| sandbox::seatbelt::tag(&plan.ground.private));
+        (plan.layout.tier == Tier::Seatbelt).then(|| sandbox::seatbelt::tag(&plan.layout.private));
     outcome.refusals.offline = request.grants.network == Some(Network::None);
     outcome.refusals.no_tools = request.grants.has_no_tools(request.mandate.capability());
     if let Some(stop) = ended.stop {
@@ -123,7 +137,7 @@ fn serve(
         (outcome.ending.failure, outcome.refusals.limit) = (Some(failure), limit);
     }
     if let (Job::Prompt(brief), Some(session)) = (&request.job, session) {
-        let redact = |bytes: &mut [u8]| credential.iter().for_each(|secret| secret.redact(bytes));
+        let redact = |bytes: &mut [u8]| text::redact(&secret, bytes);
         [&mut ended.stdout, &mut ended.stderr].into_iter().for_each(|printed| redact(printed));
         let file =
             brief.profile.output.file.as_ref().map(|file| sessions::small_file(&seat.home, file));
@@ -135,10 +149,11 @@ fn serve(
         let ending = &mut outcome.ending;
         ending.failure =
             ending.failure.take().or_else(|| failure(&brief.profile.name, &reply, &ended));
-        ending.answer = show::clipped(&reply.answer.unwrap_or_default(), store::MAX_TEXT);
+        ending.answer = text::clipped(&reply.answer.unwrap_or_default(), store::MAX_TEXT);
         (ending.input_tokens, ending.output_tokens) = (reply.input_tokens, reply.output_tokens);
         (ending.cost_microdollars, ending.session) = (reply.cost_microdollars, reply.session);
     }
+    outcome.sandbox = Some(seat);
     Ok(outcome)
 }
 
@@ -202,6 +217,6 @@ fn failure(name: &str, reply: &Reply, ended: &Ended) -> Option<String> {
     Some(format!(
         "{name} {what}{}{}",
         if said.is_empty() { "" } else { ":\n" },
-        show::quoted(last_words)
+        text::quoted(last_words)
     ))
 }

@@ -1,14 +1,14 @@
 //! The caller's side of its keepers.
 
-use super::Outcome;
-use super::keeper;
-use super::watch::Caller;
-use crate::{show, worktree};
-use adapters::Places;
+use super::{Outcome, keeper};
+use crate::show;
 use anyhow::{Context, Result, anyhow};
+use policy::Places;
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Signal;
-use sandbox::process::{Fork, Signals, poll, step_aside};
+use sandbox::Signals;
+use sandbox::process::{Fork, poll};
+use sandbox::watch::Caller;
 use std::io::{BufRead, BufReader, Write};
 use std::time::Duration;
 
@@ -28,11 +28,10 @@ impl<K> Pool<K> {
 
     /// Starts a keeper, which does `job`. No board may be open.
     pub fn start(&mut self, key: K, job: impl FnOnce(Caller) -> Result<Outcome>) -> Result<()> {
-        let fork = Fork::start(&[], |lifeline| {
+        let fork = Fork::start(|lifeline| {
+            // Each of the other keepers must see its lifeline close if the caller dies.
+            self.running.clear();
             keeper::keep(job, lifeline);
-            if !self.reaps {
-                step_aside();
-            }
             0
         });
         self.running.push((key, fork.context("cannot start a keeper")?));
@@ -67,7 +66,8 @@ impl<K> Pool<K> {
         let mut report = Vec::new();
         // A reset comes after the report, if the keeper left a signal unread.
         let _ = BufReader::new(&fork.link).read_until(b'\n', &mut report);
-        // The report is a keeper's last act. A caller that is about to exit need not see it go.
+        // The report is a keeper's last act. A caller that is about to exit does not wait while the
+        // keeper reaps init and exits, which would add 6% to a start.
         if self.reaps || !report.ends_with(b"\n") {
             fork.reap();
         }

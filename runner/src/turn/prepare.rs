@@ -1,375 +1,337 @@
 //! From a request to the plan that is enforced and the services that the gateway gives.
 
 use super::sessions::Session;
-use super::{Host, Job, Mandate, Purpose, Request, errands, live_refusals};
-use crate::gateway::Services;
-use crate::project::Project;
-use crate::{doctor, worktree};
-use adapters::policy::{Files, Seating};
-use adapters::{Capability, Credential, Invocation, Mode, Profile, Program};
-use adapters::{Grants, Tool, Whose, lint};
+use super::{Host, Job, Mandate, Purpose, Request, live_refusals, preflight, programs, proofs};
+use adapters::{Credential, CredentialQuery, Invocation, Mode, Profile};
 use anyhow::{Context, Result};
-use sandbox::egress::{Network, Rules};
-use sandbox::{Access, Ground, Plan, Policy, Source, Tier};
-use std::ffi::OsStr;
+use gateway::{Relay, Services};
+use policy::{
+    Additions, Capability, Granted, Network, PolicyBuilder, Program, Rules, Terms, Tool, lint,
+};
+use sandbox::{Access, Layout, Origin, Plan, Source, Tier};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use store::Seat;
+use worktree::{Journal, Project, Workplace};
 
 pub struct Prepared {
     pub plan: Plan,
     pub services: Services,
-    pub credential: Option<Credential>,
     pub session: Option<Session>,
     pub notes: Vec<String>,
 }
 
-/// Finds a vendor CLI outside `writable`. One inside the project is a last resort, and only as an
-/// npm package: a seat that was run there by hand may have changed it.
-pub fn locate(
-    host: &Host,
-    project: &Project,
-    profile: &Profile,
-    name: &OsStr,
-    writable: &[PathBuf],
-) -> Result<Program, adapters::Error> {
-    let never = [writable, std::slice::from_ref(&host.places.state)].concat();
-    Program::vendor(profile, name, &[never.clone(), project.trees.clone()].concat()).or_else(
-        |refusal| {
-            let packaged = |program: &Program| {
-                program.all().any(|part| part.real.iter().any(|name| name == "node_modules"))
-            };
-            Program::vendor(profile, name, &never).ok().filter(packaged).ok_or(refusal)
-        },
-    )
-}
-
-/// Whether no part of `program` lies in the project, so that it may run outside a sandbox.
-pub fn is_outside(project: &Project, program: &Program) -> bool {
-    !program
-        .all()
-        .flat_map(|part| part.hops())
-        .any(|hop| project.trees.iter().any(|tree| hop.starts_with(tree)))
-}
-
-pub fn prepare(host: &Host, ground: &Ground, request: &mut Request) -> Result<Prepared> {
+pub fn prepare(host: &Host, layout: &Layout, request: &mut Request) -> Result<Prepared> {
     let Request { mandate, project, dir, grants, job, board, other_board, journal } = request;
-    let capability = mandate.capability();
-    let command =
-        if let Job::Command(words) = &*job { Path::new(&words[0]).file_name() } else { None };
-    let (setups, named) = host.profiles.survey(command)?;
-    let profile = match &*job {
-        Job::Prompt(brief) => Some(&brief.profile),
-        Job::Command(_) => named.as_ref(),
-        Job::Probe(profile, _) | Job::Review(profile, ..) => profile.as_deref(),
-    };
-    if let Some(flag) = profile
-        .iter()
-        .flat_map(|profile| lint::profile(profile, &host.places))
-        .find(lint::Flag::is_refused)
-    {
-        anyhow::bail!("the profile's {} would break {}: {}", flag.grant, flag.promise, flag.why);
-    }
-    let needs = &profile.map(|profile| profile.needs.as_grants(&host.places)).unwrap_or_default();
-    let (other_board, places) = (other_board.as_ref(), &host.places);
-    let seating = Seating {
-        ground,
-        capability,
+    let (setups, named) = host.profiles.survey(job.command_name())?;
+    let profile = job.profile(named.as_ref());
+    profile.iter().try_for_each(|profile| check_profile(host, profile))?;
+    let terms = &Terms {
+        layout,
+        capability: mandate.capability(),
         dir,
         project: &project.trees,
-        other_board,
+        other_board: other_board.as_ref(),
         grants,
-        needs,
-        places,
+        needs: &profile.map(|profile| profile.needs.as_grants(&host.places)).unwrap_or_default(),
+        places: &host.places,
         setups: &setups,
     };
-    let mut files = seating.files()?;
-    let mut notes = worktree::secrets::hide(project, dir, &mut files)?;
-    let Files { mut policy, trees, .. } = files;
-    let writable = trees.iter().filter(|tree| tree.access == Access::Write);
-    let writable: Vec<_> = writable.map(|tree| tree.path.clone()).collect();
-    let program = program(host, project, job, profile, capability, dir, &writable)?;
-    let proved = match &*job {
-        Job::Prompt(brief) if brief.purpose == Purpose::Work => {
-            Some((brief.profile.name.as_str(), program.clone()))
-        }
-        // This tier has to prove itself on each Mac, so there even a `run` is probed first.
-        Job::Command(_) if ground.tier == Tier::Seatbelt => Some((doctor::PROBE_ALONE, seatbox()?)),
-        _ => None,
-    };
-    let check = |(adapter, program)| {
-        doctor::check_proof(host, project, adapter, &program, capability, ground.tier)
-    };
-    notes.extend(proved.map(check).transpose()?.flatten());
-    let credential = profile
-        .map(|profile| sign_in(host, ground.tier, project, profile, &program, job, grants))
-        .transpose()?
-        .flatten();
-    if let (Some(profile), Job::Prompt(_) | Job::Command(_)) = (profile, &*job) {
-        let unpacked = errands::unpacked(ground.tier, &host.places, profile, &program)?;
-        unpacked.into_iter().for_each(|code| {
-            policy.put(errands::unpacked_in(ground), Source::Host(code), Access::Run, "the program")
-        });
-    }
+    let services = Services { board: board.take(), ..Services::default() };
 
-    // A seat with no shell has no other way to search.
-    let reader = (board.is_some()
-        && grants.has(capability, Tool::Read)
-        && !grants.has(capability, Tool::Shell))
-    .then(|| {
-        let mut policy = policy.clone();
-        seating.seat(&mut policy, &seatbox()?);
-        policy.argv.push("__files".into());
-        anyhow::Ok(policy)
-    });
-    let mut reader = reader.transpose()?;
-    seating.seat(&mut policy, &program);
+    let mut turn = Stages::scan_files(host, project, job, profile, terms, services)?;
+    let program = turn.find_program()?;
+    turn.check_proof(&program)?;
+    turn.sign_in(&program)?;
+    turn.set_program(&program)?;
+    turn.open_gateway()?;
+    turn.add_what_the_job_needs()?;
+    let top = turn.prepare_worktree(mandate, journal)?;
+    let copy = turn.copy_directory(top.as_deref().unwrap_or(dir), journal)?;
+    turn.separate_hard_links()?;
+    turn.invoke(copy.as_ref())?;
 
-    let mut hosts = grants.allow_host.clone().unwrap_or_default();
-    hosts.extend(
-        needs
-            .allow_host
-            .iter()
-            .flatten()
-            .cloned()
-            .chain(credential.iter().flat_map(Credential::hosts)),
-    );
-    let rules = Rules { network: grants.network.unwrap_or(Network::ApiOnly), hosts };
-    let relay = credential.as_ref().map(Credential::relay).transpose()?.flatten();
-    let services = Services::open(&mut policy, rules);
-    let ((board_url, relay_url), token) = (services.urls(), &services.token);
-    let unpacked = errands::unpacked_in(ground);
-    let unpacked = unpacked.to_string_lossy();
-
-    let mut mode = Mode {
-        credential: credential.as_ref().map(|found| (found, Some(relay_url.as_str()))),
-        unpacked: &unpacked,
-        model: profile.and_then(|profile| model(job, profile)),
-        ..Mode::default()
-    };
-    let mut session = None;
-    match &*job {
-        Job::Command(command) => mode.extra = &command[1..],
-        Job::Probe(_, arguments) => {
-            policy.argv.extend(arguments.iter().cloned());
-            policy.set_env(probes::BOARD_VARIABLE, format!("{board_url} {token}"));
-        }
-        Job::Review(_, seat, _) => {
-            (mode.turn, mode.effort) = (Some(capability), seat.effort.as_deref());
-            mode.board = Some((&board_url, token));
-        }
-        Job::Prompt(brief) => {
-            let on_trial = brief.purpose == Purpose::Trial;
-            let kept = session.insert(Session::open(project, brief, capability, &mut policy)?);
-            mode.turn = Some(if on_trial { Capability::Execute } else { capability });
-            mode.board = board.is_some().then_some((&board_url, token));
-            (mode.effort, mode.extra) = (brief.seat.effort.as_deref(), &brief.extra);
-            mode.server = brief.server;
-            mode.resume = kept.earlier.session.as_deref();
-            if on_trial {
-                policy.show(&seatbox()?.file, Access::Run, "doctor");
-            }
-        }
+    let Stages { policy, mut services, session, notes, .. } = turn;
+    services.live = Some(live_refusals(&host.places, project, journal.turn()));
+    let plan = policy.finish_seat(terms)?;
+    for entry in plan.view.values() {
+        tracing::debug!(path = ?entry.path, access = ?entry.access, origin = ?entry.origin.to_string(), "in the plan");
     }
-    let plain = Profile::default();
-    let invoke =
-        |cwd: &Path| Invocation::new(profile.unwrap_or(&plain), &mode, &ground.home(), cwd);
-    let mut invocation = invoke(&policy.cwd)?;
-    hide_hooks(&invocation.hides, dir, &mut policy)?;
-    let (mut work, review) = (worktree::Prepared::default(), matches!(job, Job::Review(..)));
-    if capability == Capability::Execute {
-        let (own, filter_url) = (matches!(mandate, Mandate::ByHand), &services.filter_url());
-        let workplace =
-            worktree::Workplace { places, project, dir, trees: &trees, own, review, filter_url };
-        work = workplace.prepare(&mut policy, journal)?;
-        notes.append(&mut work.notes);
-        policy.credit_env("git and package caches");
-    }
-    // A reviewer reads the view that the copy holds, unless it is the kernel's rules that are wanted.
-    let top = work.top.as_ref().unwrap_or(dir);
-    if !matches!(job, Job::Review(.., false))
-        && let Some(copy) = worktree::Copy::make(&policy, top, capability, journal, review)?
-    {
-        reader.iter_mut().chain([&mut policy]).for_each(|policy| copy.redirect(policy));
-        invocation = invoke(&policy.cwd)?;
-        copy.redirect_words(&mut invocation.args);
-    }
-    if !review {
-        notes.extend(worktree::links::separate(&trees, &mut policy)?);
-    }
-
-    if !matches!(job, Job::Probe(..)) {
-        policy.argv.extend(invocation.args);
-    }
-    invocation.env.into_iter().for_each(|(name, value)| policy.set_env(name, value));
-    for (path, contents) in invocation.files {
-        policy.put(ground.home().join(path), Source::Text(contents), Access::Write, "the profile");
-    }
-    let passed = credential.iter().flat_map(|found| &found.auth.passes);
-    policy.env.extend(passed.filter_map(|name| Some((name.into(), std::env::var_os(name)?))));
-    policy.credit_env("the profile");
-    seating.pass_variables(&mut policy);
-    if sandbox::knockout::without(sandbox::Layer::CleanStart) {
-        std::env::vars_os().for_each(|(name, value)| _ = policy.env.entry(name).or_insert(value));
-    }
-
-    let plan = Plan::new(policy)?;
-    let live = live_refusals(places, project, journal.turn());
-    let services = Services {
-        relay,
-        board: board.take(),
-        reader,
-        filters: work.filters,
-        live: Some(live),
-        credential: credential.clone(),
-        ..services
-    };
-    Ok(Prepared { plan, services, credential, session, notes })
+    tracing::debug!(names = ?plan.env.keys(), "variables");
+    Ok(Prepared { plan, services, session, notes })
 }
 
-/// The plan and the network rules that a turn would have: its view here, or else its `native` rules
-/// on that ground. Nothing is started, and no login is read.
-pub fn review(
-    host: &Host,
-    native: Option<&Ground>,
-    (project, dir): (&Project, &Path),
-    profile: Option<Profile>,
-    seat: &Seat,
-    capability: Capability,
-    grants: &Grants,
-) -> Result<(Plan, Rules)> {
-    // A change must be reviewable on a host that lacks the paths which it names.
-    let (mut profile, mut grants) = (profile, grants.clone());
-    for paths in
-        profile.iter_mut().flat_map(|profile| [&mut profile.needs.read, &mut profile.needs.write])
-    {
-        paths.retain(|path| host.places.expand(path).exists());
-    }
-    [&mut grants.read, &mut grants.write]
-        .into_iter()
-        .flatten()
-        .for_each(|paths| paths.retain(|path| path.exists()));
-    let mut request = Request {
-        mandate: Mandate::trial(capability, dir.starts_with(&project.state)),
-        project: project.clone(),
-        dir: dir.into(),
-        grants,
-        job: Job::Review(profile.clone().map(Box::new), seat.clone().into(), native.is_some()),
-        board: None,
-        other_board: None,
-        journal: worktree::Journal::new(&host.places),
-    };
-    let prepared = prepare(host, &native.cloned().unwrap_or_else(|| host.ground()), &mut request);
+/// The plan and the network rules of a request that is only read.
+pub fn plan_only(host: &Host, layout: &Layout, mut request: Request) -> Result<(Plan, Rules)> {
+    let prepared = prepare(host, layout, &mut request);
     request.journal.close(Default::default());
-    let Prepared { plan, services: Services { mut rules, .. }, .. } = prepared?;
-    rules.hosts.extend(
-        profile
-            .iter()
-            .flat_map(|profile| &profile.auth)
-            .flat_map(|auth| auth.destinations())
-            .filter_map(|host| host.parse().ok()),
-    );
-    Ok((plan, rules))
+    prepared.map(|prepared| (prepared.plan, prepared.services.rules))
 }
 
-fn seatbox() -> Result<Program> {
-    Ok(Program::at(&sandbox::own_program().context("cannot find seatbox's own program")?)?)
-}
-
-fn program(
-    host: &Host,
-    project: &Project,
-    job: &Job,
-    profile: Option<&Profile>,
-    capability: Capability,
-    dir: &Path,
-    writable: &[PathBuf],
-) -> Result<Program> {
-    let vendor = |profile: &Profile, name: &OsStr| locate(host, project, profile, name, writable);
-    Ok(match (job, profile) {
-        (Job::Command(command), None) => Program::plain(&command[0], capability, dir)?,
-        (Job::Command(command), Some(profile)) if command[0] != *profile.command => {
-            vendor(profile, dir.join(&command[0]).as_ref())?
-        }
-        (Job::Review(..), Some(profile)) => {
-            vendor(profile, profile.command.as_ref()).unwrap_or_else(|_| Program::absent(profile))
-        }
-        (Job::Probe(..), Some(profile)) => {
-            let (mut program, probe) = (vendor(profile, profile.command.as_ref())?, seatbox()?);
-            program.needs.push(std::mem::replace(&mut program.file, probe.file));
-            Program { argv: probe.argv, ..program }
-        }
-        (_, Some(profile)) => vendor(profile, profile.command.as_ref())?,
-        (_, None) => seatbox()?,
+fn check_profile(host: &Host, profile: &Profile) -> Result<()> {
+    let refused = adapters::lint(profile, &host.places).into_iter().find(lint::Flag::is_refused);
+    refused.map_or(Ok(()), |flag| {
+        anyhow::bail!("the profile's {} would break {}: {}", flag.grant, flag.promise, flag.why)
     })
 }
 
-fn hide_hooks(hooks: &[PathBuf], dir: &Path, policy: &mut Policy) -> Result<()> {
+/// A turn on its way through [`prepare`].
+struct Stages<'a> {
+    host: &'a Host,
+    project: &'a Project,
+    job: &'a Job,
+    profile: Option<&'a Profile>,
+    terms: &'a Terms<'a>,
+    policy: PolicyBuilder,
+    trees: Vec<Granted>,
+    credential: Option<Credential>,
+    services: Services,
+    session: Option<Session>,
+    notes: Vec<String>,
+}
+
+impl<'a> Stages<'a> {
+    fn scan_files(
+        host: &'a Host,
+        project: &'a Project,
+        job: &'a Job,
+        profile: Option<&'a Profile>,
+        terms: &'a Terms,
+        services: Services,
+    ) -> Result<Self> {
+        let (mut policy, scanned) = PolicyBuilder::for_seat(terms)?;
+        let notes = policy.add("secret files", |policy| {
+            worktree::secrets::hide(project, terms.dir, &scanned, policy)
+        })?;
+        let (trees, credential, session) = (scanned.trees, None, None);
+        tracing::info!(dir = ?terms.dir, capability = %terms.capability, trees = trees.len(), "scanned the files");
+        Ok(Self {
+            host,
+            project,
+            job,
+            profile,
+            terms,
+            policy,
+            trees,
+            credential,
+            services,
+            session,
+            notes,
+        })
+    }
+
+    fn find_program(&self) -> Result<Program> {
+        let writable = self.trees.iter().filter(|tree| tree.access == Access::Write);
+        let writable: Vec<_> = writable.map(|tree| tree.path.clone()).collect();
+        let Self { host, project, job, profile, terms, .. } = self;
+        programs::program(host, project, job, *profile, terms.capability, terms.dir, &writable)
+    }
+
+    fn check_proof(&mut self, program: &Program) -> Result<()> {
+        let tier = self.terms.layout.tier;
+        let (adapter, program) = match self.job {
+            Job::Prompt(brief) if brief.purpose == Purpose::Work => (&*brief.profile.name, program),
+            // This tier has to prove itself on each Mac, so there even a `run` is probed first.
+            Job::Command(_) if tier == Tier::Seatbelt => (proofs::PROBE_ALONE, &Program::own()?),
+            _ => return Ok(()),
+        };
+        let probed = proofs::check_proof(
+            self.host,
+            self.project,
+            adapter,
+            program,
+            self.terms.capability,
+            tier,
+        );
+        probed.map(|note| self.notes.extend(note))
+    }
+
+    /// Finds the CLI's login, and has the CLI renew it or unpack itself where that is needed.
+    fn sign_in(&mut self, program: &Program) -> Result<()> {
+        let Some(profile) = self.profile.filter(|_| self.job.starts_the_cli()) else {
+            return Ok(());
+        };
+        let Terms { layout, places, grants, .. } = *self.terms;
+        let account = self.job.brief().and_then(|brief| brief.seat.account.as_deref());
+        let query = CredentialQuery { places, account, model: self.job.model(profile) };
+        let trusted = Some(program).filter(|program| programs::is_outside(self.project, program));
+        let span = grants.timeout.map_or(Duration::from_secs(3600), |span| span.0);
+        self.credential = preflight::credential(layout.tier, profile, query, trusted, span)?;
+        match &self.credential {
+            Some(found) => tracing::info!(source = ?found.token.source, "found a login"),
+            None if self.job.brief().is_some() && !profile.auth.is_empty() => {
+                return Err(Credential::missing(profile, query).into());
+            }
+            None => {}
+        }
+        if let Some(code) = preflight::unpacked(layout.tier, places, profile, program)? {
+            let (at, code) = (preflight::unpacked_in(layout), Source::Host(code));
+            self.policy
+                .add("the program", |policy| policy.put(at, code, Access::Run, "the program"));
+        }
+        Ok(())
+    }
+
+    /// A seat with no shell has no other way to search, so a reader gets the same files.
+    fn set_program(&mut self, program: &Program) -> Result<()> {
+        let has = |tool| self.terms.grants.has(self.terms.capability, tool);
+        if self.services.board.is_some() && has(Tool::Read) && !has(Tool::Shell) {
+            let reader = self.services.reader.insert(self.policy.clone());
+            reader.set_program(self.terms, &Program::own()?);
+            reader.add_arguments(["__files"]);
+        }
+        self.policy.set_program(self.terms, program);
+        Ok(())
+    }
+
+    fn open_gateway(&mut self) -> Result<()> {
+        let Terms { grants, needs, .. } = self.terms;
+        let granted =
+            [&grants.allow_host, &needs.allow_host].into_iter().flatten().flatten().cloned();
+        let hosts = granted.chain(self.credential.iter().flat_map(Credential::hosts)).collect();
+        let rules = Rules { network: grants.network.unwrap_or(Network::ApiOnly), hosts };
+        self.services.open(&mut self.policy, rules);
+        if let Some(credential) = &self.credential {
+            self.services.relay = credential.relay(Relay::new)?;
+            self.services.secret = credential.secret().into();
+        }
+        Ok(())
+    }
+
+    fn add_what_the_job_needs(&mut self) -> Result<()> {
+        let board = format!("{} {}", self.services.urls().0, self.services.token);
+        self.policy.add("the job", |policy| {
+            match self.job {
+                Job::Probe(..) => policy.set_env(probes::BOARD_VARIABLE, board),
+                Job::Prompt(brief) => {
+                    self.session =
+                        Some(Session::open(self.project, brief, self.terms.capability, policy)?);
+                    if brief.purpose == Purpose::Trial {
+                        policy.show(&Program::own()?.file, Access::Run, "doctor");
+                    }
+                }
+                Job::Command(_) | Job::Review(..) => {}
+            }
+            anyhow::Ok(())
+        })?;
+        let hooks = self.invocation()?.hides;
+        self.policy.add("the profile", |policy| hide_hooks(&hooks, self.terms.dir, policy))
+    }
+
+    /// Returns the top of the checkout that has a private git directory.
+    fn prepare_worktree(
+        &mut self,
+        mandate: &Mandate,
+        journal: &mut Journal,
+    ) -> Result<Option<PathBuf>> {
+        if self.terms.capability != Capability::Execute {
+            return Ok(None);
+        }
+        let workplace = Workplace {
+            places: self.terms.places,
+            project: self.project,
+            dir: self.terms.dir,
+            trees: &self.trees,
+            own: matches!(mandate, Mandate::ByHand),
+            review: self.job.is_review(),
+            filter_url: &self.services.filter_url(),
+        };
+        let work = self
+            .policy
+            .add("git and package caches", |policy| workplace.prepare(policy, journal))?;
+        tracing::info!(checkout = ?work.top, "prepared the worktree");
+        self.notes.extend(work.notes);
+        self.services.filters = work.filters;
+        Ok(work.top)
+    }
+
+    fn copy_directory(
+        &mut self,
+        top: &Path,
+        journal: &mut Journal,
+    ) -> Result<Option<policy::Redirect>> {
+        // A reviewer reads the view that the copy holds, unless it is the kernel's rules that are wanted.
+        if matches!(self.job, Job::Review(.., false)) {
+            return Ok(None);
+        }
+        let (capability, review) = (self.terms.capability, self.job.is_review());
+        let copy = worktree::Copy::make(&self.policy, top, capability, journal, review)?;
+        Ok(copy.map(|copy| copy.redirect()).inspect(|to| {
+            tracing::info!(copy = ?to.copy, "made a private copy");
+            self.services
+                .reader
+                .iter_mut()
+                .chain([&mut self.policy])
+                .for_each(|it| it.redirect(to));
+        }))
+    }
+
+    fn separate_hard_links(&mut self) -> Result<()> {
+        if !self.job.is_review() {
+            let note = self
+                .policy
+                .add("hard links", |policy| worktree::links::separate(&self.trees, policy));
+            self.notes.extend(note?);
+        }
+        Ok(())
+    }
+
+    /// Adds the arguments, variables and files that start the CLI.
+    fn invoke(&mut self, copy: Option<&policy::Redirect>) -> Result<()> {
+        let Invocation { mut args, env, files, .. } = self.invocation()?;
+        copy.iter().for_each(|copy| copy.words(&mut args));
+        self.policy.add_arguments(if let Job::Probe(_, own) = self.job { own } else { &args });
+        self.policy.add("the profile", |policy| {
+            env.into_iter().for_each(|(name, value)| policy.set_env(name, value));
+            for (path, contents) in files {
+                let path = policy.layout.home().join(path);
+                policy.put(path, Source::Text(contents), Access::Write, "the profile");
+            }
+            for name in self.credential.iter().flat_map(|found| &found.auth.passes) {
+                std::env::var_os(name).into_iter().for_each(|value| policy.set_env(name, value));
+            }
+        });
+        Ok(())
+    }
+
+    /// How the CLI is started in the policy's working directory, as that is now.
+    fn invocation(&self) -> Result<Invocation> {
+        let (layout, plain) = (self.terms.layout, Profile::default());
+        let ((board, relay), unpacked) = (self.services.urls(), preflight::unpacked_in(layout));
+        let has_board =
+            self.job.is_review() || (self.job.brief().is_some() && self.services.board.is_some());
+        let mode = Mode {
+            credential: self.credential.as_ref().map(|found| (found, Some(relay.as_str()))),
+            unpacked: &unpacked.to_string_lossy(),
+            model: self.profile.and_then(|profile| self.job.model(profile)),
+            board: has_board.then_some((&board, &self.services.token)),
+            resume: self.session.as_ref().and_then(|kept| kept.earlier.session.as_deref()),
+            ..self.job.mode(self.terms.capability)
+        };
+        Ok(Invocation::new(
+            self.profile.unwrap_or(&plain),
+            &mode,
+            &layout.home(),
+            &self.policy.cwd,
+        )?)
+    }
+}
+
+fn hide_hooks(hooks: &[PathBuf], dir: &Path, policy: &mut Additions) -> Result<()> {
+    const WHAT: &str = "the workspace's hooks";
     for path in hooks.iter().map(|hook| dir.join(hook)) {
         let found = sandbox::resolve(&path)
             .with_context(|| format!("cannot resolve {path:?}, which must be hidden. Remove it"))?;
-        if !found.exists {
-            continue;
-        }
-        match found.real.is_dir() {
+        if found.exists && !found.real.is_dir() && found.real.starts_with(dir) {
             // An empty object, since a CLI stops at a settings file that it cannot read.
-            false if found.real.starts_with(dir) => policy.put(
+            policy.put(
                 found.real,
                 Source::Text(b"{}".into()),
                 Access::Read,
-                "hides the workspace's hooks",
-            ),
-            is_dir => policy.hide(
-                found.real,
-                is_dir,
-                sandbox::Concealment::Unlisted,
-                "the workspace's hooks",
-            ),
+                Origin::Hides(WHAT.into()),
+            );
+        } else if found.exists {
+            policy.hide(found.real, WHAT);
         }
     }
     Ok(())
-}
-
-/// The seat's model or, in a person's own command, the word that is written `PROVIDER/MODEL`.
-fn model<'a>(job: &'a Job, profile: &Profile) -> Option<&'a str> {
-    let has_provider = |word: &&str| {
-        profile
-            .auth
-            .iter()
-            .any(|auth| word.split_once('/').is_some_and(|(provider, _)| provider == auth.provider))
-    };
-    match job {
-        Job::Prompt(brief) => brief.seat.model.as_deref(),
-        Job::Command(words) => {
-            words.iter().filter_map(|word| word.to_str()?.rsplit('=').next()).find(has_provider)
-        }
-        Job::Review(_, seat, _) => seat.model.as_deref(),
-        Job::Probe(..) => None,
-    }
-}
-
-fn sign_in(
-    host: &Host,
-    tier: Tier,
-    project: &Project,
-    profile: &Profile,
-    program: &Program,
-    job: &Job,
-    grants: &Grants,
-) -> Result<Option<Credential>> {
-    let account = match job {
-        Job::Prompt(brief) => brief.seat.account.as_deref(),
-        Job::Command(_) => None,
-        Job::Probe(..) | Job::Review(..) => return Ok(None),
-    };
-    let model = model(job, profile);
-    let whose = Whose { places: &host.places, account, model };
-    let trusted = Some(program).filter(|program| is_outside(project, program));
-    let span = grants.timeout.map_or(Duration::from_secs(3600), |span| span.0);
-    match errands::credential(tier, profile, whose, trusted, span)? {
-        None if matches!(job, Job::Prompt(_)) && !profile.auth.is_empty() => {
-            Err(Credential::missing(profile, whose).into())
-        }
-        found => Ok(found),
-    }
 }

@@ -1,14 +1,15 @@
 //! The only files that carry over from one turn's HOME to the next: the CLI's transcripts.
 
 use super::Brief;
-use crate::project::{Project, private_directory, short_name};
-use adapters::{Capability, Profile, Reply};
+use adapters::{Profile, Reply};
 use anyhow::{Context, Result, ensure};
 use cap_std::fs::Dir;
-use sandbox::{Access, Policy, Source};
+use policy::{Capability, private_directory, short_name};
+use sandbox::{Access, Source};
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use worktree::Project;
 
 const MAX_BYTES: u64 = 256 << 20;
 const MAX_ENTRIES: usize = 10_000;
@@ -27,7 +28,7 @@ impl Session {
         project: &Project,
         brief: &Brief,
         capability: Capability,
-        policy: &mut Policy,
+        policy: &mut policy::Additions,
     ) -> Result<Self> {
         let Brief { seat, topic, profile, .. } = brief;
         let key =
@@ -41,7 +42,7 @@ impl Session {
                 .with_context(|| format!("cannot open {place:?}"))?;
             for (path, bytes) in transcripts(&Dir::from_std_file(kept), profile)? {
                 policy.put(
-                    policy.ground.home().join(path),
+                    policy.layout.home().join(path),
                     Source::Text(bytes),
                     Access::Write,
                     "the session",

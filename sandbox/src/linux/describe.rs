@@ -32,14 +32,14 @@ pub fn describe(plan: &Plan) -> Vec<(String, Vec<String>)> {
     });
     let pins = plan.pinned.iter().map(|path| format!("{path:?} pinned"));
 
-    let has_mounts = plan.ground.tier.has_mounts();
+    let has_mounts = plan.layout.tier.has_mounts();
     let nodes = plan.view.values().filter(|entry| !matches!(entry.source, Source::Link(_)));
     let rules = nodes.map(|entry| {
         match if has_mounts { Some(&*entry.path) } else { plan.real_path(entry) } {
             Some(real)
                 if has_mounts
                     || entry.in_place()
-                    || entry.path.starts_with(&plan.ground.private)
+                    || entry.path.starts_with(&plan.layout.private)
                     || entry.access == crate::Access::Write =>
             {
                 format!("{real:?} {}", names(landlock::rights(plan, entry)))

@@ -39,7 +39,25 @@ pub struct Rule {
     pub otherwise: Verdict,
 }
 
-pub fn compile(mut rules: Vec<Rule>) -> Vec<sock_filter> {
+pub fn rule(
+    call: libc::c_long,
+    cases: impl Into<Vec<(Vec<Test>, Verdict)>>,
+    otherwise: Verdict,
+) -> Rule {
+    Rule { call: call as u32, cases: cases.into(), otherwise }
+}
+
+/// Tests the low half of an argument, which is all that the kernel reads of these.
+pub fn bits(argument: u32, mask: i32, value: i32) -> Test {
+    Test { word: 2 * argument, mask: mask as u32, value: value as u32 }
+}
+
+pub fn is(argument: u32, value: i32) -> Test {
+    bits(argument, -1, value)
+}
+
+/// `otherwise` is for the calls that no rule names.
+pub fn compile(mut rules: Vec<Rule>, otherwise: Verdict) -> Vec<sock_filter> {
     rules.sort_by_key(|rule| rule.call);
     let unimplemented = finish(Verdict::Refuse(libc::ENOSYS));
     let mut program = vec![
@@ -50,18 +68,18 @@ pub fn compile(mut rules: Vec<Rule>) -> Vec<sock_filter> {
         jump(BPF_JGE, FIRST_UNKNOWN, 0, 1),
         unimplemented,
     ];
-    program.extend(search(&rules));
+    program.extend(search(&rules, otherwise));
     program
 }
 
-fn search(rules: &[Rule]) -> Vec<sock_filter> {
+fn search(rules: &[Rule], otherwise: Verdict) -> Vec<sock_filter> {
     if rules.len() > 6 {
         let (below, above) = rules.split_at(rules.len() / 2);
-        let below = search(below);
+        let below = search(below, otherwise);
         // A conditional jump spans at most 255 instructions, and a plain one any number.
         let fork =
             vec![jump(BPF_JGE, above[0].call, 0, 1), instruction(BPF_JMP, below.len() as u32)];
-        return [fork, below, search(above)].concat();
+        return [fork, below, search(above, otherwise)].concat();
     }
     let mut code = Vec::new();
     for rule in rules {
@@ -71,7 +89,7 @@ fn search(rules: &[Rule]) -> Vec<sock_filter> {
         code.push(jump(BPF_JEQ, rule.call, 0, body.len()));
         code.extend(body);
     }
-    code.push(finish(Verdict::Allow));
+    code.push(finish(otherwise));
     code
 }
 
@@ -109,6 +127,15 @@ fn finish(verdict: Verdict) -> sock_filter {
             Verdict::Refuse(errno) => libc::SECCOMP_RET_ERRNO | errno as u32,
         },
     )
+}
+
+/// What `rules` say of a call, if one names it.
+#[cfg(test)]
+pub fn verdict_of(rules: &[Rule], call: u32, words: &[u32]) -> Option<Verdict> {
+    let holds = |test: &Test| words[test.word as usize] & test.mask == test.value;
+    let rule = rules.iter().find(|rule| rule.call == call)?;
+    let case = rule.cases.iter().find(|(tests, _)| tests.iter().all(holds));
+    Some(case.map_or(rule.otherwise, |(_, then)| *then))
 }
 
 #[cfg(test)]
@@ -158,12 +185,8 @@ mod tests {
         fn the_program_decides_as_its_rules_do(
             rules in any_rules(), call in 0..40u32, words in vec(0..4u32, 12),
         ) {
-            let holds = |test: &Test| words[test.word as usize] & test.mask == test.value;
-            let expected = rules.iter().find(|rule| rule.call == call).map_or(Verdict::Allow, |rule| {
-                let case = rule.cases.iter().find(|(tests, _)| tests.iter().all(holds));
-                case.map_or(rule.otherwise, |(_, then)| *then)
-            });
-            let program = compile(rules);
+            let expected = verdict_of(&rules, call, &words).unwrap_or(Verdict::Ask);
+            let program = compile(rules, Verdict::Ask);
             prop_assert_eq!(interpret(&program, ARCH, call, &words), finish(expected).k);
 
             let unimplemented = finish(Verdict::Refuse(libc::ENOSYS)).k;

@@ -1,7 +1,7 @@
 //! What `/proc` says of another process.
 
 use super::census::Census;
-use crate::Ground;
+use crate::Layout;
 use rustix::process::Pid;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -29,7 +29,7 @@ pub fn directory(pid: Pid) -> io::Result<PathBuf> {
 }
 
 /// The descendants of an init that adopts orphans.
-pub fn members(init: Pid, _: &Ground) -> Vec<Pid> {
+pub fn members(init: Pid, _: &Layout) -> Vec<Pid> {
     let members = Census::of_host(init).map(|mut census| census.members()).unwrap_or_default();
     members.into_iter().filter_map(|pid| Pid::from_raw(pid as i32)).collect()
 }

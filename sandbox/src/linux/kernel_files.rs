@@ -44,7 +44,7 @@ pub fn covered() -> &'static [&'static str] {
 /// Landlock's rules for these files. `process` is the program's name in `/proc`.
 pub fn rules(plan: &Plan, terminal: bool, process: &str) -> Vec<(PathBuf, BitFlags<AccessFs>)> {
     let mut rules: Vec<_> = DEVICES.map(|device| (device.into(), DEVICE)).into();
-    if plan.ground.tier.has_mounts() {
+    if plan.layout.tier.has_mounts() {
         let listing = AccessFs::ReadDir.into();
         let own = [("/", listing), ("/dev/shm", WRITE), ("/proc", READ)];
         rules.extend(own.map(|(path, rights)| (path.into(), rights)));

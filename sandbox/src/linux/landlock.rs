@@ -1,7 +1,7 @@
 //! A plan's view as Landlock rules: beside the mounts where there are any, and else alone.
 
 use crate::error::Step;
-use crate::knockout::without;
+use crate::fault_injection::without;
 use crate::{Access, Entry, Error, Layer, Plan, sys};
 use landlock::{
     ABI, Access as _, AccessFs, AccessNet, BitFlags, PathBeneath, PathFd, Ruleset, RulesetAttr,

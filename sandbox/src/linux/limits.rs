@@ -1,7 +1,7 @@
 //! Memory and process limits: a cgroup where one is delegated, else a watchdog that samples.
 
 use super::census::{Census, sum};
-use crate::channel::Order;
+use crate::channel::LaunchRequest;
 use crate::error::Step;
 use crate::{Error, Limit, Limits, Plan, Tier};
 use rustix::fs::fstatvfs;
@@ -28,10 +28,11 @@ pub struct Gauge {
 }
 
 impl Gauge {
-    pub fn new(&Plan { limits, ref ground, .. }: &Plan, init: Pid) -> Self {
-        let (limited, counts_files) = (limits.bind_processes(), ground.tier.has_mounts());
+    pub fn new(plan: &Plan, init: Pid) -> Self {
+        let (limits, layout) = (plan.limits, &plan.layout);
+        let (limited, counts_files) = (limits.bind_processes(), layout.tier.has_mounts());
         let cgroup =
-            (limited && ground.tier != Tier::Seatbelt).then(|| make_cgroup(limits, counts_files));
+            (limited && layout.tier != Tier::Seatbelt).then(|| make_cgroup(limits, counts_files));
         let census = (limited && !counts_files).then(|| Census::of_host(init));
         Self { cgroup: cgroup.flatten(), census: census.flatten(), counts_files }
     }
@@ -129,7 +130,7 @@ fn cgroup_events(cgroup: &Path) -> Option<Limit> {
 }
 
 /// Puts this process, and those that it starts, under the kernel's part of the limits.
-pub fn join(Order { plan, cgroup, .. }: &Order) -> Result<(), Error> {
+pub fn join(LaunchRequest { plan, cgroup, .. }: &LaunchRequest) -> Result<(), Error> {
     if let Some(cgroup) = cgroup {
         return fs::write(Path::new(cgroup).join("cgroup.procs"), "0")
             .step(format_args!("join {cgroup:?}"));
@@ -138,7 +139,7 @@ pub fn join(Order { plan, cgroup, .. }: &Order) -> Result<(), Error> {
     let Some(mut cap) = plan.limits.processes.map(|limit| limit.saturating_add(SLACK)) else {
         return Ok(());
     };
-    if !plan.ground.tier.has_mounts() {
+    if !plan.layout.tier.has_mounts() {
         // Here the kernel counts all of the user's threads, so the cap can only be a coarse one.
         let load = fs::read_to_string("/proc/loadavg").step("count the host's threads")?;
         let threads = load.split(['/', ' ']).nth(4).and_then(|count| count.parse::<u64>().ok());

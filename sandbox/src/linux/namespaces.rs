@@ -1,21 +1,19 @@
 //! The `namespaces` tier: init is the first process of new namespaces, with a root of its own.
 
-use super::cores::Cores;
 use super::landlock::Rules;
 use super::root::Root;
-use super::{become_program, drop_privileges, limits, reap_all, seccomp, signal_every_process};
-use crate::channel::{Channel, Order};
+use super::steps::{become_program, drop_privileges, reap_all, signal_every_process};
+use super::{limits, seccomp};
+use crate::channel::{Channel, LaunchRequest};
 use crate::error::Step;
-use crate::init::{self, Awaited, Confined, Jail};
-use crate::knockout::without;
-use crate::{Error, Layer, Plan, sys};
+use crate::fault_injection::without;
+use crate::init::{self, Confined, Jail};
+use crate::{Error, Layer, Obstacle, sys};
 use rustix::net;
 use rustix::process::{self, DumpableBehavior, Pid, Signal};
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
-use std::panic::resume_unwind;
-use std::sync::mpsc;
 use std::time::Duration;
 use std::{fs, io, mem, thread};
 
@@ -23,24 +21,19 @@ struct Namespaces {
     root: Root,
     rules: Rules,
     cookie: [u64; 2],
-    cores: Cores,
     /// Those that are in place so far.
     layers: Vec<Layer>,
 }
 
-pub fn start_init(channel: &Channel, cores: Cores) -> Result<Pid, Error> {
-    let own_pids = if without(Layer::PidNamespace) { 0 } else { libc::CLONE_NEWPID };
-    let namespaces = libc::CLONE_NEWUSER | libc::CLONE_NEWNS | own_pids;
+pub fn start_init(channel: &Channel) -> Result<Pid, Error> {
     let identity = (process::geteuid().as_raw(), process::getegid().as_raw());
-    let start =
-        || sys::fork_into(namespaces, || init::run(channel, || Namespaces::open(identity, cores)));
-    let init = patiently(start).host_step("create namespaces")?;
-    cores.send_away(init);
-    // Init makes that one later, when this tier has been chosen.
-    if super::remedy::is_set("user.max_net_namespaces", "0") {
-        return Err(rustix::io::Errno::NOSPC).host_step("create namespaces");
-    }
-    Ok(init)
+    let init = || init::run(channel, || Namespaces::open(identity));
+    let start = || match super::remedy::is_set("user.max_net_namespaces", "0") {
+        // Init makes that one later, when it is too late to try another tier.
+        true => Err(rustix::io::Errno::NOSPC.into()),
+        false => sys::fork_into_namespaces(!without(Layer::PidNamespace), init),
+    };
+    patiently(start).refused_as(Obstacle::Namespaces, "create namespaces")
 }
 
 /// The kernel frees namespaces late, so a burst of launches can run out of them for a moment.
@@ -60,7 +53,7 @@ fn patiently<T>(create: impl Fn() -> io::Result<T>) -> io::Result<T> {
 }
 
 impl Namespaces {
-    fn open((uid, gid): (u32, u32), cores: Cores) -> Result<Self, Error> {
+    fn open((uid, gid): (u32, u32)) -> Result<Self, Error> {
         // When init dies the kernel kills the namespace. If the caller died before this line, the
         // first message to it fails.
         process::set_parent_process_death_signal(Some(Signal::KILL))
@@ -73,50 +66,37 @@ impl Namespaces {
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
             .host_step("close init's memory")?;
         let layers = Vec::from_iter(process::getpid().is_init().then_some(Layer::PidNamespace));
-        Ok(Self { root: Root::new()?, rules: Rules::default(), cookie: [0; 2], cores, layers })
+        Ok(Self { root: Root::new()?, rules: Rules::default(), cookie: [0; 2], layers })
     }
 }
 
 impl Jail for Namespaces {
-    /// Returns `/proc`, then a listener for each of the plan's ports.
-    fn furnish(&mut self, order: Awaited) -> Result<Vec<OwnedFd>, Error> {
-        let (root, rules, cores) = (&mut self.root, &mut self.rules, self.cores);
-        let layers = &mut self.layers;
-        *rules = Rules::for_files()?;
-        root.add_kernel_files()?;
-        let (pass_on, passed) = mpsc::sync_channel(1);
-        let mount = move || {
-            cores.follow_caller();
-            let order = order()?;
-            limits::join(order)?;
-            let _ = pass_on.send(order);
-            root.furnish(order, rules).map(|()| order)
-        };
-        // The mounts take as long as all the rest, so a second thread makes them meanwhile.
-        let (order, confined) = thread::scope(|scope| {
-            let mounting = thread::Builder::new().spawn_scoped(scope, mount);
-            let mounting = mounting.step("start a thread")?;
-            // It starts on this core, and needs a moment to leave.
-            thread::yield_now();
-            leave_the_host(layers)?;
-            let confined = passed.recv().map(|order| confine(&order.plan, cores, layers));
-            let order = mounting.join().unwrap_or_else(|panic| resume_unwind(panic))?;
-            confined.expect("the plan was passed on").map(|confined| (order, confined))
-        })?;
-        // Until the kernel has freed that thread, it counts as one of the seat's.
-        while order.cgroup.is_some() && !sys::has_one_thread().step("count init's threads")? {
-            thread::yield_now();
-        }
-        self.layers.extend((!without(Layer::Mounts)).then_some(Layer::Mounts));
-        let listeners;
-        (listeners, self.cookie) = confined;
-        let proc = fs::File::open("/proc").step("open /proc")?;
-        Ok([proc.into()].into_iter().chain(listeners).collect())
+    fn prepare(&mut self) -> Result<(), Error> {
+        leave_the_host(&mut self.layers)?;
+        self.rules = Rules::for_files()?;
+        self.root.add_kernel_files()
     }
 
-    fn enter(&mut self, order: &Order, confined: Confined) -> Result<Infallible, Error> {
+    /// Returns `/proc`, then a listener for each of the plan's ports. The program inherits from init
+    /// all that these steps put in place.
+    fn build(&mut self, request: &LaunchRequest) -> Result<Vec<OwnedFd>, Error> {
+        // The cgroup's path leads nowhere once the root has changed.
+        limits::join(request)?;
+        sys::unshare(libc::CLONE_NEWCGROUP).step("create a cgroup namespace")?;
+        self.root.mount_root(request, &mut self.rules)?;
+        self.layers.extend((!without(Layer::Mounts)).then_some(Layer::Mounts));
+        let proc = fs::File::open("/proc").map(OwnedFd::from).step("open /proc");
+        let listeners = request.plan.ports().into_iter().map(listen);
+        let handed = [proc].into_iter().chain(listeners).collect::<Result<_, _>>()?;
+        // Every step above needs a capability, or a call that the filter refuses.
+        drop_privileges().step("drop capabilities")?;
+        (self.cookie, _) = seccomp::enforce(&request.plan, &mut self.layers)?;
+        Ok(handed)
+    }
+
+    fn enter(&mut self, request: &LaunchRequest, confined: Confined) -> Result<Infallible, Error> {
         let (rules, layers) = (mem::take(&mut self.rules), mem::take(&mut self.layers));
-        become_program(&order.plan, rules, self.cookie, layers, confined)
+        become_program(&request.plan, rules, self.cookie, layers, confined)
     }
 
     fn signal_all(&self, signal: Signal) {
@@ -132,7 +112,7 @@ impl Jail for Namespaces {
     }
 }
 
-/// Gives this thread its own IPC and host name, and a network that has only loopback.
+/// Gives init its own IPC and host name, and a network that has only loopback.
 fn leave_the_host(layers: &mut Vec<Layer>) -> Result<(), Error> {
     let network = if without(Layer::NetNamespace) { 0 } else { libc::CLONE_NEWNET };
     patiently(|| sys::unshare(libc::CLONE_NEWIPC | libc::CLONE_NEWUTS | network)).step(
@@ -145,19 +125,6 @@ fn leave_the_host(layers: &mut Vec<Layer>) -> Result<(), Error> {
     layers.push(Layer::NetNamespace);
     let any = net::socket(net::AddressFamily::INET, net::SocketType::DGRAM, None);
     sys::raise_loopback(any.step("open a socket")?.as_fd()).step("bring up loopback")
-}
-
-/// Puts on this thread what its program is to inherit. Returns the listeners and the cookie.
-fn confine(
-    plan: &Plan,
-    cores: Cores,
-    layers: &mut Vec<Layer>,
-) -> Result<(Vec<OwnedFd>, [u64; 2]), Error> {
-    sys::unshare(libc::CLONE_NEWCGROUP).step("create a cgroup namespace")?;
-    let listeners = plan.ports().into_iter().map(listen).collect::<Result<_, _>>()?;
-    drop_privileges().step("drop capabilities")?;
-    let (cookie, _) = seccomp::enforce(plan, layers)?;
-    cores.restore().map(|()| (listeners, cookie))
 }
 
 fn listen(port: u16) -> Result<OwnedFd, Error> {

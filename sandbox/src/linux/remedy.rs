@@ -1,6 +1,6 @@
 //! What a person can do about a tier that this host refuses.
 
-use crate::Tier;
+use crate::{Obstacle, Tier};
 use std::fs;
 
 const CONTAINER: &str = "docker run --security-opt seccomp=unconfined --security-opt \
@@ -31,13 +31,13 @@ pub fn apparmor_profile() -> std::io::Result<String> {
     Ok(format!("abi <abi/4.0>,\nprofile seatbox \"{path}\" flags=(unconfined) {{\n  userns,\n}}"))
 }
 
-/// Indented lines that mend `tier`, which failed with `why`.
-pub fn remedy(tier: Tier, why: &str) -> String {
+/// Indented lines that mend `tier`, which met `obstacle`.
+pub fn remedy(tier: Tier, obstacle: Obstacle) -> String {
     let filtered =
         fs::read_to_string("/proc/self/status").is_ok_and(|status| status.contains("Seccomp:\t2"));
     let text = match (tier, switched_off()) {
         (Tier::Seatbelt, _) => "It is for macOS. Use --tier auto".into(),
-        (Tier::Landlock, _) if why.contains("ptrace_scope") => {
+        (Tier::Landlock, _) if obstacle == Obstacle::Ptrace => {
             "To mend it:\n  sudo sysctl -w kernel.yama.ptrace_scope=1".into()
         }
         (Tier::Landlock, _) => {
@@ -48,11 +48,11 @@ pub fn remedy(tier: Tier, why: &str) -> String {
         (_, Some(setting)) => {
             format!("A sysctl forbids them. To mend it:\n  sudo sysctl -w {setting}")
         }
-        _ if why.contains("/proc") => format!(
+        _ if obstacle == Obstacle::Proc => format!(
             "This container masks parts of /proc. Start it so, or in Kubernetes set \
              procMount: Unmasked and hostUsers: false:\n  {CONTAINER}"
         ),
-        _ if filtered && why.contains("create namespaces") => format!(
+        _ if filtered && obstacle == Obstacle::Namespaces => format!(
             "A seccomp filter refuses them, as a container's does. Start it so, or in Kubernetes \
              set seccompProfile to Unconfined:\n  {CONTAINER}"
         ),

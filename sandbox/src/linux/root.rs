@@ -6,14 +6,13 @@
 
 use super::kernel_files;
 use super::landlock::Rules;
-use crate::channel::Order;
+use crate::channel::LaunchRequest;
 use crate::error::Step;
-use crate::knockout::without;
+use crate::fault_injection::without;
 use crate::{Access, Entry, Error, Exec, Layer, Plan, Source, sys};
 use rustix::fs::{self, CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::mount::{self, MountAttrFlags as Attr, MoveMountFlags, OpenTreeFlags};
-use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
@@ -27,10 +26,6 @@ const SEALED: Attr = INERT.union(Attr::MOUNT_ATTR_RDONLY).union(Attr::MOUNT_ATTR
 pub struct Root {
     fd: OwnedFd,
     proc: OwnedFd,
-    /// Made ahead, and shown only to a plan that needs it.
-    ptys: Option<OwnedFd>,
-    /// The directory of the last thing that was bound. Most things have neighbours.
-    near: Option<(OsString, OwnedFd)>,
     /// Mounts of private nodes that stand for the host's. They turn read-only once their children are in.
     covers: Vec<OwnedFd>,
 }
@@ -54,9 +49,7 @@ impl Root {
         };
         Ok(Self {
             fd,
-            proc: proc.host_step("mount a new /proc")?,
-            ptys: None,
-            near: None,
+            proc: proc.refused_as(crate::Obstacle::Proc, "mount a new /proc")?,
             covers: Vec::new(),
         })
     }
@@ -72,9 +65,6 @@ impl Root {
             self.link(path.as_ref(), target.as_ref()).step("make the links in /dev")?;
         }
         self.make_directory("/dev/shm".as_ref()).step("make /dev/shm")?;
-        let options = [("ptmxmode", "666"), ("max", "256")];
-        let ptys = new_filesystem("devpts", &options, Attr::MOUNT_ATTR_NOSUID);
-        self.ptys = Some(ptys.step("mount a new /dev/pts")?);
 
         let proc = &self.proc;
         self.directory(Path::new("/proc")).and_then(|at| attach(proc, &at)).step("show /proc")?;
@@ -90,13 +80,15 @@ impl Root {
     }
 
     /// Adds the plan's view, and moves in.
-    pub fn furnish(&mut self, order: &Order, rules: &mut Rules) -> Result<(), Error> {
-        let plan = &order.plan;
+    pub fn mount_root(&mut self, request: &LaunchRequest, rules: &mut Rules) -> Result<(), Error> {
+        let plan = &request.plan;
         self.fit(plan).step("size the private files")?;
-        let terminal = order.terminals.contains(&true);
-        if let Some(ptys) = self.ptys.as_ref().filter(|_| kernel_files::has_ptys(plan, terminal)) {
-            let at = self.directory("/dev/pts".as_ref());
-            at.and_then(|at| attach(ptys, &at)).step("show /dev/pts")?;
+        let terminal = request.terminals.contains(&true);
+        if kernel_files::has_ptys(plan, terminal) {
+            let options = [("ptmxmode", "666"), ("max", "256")];
+            new_filesystem("devpts", &options, Attr::MOUNT_ATTR_NOSUID)
+                .and_then(|ptys| attach(&ptys, &self.directory("/dev/pts".as_ref())?))
+                .step("mount a new /dev/pts")?;
         }
         for (path, rights) in kernel_files::rules(plan, terminal, "self") {
             let node = self.find(&Path::new(".").join(inside(&path)));
@@ -110,7 +102,6 @@ impl Root {
                 rules.allow(node.as_fd(), plan, entry)?;
             }
         }
-        self.near = None;
         self.close_the_way(plan).step("make the directories above the work read-only")?;
         self.enter().step("move into the new root")
     }
@@ -154,7 +145,7 @@ impl Root {
         let above = entry.path.parent().and_then(|parent| plan.entry_over(parent));
         let over_host = above.is_some_and(|above| matches!(above.source, Source::Host(_)));
         let at = match over_host {
-            true => plan.ground.private.join(format!(".covers/{}", self.covers.len())),
+            true => plan.layout.private.join(format!(".covers/{}", self.covers.len())),
             false => entry.path.clone(),
         };
         let node = match &entry.source {
@@ -165,7 +156,7 @@ impl Root {
         };
         // Else what is written in an empty directory that stands for the host's could vanish.
         let is_closed = entry.source == Source::Empty && entry.access != Access::Write;
-        if over_host || (is_closed && !entry.path.starts_with(&plan.ground.private)) {
+        if over_host || (is_closed && !entry.path.starts_with(&plan.layout.private)) {
             let cover = copy_tree(&node)?;
             attach(&cover, &self.find(&entry.path)?)?;
             self.covers.push(cover);
@@ -203,12 +194,7 @@ impl Root {
         attributes: Attr,
         over_host: bool,
     ) -> io::Result<OwnedFd> {
-        let (above, name) = real.parent().zip(real.file_name()).ok_or(Errno::INVAL)?;
-        let (_, directory) = match self.near.take().filter(|(path, _)| path == above.as_os_str()) {
-            Some(near) => self.near.insert(near),
-            None => self.near.insert((above.into(), open(CWD, above)?)),
-        };
-        let tree = copy_tree_at(directory, name.as_ref())?;
+        let tree = copy_tree(&open(CWD, real)?)?;
         sys::restrict_mount(tree.as_fd(), attributes.bits().into(), true)?;
         let kind = FileType::from_raw_mode(fs::fstat(&tree)?.st_mode);
         match kind {
@@ -305,17 +291,12 @@ fn new_filesystem(kind: &str, options: &[(&str, &str)], attributes: Attr) -> io:
 }
 
 fn copy_tree(node: &OwnedFd) -> io::Result<OwnedFd> {
-    copy_tree_at(node, "".as_ref())
-}
-
-/// `name` is one component, and is not followed.
-fn copy_tree_at(directory: &OwnedFd, name: &Path) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_EMPTY_PATH
         | OpenTreeFlags::AT_SYMLINK_NOFOLLOW
         | OpenTreeFlags::AT_RECURSIVE;
-    Ok(mount::open_tree(directory, name, flags)?)
+    Ok(mount::open_tree(node, "", flags)?)
 }
 
 fn attach(tree: &OwnedFd, target: &OwnedFd) -> io::Result<()> {

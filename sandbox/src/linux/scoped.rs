@@ -4,18 +4,15 @@
 //! sockets, and the program enters a second one inside that. So init can reach all of the program's
 //! processes and nothing else, and they cannot reach init.
 
-use super::cores::Cores;
-use super::kernel_files;
 use super::landlock::{self, Rules};
-use super::{
-    become_program, drop_privileges, limits, listener, reap_all, seccomp, signal_every_process,
-};
-use crate::channel::{Channel, Order};
+use super::steps::{become_program, drop_privileges, reap_all, signal_every_process};
+use super::{kernel_files, limits, listener, seccomp};
+use crate::channel::{Channel, LaunchRequest};
 use crate::error::Step;
-use crate::init::{self, Awaited, Confined, Jail};
-use crate::knockout::without;
+use crate::fault_injection::without;
+use crate::init::{self, Confined, Jail};
 use crate::scratch::Scratch;
-use crate::{Entry, Error, Ground, Layer, Plan, sys};
+use crate::{Entry, Error, Layer, Layout, Plan, sys};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::process::{self, DumpableBehavior, Pid, Signal};
@@ -29,7 +26,6 @@ const NEEDED_ABI: u32 = 6;
 
 struct Scoped {
     scratch: Scratch,
-    cores: Cores,
     rules: Rules,
     /// The way by which the filter's listener comes from the program's process to init.
     handover: Option<(Channel, Channel)>,
@@ -37,7 +33,7 @@ struct Scoped {
     _program: Option<OwnedFd>,
 }
 
-pub fn start_init(ground: &Ground, channel: &Channel, cores: Cores) -> Result<Pid, Error> {
+pub fn start_init(layout: &Layout, channel: &Channel) -> Result<Pid, Error> {
     let abi = sys::landlock_abi();
     if abi < NEEDED_ABI {
         let has = if abi == 0 { "no Landlock".into() } else { format!("ABI {abi}") };
@@ -46,22 +42,22 @@ pub fn start_init(ground: &Ground, channel: &Channel, cores: Cores) -> Result<Pi
     }
     if fs::read("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|scope| scope[..] >= b"2"[..]) {
         let cause = io::Error::other("kernel.yama.ptrace_scope is above 1");
-        return Err(cause).host_step("read the arguments of a seat's calls");
+        return Err(cause)
+            .refused_as(crate::Obstacle::Ptrace, "read the arguments of a seat's calls");
     }
-    let init = sys::fork(|| init::run(channel, || Scoped::open(ground, cores)));
-    init.inspect(|init| cores.send_away(*init)).host_step("start the watcher")
+    sys::fork(|| init::run(channel, || Scoped::open(layout))).host_step("start the watcher")
 }
 
 impl Scoped {
-    fn open(ground: &Ground, cores: Cores) -> Result<Self, Error> {
+    fn open(layout: &Layout) -> Result<Self, Error> {
         // `pkill -9 seatbox` must leave the watcher to do its work.
         rustix::thread::set_name(c"seat-watcher")
             // Init is a copy of its caller, with that process's secrets in memory.
             .and(process::set_dumpable_behavior(DumpableBehavior::NotDumpable))
             .map_err(io::Error::from)
-            .and(super::adopt_orphans())
+            .and(super::steps::adopt_orphans())
             .host_step("become the watcher")?;
-        let scratch = Scratch::make(ground)?;
+        let scratch = Scratch::make(layout)?;
         drop_privileges().host_step("drop capabilities")?;
 
         let reaches_caller = || process::getppid().map(process::test_kill_process);
@@ -70,7 +66,7 @@ impl Scoped {
         if (before, reaches_caller()) != (Some(Ok(())), Some(Err(Errno::PERM))) {
             return Err(io::Error::other("one still reaches outside")).host_step("scope signals");
         }
-        Ok(Self { scratch, cores, rules: Rules::default(), handover: None, _program: None })
+        Ok(Self { scratch, rules: Rules::default(), handover: None, _program: None })
     }
 
     /// Grants the tree at `real`. Landlock cannot take a path back from a tree, so on the way to
@@ -99,16 +95,15 @@ fn open(path: &Path) -> io::Result<OwnedFd> {
 }
 
 impl Jail for Scoped {
-    fn furnish(&mut self, order: Awaited) -> Result<Vec<OwnedFd>, Error> {
+    fn build(&mut self, request: &LaunchRequest) -> Result<Vec<OwnedFd>, Error> {
         self.handover = Some(Channel::pair().step("make the listener's channel")?);
         self.rules = Rules::for_files_and_tcp()?;
 
-        let plan = &order()?.plan;
+        let plan = &request.plan;
         if let Some((tree, inside)) = plan.shielded().next() {
             return Err(Error::Unshielded { tree: tree.into(), inside: inside.into() });
         }
-        self.cores.restore()?;
-        self.scratch.furnish(plan)?;
+        self.scratch.fill(plan)?;
         for (entry, real) in plan.view.values().filter_map(|one| Some((one, plan.real_path(one)?)))
         {
             self.grant(plan, entry, real)
@@ -117,10 +112,10 @@ impl Jail for Scoped {
         Ok(Vec::new())
     }
 
-    fn enter(&mut self, order: &Order, confined: Confined) -> Result<Infallible, Error> {
+    fn enter(&mut self, request: &LaunchRequest, confined: Confined) -> Result<Infallible, Error> {
         // The watcher stays outside the limits, which could otherwise be its end.
-        limits::join(order)?;
-        let plan = &order.plan;
+        limits::join(request)?;
+        let plan = &request.plan;
         process::set_parent_process_death_signal(Some(Signal::KILL)).step("tie it to init")?;
         for (path, rights) in kernel_files::rules(plan, false, &process::getpid().to_string()) {
             // A container may lack one, and then the program does without it.
@@ -128,7 +123,7 @@ impl Jail for Scoped {
                 self.rules.add(node.as_fd(), rights)?;
             }
         }
-        let (_, to_init) = self.handover.as_ref().expect("it is made before the plan arrives");
+        let (_, to_init) = self.handover.as_ref().expect("`build` has made it");
         let mut layers = Vec::from_iter((!without(Layer::Watcher)).then_some(Layer::Watcher));
         let (cookie, listener) = seccomp::enforce(plan, &mut layers)?;
         layers.extend((listener.is_some() && !without(Layer::Listener)).then_some(Layer::Listener));
@@ -139,8 +134,7 @@ impl Jail for Scoped {
 
     fn attend(&mut self, plan: &Plan, program: Pid) -> Result<(), Error> {
         self._program = open(format!("/proc/{program}").as_ref()).ok();
-        let (from_program, theirs) =
-            self.handover.take().expect("it is made before the plan arrives");
+        let (from_program, theirs) = self.handover.take().expect("`build` has made it");
         drop(theirs);
         // Nothing comes if that process failed first, and then it has reported why.
         let received = from_program.receive::<()>().step("receive the filter's listener")?;

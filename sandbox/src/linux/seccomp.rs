@@ -1,7 +1,7 @@
 //! The system calls that a contained program is refused.
 
 use super::filter::Verdict::{self, Allow, Ask, Refuse};
-use super::filter::{self, Rule, Test};
+use super::filter::{self, Rule, Test, bits, is, rule};
 use super::listener::{self, SYS_FCHMODAT2};
 use crate::error::Step;
 use crate::{Error, Exec, Layer, Plan, Tier, sys};
@@ -72,12 +72,12 @@ const RESERVING: [i32; 5] = [0x4030_580a, 0x4030_5824, 0x4030_5828, 0x4030_582a,
 /// Returns the cookie that opens the first exec, which is to stay in init's closed memory, and the
 /// filter's listener in the tier that has one.
 pub fn enforce(plan: &Plan, layers: &mut Vec<Layer>) -> Result<([u64; 2], Option<OwnedFd>), Error> {
-    let cookie = [(); 2].map(|()| u64::from_ne_bytes(sys::random()));
-    if crate::knockout::without(Layer::Seccomp) {
+    let cookie = [(); 2].map(|()| u64::from_ne_bytes(crate::random::bytes()));
+    if crate::fault_injection::without(Layer::Seccomp) {
         return Ok((cookie, None));
     }
-    let program = filter::compile(rules(plan, cookie));
-    let listener = sys::install_filter(&program, plan.ground.tier == Tier::Landlock);
+    let program = filter::compile(rules(plan, cookie), Allow);
+    let listener = sys::install_filter(&program, plan.layout.tier == Tier::Landlock);
     let listener = listener.map_err(|cause| match cause.kind() {
         io::ErrorKind::ResourceBusy => io::Error::other(
             "another program, such as WSL or an outer sandbox, holds its one listener. Allow user \
@@ -90,8 +90,9 @@ pub fn enforce(plan: &Plan, layers: &mut Vec<Layer>) -> Result<([u64; 2], Option
     Ok((cookie, listener))
 }
 
-pub fn rules(Plan { exec, ground, limits, .. }: &Plan, cookie: [u64; 2]) -> Vec<Rule> {
-    let shared = ground.tier == Tier::Landlock;
+pub fn rules(plan: &Plan, cookie: [u64; 2]) -> Vec<Rule> {
+    let crate::PlanContents { exec, layout, limits, .. } = &**plan;
+    let shared = layout.tier == Tier::Landlock;
     let mut rules: Vec<_> = NEVER.iter().map(|call| rule(*call, [], DENIED)).collect();
     rules.extend(UNIMPLEMENTED.iter().map(|call| rule(*call, [], Refuse(ENOSYS))));
     let namespaces = CLONE_NEWUSER
@@ -223,15 +224,68 @@ fn no_setuid_files() -> Vec<Rule> {
     ]
 }
 
-fn rule(call: c_long, cases: impl Into<Vec<(Vec<Test>, Verdict)>>, otherwise: Verdict) -> Rule {
-    Rule { call: call as u32, cases: cases.into(), otherwise }
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Layout, Policy};
 
-/// Tests the low half of an argument, which is all that the kernel reads of these.
-fn bits(argument: u32, mask: i32, value: i32) -> Test {
-    Test { word: 2 * argument, mask: mask as u32, value: value as u32 }
-}
+    fn plan(tier: Tier, exec: Exec) -> Plan {
+        Plan::new(Policy::new(&Layout { tier, ..Layout::default() }, exec)).unwrap()
+    }
 
-fn is(argument: u32, value: i32) -> Test {
-    bits(argument, -1, value)
+    fn verdict(plan: &Plan, call: c_long, arguments: &[u64]) -> Verdict {
+        let mut words: Vec<_> =
+            arguments.iter().flat_map(|it| [*it as u32, (it >> 32) as u32]).collect();
+        words.resize(12, 0);
+        filter::verdict_of(&rules(plan, [7 << 40, 9]), call as u32, &words).unwrap_or(Allow)
+    }
+
+    #[test]
+    fn no_plan_has_two_rules_for_a_call_or_allows_a_way_out() {
+        for tier in [Tier::Namespaces, Tier::Landlock] {
+            for exec in [Exec::Nothing, Exec::Listed(Vec::new()), Exec::Any] {
+                let plan = plan(tier, exec);
+                let calls: Vec<_> = rules(&plan, [0; 2]).iter().map(|rule| rule.call).collect();
+                assert_eq!(calls.len(), std::collections::BTreeSet::from_iter(&calls).len());
+                for (call, arguments) in [
+                    (SYS_mount, &[][..]),
+                    (SYS_unshare, &[]),
+                    (SYS_clone3, &[]),
+                    (SYS_io_uring_setup, &[]),
+                    (SYS_clone, &[CLONE_NEWUSER as u64]),
+                    // The kernel ignores the high half of a request.
+                    (SYS_ioctl, &[0, 1 << 32 | u64::from(TIOCSTI as u32)]),
+                    (SYS_socket, &[AF_VSOCK as u64, SOCK_STREAM as u64]),
+                    (SYS_socket, &[AF_INET as u64, SOCK_STREAM as u64, IPPROTO_MPTCP as u64]),
+                ] {
+                    assert!(matches!(verdict(&plan, call, arguments), Refuse(1..)), "{call}");
+                }
+                assert_eq!(verdict(&plan, SYS_clone, &[CLONE_THREAD as u64]), Allow);
+            }
+        }
+    }
+
+    #[test]
+    fn only_the_whole_cookie_opens_the_one_exec() {
+        let sealed = plan(Tier::Namespaces, Exec::Nothing);
+        assert_eq!(verdict(&sealed, SYS_execve, &[0, 0, 0, 7 << 40, 9]), Allow);
+        assert_eq!(verdict(&sealed, SYS_execve, &[0, 0, 0, 0, 9]), DENIED);
+        assert_eq!(verdict(&sealed, SYS_execveat, &[0, 0, 0, 7 << 40, 9]), DENIED);
+        assert_eq!(verdict(&plan(Tier::Namespaces, Exec::Any), SYS_execve, &[]), Allow);
+    }
+
+    #[test]
+    fn on_the_hosts_network_the_listener_judges_tcp_and_there_is_no_udp() {
+        let socket = |tier, kind: i32| {
+            verdict(
+                &plan(tier, Exec::Any),
+                SYS_socket,
+                &[AF_INET as u64, (kind | SOCK_CLOEXEC) as u64],
+            )
+        };
+        assert_eq!(socket(Tier::Landlock, SOCK_STREAM), Ask);
+        assert_eq!(socket(Tier::Landlock, SOCK_DGRAM), Refuse(EAFNOSUPPORT));
+        assert_eq!(socket(Tier::Namespaces, SOCK_DGRAM), Allow);
+        assert_eq!(verdict(&plan(Tier::Landlock, Exec::Any), SYS_connect, &[]), Ask);
+    }
 }

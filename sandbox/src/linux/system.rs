@@ -59,11 +59,11 @@ pub fn show_system(policy: &mut Policy, user: &str) {
         // Root's tar gives files their archived owners, and the sandbox has only one user.
         policy.set_env("TAR_OPTIONS", "--no-same-owner");
     }
-    if !policy.ground.tier.has_mounts() {
+    if !policy.layout.tier.has_mounts() {
         let show = |name| policy.show_if_present(etc.join(name), Access::Read, "system");
         return UNREPLACED.iter().for_each(show);
     }
-    let home = policy.ground.home().display().to_string();
+    let home = policy.layout.home().display().to_string();
     let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
     for (name, text) in [
         ("passwd", format!("{user}:x:{uid}:{gid}::{home}:{shell}\n")),

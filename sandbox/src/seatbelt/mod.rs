@@ -6,11 +6,11 @@ mod system;
 pub use profile::tag;
 pub use system::show_system;
 
-use crate::channel::{Channel, Order};
+use crate::channel::{Channel, LaunchRequest};
 use crate::error::Step;
-use crate::init::{self, Awaited, Confined, Jail};
+use crate::init::{self, Confined, Jail};
 use crate::scratch::Scratch;
-use crate::{Error, Ground, Layer, Plan, os, sys};
+use crate::{Error, Layer, Layout, Plan, Tier, os, sys};
 pub(crate) use profile::DEVICES;
 use profile::Profile;
 use rustix::process::{self, Pid, Signal, WaitOptions};
@@ -32,7 +32,14 @@ const MAX_DENIALS: usize = 50;
 /// One of the Mac's own programs, where there is a Mac or a test's stand-in for one.
 pub fn tool(name: &str) -> Option<PathBuf> {
     let usual = cfg!(target_os = "macos").then(|| "/usr/bin".into());
-    crate::knockout::stand_in_mac().or(usual).map(|directory| directory.join(name))
+    crate::fault_injection::stand_in_mac().or(usual).map(|directory| directory.join(name))
+}
+
+/// As a Mac would have it, for a profile that is read elsewhere.
+pub fn layout_of_a_mac() -> Layout {
+    let base = &crate::scratch::bases()[0];
+    let private = Path::new("/private").join(base.strip_prefix("/").unwrap_or(base)).join("TURN");
+    Layout { tier: Tier::Seatbelt, private, ..Layout::default() }
 }
 
 /// The profile and its parameters, as sections with a title and lines.
@@ -70,32 +77,32 @@ pub fn denials(tag: &str, minutes: u64) -> io::Result<BTreeSet<String>> {
 
 struct Seatbelt {
     launcher: PathBuf,
-    ground: Ground,
+    layout: Layout,
     scratch: Scratch,
     /// It leads a process group.
     program: Option<Pid>,
 }
 
-pub fn start_init(ground: &Ground, channel: &Channel) -> Result<Pid, Error> {
+pub fn start_init(layout: &Layout, channel: &Channel) -> Result<Pid, Error> {
     let launcher = tool("sandbox-exec").filter(|launcher| launcher.exists());
     let launcher =
         launcher.ok_or(io::ErrorKind::NotFound).host_step("find /usr/bin/sandbox-exec")?;
     let open = || {
         os::adopt_orphans().host_step("become the watcher")?;
-        let scratch = Scratch::make(ground)?;
-        Ok(Seatbelt { launcher, ground: ground.clone(), scratch, program: None })
+        let scratch = Scratch::make(layout)?;
+        Ok(Seatbelt { launcher, layout: layout.clone(), scratch, program: None })
     };
     sys::fork(|| init::run(channel, open)).host_step("start the watcher")
 }
 
 impl Jail for Seatbelt {
-    fn furnish(&mut self, order: Awaited) -> Result<Vec<OwnedFd>, Error> {
-        self.scratch.furnish(&order()?.plan).map(|()| Vec::new())
+    fn build(&mut self, request: &LaunchRequest) -> Result<Vec<OwnedFd>, Error> {
+        self.scratch.fill(&request.plan).map(|()| Vec::new())
     }
 
     fn enter(
         &mut self,
-        Order { plan, terminals, .. }: &Order,
+        LaunchRequest { plan, terminals, .. }: &LaunchRequest,
         confined: Confined,
     ) -> Result<Infallible, Error> {
         let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
@@ -139,7 +146,7 @@ impl Jail for Seatbelt {
 
     fn signal_all(&self, signal: Signal) {
         // One that has ended since it was listed needs no signal.
-        os::members(process::getpid(), &self.ground)
+        os::members(process::getpid(), &self.layout)
             .into_iter()
             .for_each(|pid| _ = process::kill_process(pid, signal));
     }
@@ -151,7 +158,7 @@ impl Jail for Seatbelt {
         self.program.iter().for_each(|group| _ = process::kill_process_group(*group, Signal::KILL));
         for _ in 0..1000 {
             while let Ok(Some(_)) = process::wait(WaitOptions::NOHANG) {}
-            let members = os::members(process::getpid(), &self.ground);
+            let members = os::members(process::getpid(), &self.layout);
             clean = if members.is_empty() { clean + 1 } else { 0 };
             if clean == 5 {
                 break;

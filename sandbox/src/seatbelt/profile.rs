@@ -25,7 +25,7 @@ pub fn tag(private: &Path) -> String {
 impl Profile {
     /// `terminal` is the private pty, if the program has one.
     pub fn new(plan: &Plan, terminal: Option<&Path>) -> Self {
-        let tagged = |rules: &str| rules.replace("TAG", &tag(&plan.ground.private));
+        let tagged = |rules: &str| rules.replace("TAG", &tag(&plan.layout.private));
         let mut profile = Self { text: tagged(include_str!("first.sb")), parameters: Vec::new() };
         let devices = DEVICES.iter().map(Path::new).chain(terminal);
         let devices = devices.map(|device| profile.path("literal", device)).collect();
@@ -59,7 +59,7 @@ impl Profile {
             profile.text += "(allow system-socket (socket-domain AF_UNIX))\n";
             profile.rule("allow network-bind network-inbound network-outbound", writable);
         }
-        let gateway = plan.has_gateway.then_some(plan.ground.gateway);
+        let gateway = plan.has_gateway.then_some(plan.layout.gateway);
         let ports = plan.loopback.iter().map(|address| address.port()).chain(gateway);
         let ports = std::collections::BTreeSet::from_iter(ports).into_iter();
         profile.rule(
@@ -118,7 +118,7 @@ impl Profile {
 /// False for a private file that the rule for HOME already covers.
 fn is_root(plan: &Plan, entry: &Entry) -> bool {
     matches!(entry.source, crate::Source::Host(_))
-        || !entry.path.parent().is_some_and(|parent| parent.starts_with(plan.ground.home()))
+        || !entry.path.parent().is_some_and(|parent| parent.starts_with(plan.layout.home()))
 }
 
 #[cfg(test)]

@@ -1,8 +1,7 @@
 //! The parts of a Mac that every program needs. They are real paths, and a rule may name one that
 //! is absent, so the lists are the same on any host.
 
-use crate::egress::CA_VARIABLES;
-use crate::{Access, Exec, Policy, Source};
+use crate::{Access, CA_VARIABLES, Exec, Policy, Source};
 use std::path::Path;
 
 /// Never `/System/Volumes` as a whole, which holds the person's data.
@@ -68,5 +67,5 @@ pub fn show_system(policy: &mut Policy) {
     CA_VARIABLES.iter().for_each(|name| policy.set_env(name, "/private/etc/ssl/cert.pem"));
     policy.set_env("PIP_USE_DEPRECATED", "legacy-certs");
     // zsh puts here-documents in `/tmp`, whatever TMPDIR says.
-    policy.set_env("TMPPREFIX", policy.ground.private.join("tmp/zsh"));
+    policy.set_env("TMPPREFIX", policy.layout.private.join("tmp/zsh"));
 }

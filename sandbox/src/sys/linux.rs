@@ -1,7 +1,7 @@
 //! The calls that only Linux has.
 
-use super::{Pid, checked, exit};
-pub(super) use libc::__errno_location as errno_location;
+use super::call::{checked, exit};
+use rustix::process::Pid;
 use std::ffi::{CStr, CString, c_char, c_int, c_long, c_void};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::{io, mem, ptr};
@@ -10,28 +10,6 @@ pub fn has_one_thread() -> io::Result<bool> {
     // With one thread this `unshare` does nothing, and with more it fails. So it does in a
     // container, where the slower way is that `task` has two links and one for each thread.
     Ok(unshare(libc::CLONE_THREAD).is_ok() || rustix::fs::stat("/proc/self/task")?.st_nlink == 3)
-}
-
-/// For a fork, which ends in [`exit`] and so never drops the owners of what this closes.
-pub fn close_all_but(keep: &[RawFd]) {
-    let mut keep = keep.to_vec();
-    keep.sort_unstable();
-    let mut first = 0;
-    for end in keep.into_iter().map(|fd| fd as u32).chain([u32::MAX]) {
-        // SAFETY: the caller lists in `keep` every descriptor that it will use or drop again.
-        if first < end && unsafe { libc::syscall(libc::SYS_close_range, first, end - 1, 0) } != 0 {
-            exit(125);
-        }
-        first = end.saturating_add(1);
-    }
-}
-
-/// [`fork`](super::fork), with the child inside new `namespaces`.
-pub fn fork_into(namespaces: c_int, child: impl FnOnce() -> u8) -> io::Result<Pid> {
-    assert_eq!(namespaces & libc::CLONE_VM, 0);
-    let flags = c_long::from(namespaces | libc::SIGCHLD);
-    // SAFETY: without a new stack or CLONE_VM this is `fork`, which `split` makes sound.
-    super::split(|| unsafe { libc::syscall(libc::SYS_clone, flags, 0, 0, 0, 0) }, child)
 }
 
 /// Moves this process into new `namespaces`.
@@ -182,12 +160,34 @@ pub fn enforce_landlock(ruleset: BorrowedFd) -> io::Result<()> {
         .map(drop)
 }
 
-/// Runs `child`, which is to exec, in a new process that borrows this one's memory meanwhile. That
-/// spares copying the memory and then tearing the copy down. Returns after the exec or the exit.
+/// Closes every descriptor but those in `keep`.
 ///
-/// The stack has no guard, so `child` must not recurse on its input. No other thread may be at work,
-/// and whatever `child` drops is gone from this process's memory but stays among its descriptors.
-pub fn spawn<F: FnMut() -> u8>(mut child: F) -> io::Result<Pid> {
+/// # Safety
+///
+/// No value that owns one of the others may be used or dropped afterwards.
+pub unsafe fn close_all_but(keep: &[RawFd]) -> io::Result<()> {
+    let mut keep: Vec<_> = keep.iter().map(|fd| *fd as u32).collect();
+    keep.sort_unstable();
+    let mut first = 0;
+    for end in keep.into_iter().chain([u32::MAX]) {
+        if first < end {
+            // SAFETY: the call takes only numbers, and the caller answers for their owners.
+            checked(unsafe { libc::syscall(libc::SYS_close_range, first, end - 1, 0) })?;
+        }
+        first = end.saturating_add(1);
+    }
+    Ok(())
+}
+
+/// Runs `child`, which is to exec, in a new process that borrows this one's memory meanwhile. A fork
+/// would copy the memory and tear the copy down, which adds 5% to a start. Returns after the exec or
+/// the exit.
+///
+/// # Safety
+///
+/// This process must have one thread. `child` must use under 1 MiB of stack, which has no guard. It
+/// must leave in this memory no descriptor that it has opened, since this process does not get those.
+pub unsafe fn spawn<F: FnMut() -> u8>(mut child: F) -> io::Result<Pid> {
     extern "C" fn enter<F: FnMut() -> u8>(child: *mut c_void) -> c_int {
         // SAFETY: this is the pointer to `child` below, whose owner is suspended.
         exit(unsafe { (*child.cast::<F>())() })

@@ -1,13 +1,11 @@
 //! The calls that only macOS has.
 
-pub use super::fork as spawn;
-use super::{Pid, checked, exit};
-pub(super) use libc::__error as errno_location;
+use super::call::checked;
+use rustix::process::Pid;
 use std::ffi::{CString, c_char, c_int};
-use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::{fs, io, mem, ptr};
+use std::{io, mem, ptr};
 
 unsafe extern "C" {
     static SANDBOX_CHECK_NO_REPORT: c_int;
@@ -25,7 +23,7 @@ fn threads(pid: Pid) -> Option<u64> {
     }
 }
 
-pub(super) fn has_one_thread() -> io::Result<bool> {
+pub fn has_one_thread() -> io::Result<bool> {
     Ok(threads(rustix::process::getpid()).ok_or_else(io::Error::last_os_error)? == 1)
 }
 
@@ -85,16 +83,4 @@ pub fn start_of(pid: Pid) -> io::Result<Vec<u8>> {
     })?;
     bytes.truncate(length);
     Ok(bytes)
-}
-
-/// For a fork, which ends in [`exit`] and so never drops the owners of what this closes.
-pub fn close_all_but(keep: &[RawFd]) {
-    let Ok(listing) = fs::read_dir("/dev/fd") else { exit(125) };
-    let open: Vec<RawFd> =
-        listing.filter_map(|name| name.ok()?.file_name().to_str()?.parse().ok()).collect();
-    for fd in open.into_iter().filter(|fd| !keep.contains(fd)) {
-        // SAFETY: the caller lists in `keep` every descriptor that it will use or drop again. The
-        // listing's own is closed already, and closing it again fails.
-        unsafe { libc::close(fd) };
-    }
 }

@@ -1,5 +1,7 @@
-//! Every `unsafe` block of the project: calls for which no safe binding exists.
+//! The project's `unsafe` code: calls for which no safe binding exists. Only init's calls of
+//! `close_all_but` and `spawn` are elsewhere.
 
+mod call;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(target_os = "linux")]
@@ -9,19 +11,20 @@ mod macos;
 #[cfg(target_os = "macos")]
 pub use macos::*;
 
+use call::{checked, exit};
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal};
+use signal_hook::SigId;
 use std::ffi::{c_int, c_long};
-use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
-use std::ptr;
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::{io, ptr};
 
-pub use rustix::process::Pid;
+/// The signal handlers that write to this process's descriptors, which a fork does not keep.
+static HANDLERS: Mutex<Vec<SigId>> = Mutex::new(Vec::new());
 
-fn checked(result: impl Into<c_long>) -> io::Result<c_long> {
-    match result.into() {
-        -1 => Err(io::Error::last_os_error()),
-        value => Ok(value),
-    }
+pub fn undo_in_forks(handler: SigId) {
+    HANDLERS.lock().unwrap_or_else(PoisonError::into_inner).push(handler);
 }
 
 /// Runs `child` in a copy of this process. Refuses if the process has a second thread.
@@ -30,36 +33,64 @@ pub fn fork(child: impl FnOnce() -> u8) -> io::Result<Pid> {
     split(|| unsafe { libc::fork() }.into(), child)
 }
 
-fn split(copy: impl FnOnce() -> c_long, child: impl FnOnce() -> u8) -> io::Result<Pid> {
+/// [`fork`], with the child inside new user and mount namespaces, and perhaps a pid namespace.
+#[cfg(target_os = "linux")]
+pub fn fork_into_namespaces(own_pids: bool, child: impl FnOnce() -> u8) -> io::Result<Pid> {
+    let pids = if own_pids { libc::CLONE_NEWPID } else { 0 };
+    let flags = c_long::from(libc::CLONE_NEWUSER | libc::CLONE_NEWNS | pids | libc::SIGCHLD);
+    // SAFETY: without a new stack or CLONE_VM this is `fork`, which `split` makes sound.
+    split(|| unsafe { libc::syscall(libc::SYS_clone, flags, 0, 0, 0, 0) }, child)
+}
+
+fn await_one_thread() -> io::Result<()> {
     // The kernel counts a thread for a moment after it has been joined.
     let started = std::time::Instant::now();
     while !has_one_thread()? {
         if started.elapsed().as_secs() >= 2 {
-            return Err(io::Error::other("a process with threads cannot fork safely"));
+            return Err(io::Error::other(
+                "this process has threads. Call sandbox::serve_if_helper first in main",
+            ));
         }
         std::thread::sleep(std::time::Duration::from_micros(100));
     }
-    let pid = checked(copy())?;
-    if let Some(pid) = Pid::from_raw(pid as i32) {
+    Ok(())
+}
+
+fn split(copy: impl FnOnce() -> c_long, child: impl FnOnce() -> u8) -> io::Result<Pid> {
+    await_one_thread()?;
+    if let Some(pid) = Pid::from_raw(checked(copy())? as i32) {
         return Ok(pid);
     }
-    SIGNAL_PIPE.store(-1, Ordering::Relaxed);
+    for handler in HANDLERS.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
+        signal_hook::low_level::unregister(handler);
+    }
     exit(std::panic::catch_unwind(std::panic::AssertUnwindSafe(child)).unwrap_or(125))
 }
 
-/// Leaves without running the handlers or flushing the buffers that a fork copied.
-pub fn exit(status: u8) -> ! {
-    // SAFETY: `_exit` takes no pointer and does not return.
-    unsafe { libc::_exit(status.into()) }
-}
-
-/// Straight from the kernel, with no state or descriptor that a fork could share or close.
-pub fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    // SAFETY: the call writes `N` bytes to a buffer of that length.
-    checked(unsafe { libc::getentropy(bytes.as_mut_ptr().cast(), N) })
-        .expect("the kernel gives random bytes");
-    bytes
+/// In a fork, turns every descriptor but those in `keep` into `/dev/null`. Closing them would let a
+/// value that still owns one reach whatever file next got its number.
+pub(crate) fn blank_all_but(keep: &[RawFd]) -> io::Result<()> {
+    await_one_thread()?;
+    let null = std::fs::File::open("/dev/null")?;
+    let listing =
+        std::fs::read_dir(if cfg!(target_os = "linux") { "/proc/self/fd" } else { "/dev/fd" })?;
+    let open: Vec<RawFd> =
+        listing.filter_map(|name| name.ok()?.file_name().to_str()?.parse().ok()).collect();
+    for fd in open.into_iter().filter(|fd| !keep.contains(fd) && *fd != null.as_raw_fd()) {
+        // SAFETY: the calls take only numbers, and each number stays open for its owner. One that is
+        // past the limit on open files cannot be replaced, but it was inherited and so has no owner.
+        unsafe {
+            match libc::dup2(null.as_raw_fd(), fd) {
+                -1 if Errno::from_io_error(&io::Error::last_os_error()) == Some(Errno::BADF) => {
+                    checked(libc::close(fd))
+                }
+                replaced => {
+                    checked(replaced).and(checked(libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC)))
+                }
+            }?;
+        }
+    }
+    Ok(())
 }
 
 /// Whether another process has `file` locked or, where the kernel tells its owner, open for writing.
@@ -88,66 +119,59 @@ pub fn is_in_use(file: BorrowedFd) -> bool {
     fcntl_getlk(file, &Flock::from(FlockType::WriteLock)).is_ok_and(|holder| holder.is_some())
 }
 
-static SIGNAL_PIPE: AtomicI32 = AtomicI32::new(-1);
-
-extern "C" fn note_signal(signal: c_int) {
-    let byte = signal as u8;
-    // SAFETY: `write` is async-signal-safe, the byte outlives it, and errno is put back for the
-    // code that was interrupted. Writing to -1 does nothing.
+/// Changes what `signal` does if there is a `new` action, and returns the one before.
+fn swap_action(signal: Signal, new: Option<&libc::sigaction>) -> libc::sigaction {
+    // SAFETY: zeroes are a valid `sigaction`. The callers pass one that runs no code, or the one
+    // that this function returned.
     unsafe {
-        let errno = *errno_location();
-        libc::write(SIGNAL_PIPE.load(Ordering::Relaxed), (&raw const byte).cast(), 1);
-        *errno_location() = errno;
+        let mut old = std::mem::zeroed();
+        libc::sigaction(signal.as_raw(), new.map_or(ptr::null(), ptr::from_ref), &raw mut old);
+        old
     }
 }
 
-/// Has each of `signals` write its number to `pipe`, which must stay open for good. One that was
-/// ignored, as under `nohup`, stays ignored. In a fork they do nothing until it calls this too.
-pub fn route_signals(signals: &[c_int], pipe: RawFd) {
-    SIGNAL_PIPE.store(pipe, Ordering::Relaxed);
-    for &signal in signals {
-        // SAFETY: `note_signal` has a handler's signature and is async-signal-safe.
-        let before = unsafe { libc::signal(signal, note_signal as *const () as usize) };
-        if before == libc::SIG_IGN && signal != libc::SIGCHLD {
-            ignore_signal(signal);
-        }
-    }
+/// Has `signal` ignored or do what it does by default, and returns its action before.
+fn set_disposition(signal: Signal, ignored: bool) -> libc::sigaction {
+    let sa_sigaction = if ignored { libc::SIG_IGN } else { libc::SIG_DFL };
+    swap_action(signal, Some(&libc::sigaction { sa_sigaction, ..swap_action(signal, None) }))
+}
+
+pub fn is_ignored(signal: Signal) -> bool {
+    swap_action(signal, None).sa_sigaction == libc::SIG_IGN
+}
+
+pub fn ignore_signal(signal: Signal) {
+    set_disposition(signal, true);
 }
 
 /// Stops this process as Ctrl-Z would, although that signal is caught, and returns once resumed.
 pub fn suspend() {
-    // SAFETY: the handler that is put back is the one that was there.
-    unsafe {
-        let handler = libc::signal(libc::SIGTSTP, libc::SIG_DFL);
-        libc::raise(libc::SIGTSTP);
-        libc::signal(libc::SIGTSTP, handler);
-    }
-}
-
-pub fn ignore_signal(signal: c_int) {
-    // SAFETY: this installs no code.
-    unsafe { libc::signal(signal, libc::SIG_IGN) };
+    let caught = set_disposition(Signal::TSTP, false);
+    // If the signal cannot be raised, this process only goes on at once.
+    let _ = signal_hook::low_level::raise(libc::SIGTSTP);
+    swap_action(Signal::TSTP, Some(&caught));
 }
 
 /// Undoes what this process ignores, since that would outlast an exec.
 pub fn restore_signals() {
-    for signal in [libc::SIGPIPE, libc::SIGTTOU] {
-        // SAFETY: this installs no code.
-        unsafe { libc::signal(signal, libc::SIG_DFL) };
-    }
+    set_disposition(Signal::PIPE, false);
+    set_disposition(Signal::TTOU, false);
 }
 
-/// Keeps name look-ups to glibc's built-in sources: a static program cannot load another's.
-pub fn use_builtin_resolver() {
+/// Keeps name look-ups to glibc's built-in sources: a static program cannot load another's. Fails
+/// if this process has a second thread.
+pub fn use_builtin_resolver() -> io::Result<()> {
+    await_one_thread()?;
     #[cfg(target_env = "gnu")]
     {
         use std::ffi::c_char;
         unsafe extern "C" {
             fn __nss_configure_lookup(database: *const c_char, sources: *const c_char) -> c_int;
         }
-        // SAFETY: both strings are static, and no look-up runs before the proxy exists.
-        unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
+        // SAFETY: both strings are static, and there is no other thread to be in a look-up.
+        checked(unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) })?;
     }
+    Ok(())
 }
 
 /// Pushes `text` into a terminal's input. Probes use it to show that a seat cannot.
@@ -166,17 +190,4 @@ pub fn peek_descriptor(fd: RawFd) -> io::Result<String> {
     let count =
         checked(unsafe { libc::pread(fd, bytes.as_mut_ptr().cast(), bytes.len(), 0) } as c_long)?;
     Ok(String::from_utf8_lossy(&bytes[..count as usize]).into())
-}
-
-/// Defines the entry point of a `#![no_main]` program, which calls `$main`. Rust's own parses
-/// `/proc/self/maps` to word a stack overflow, and that is a tenth of a static program's start.
-#[macro_export]
-macro_rules! entry_point {
-    ($main:path) => {
-        // SAFETY: with `no_main` nothing else has this name.
-        #[unsafe(export_name = "main")]
-        extern "C" fn entry_point() -> std::ffi::c_int {
-            $crate::run_main($main).into()
-        }
-    };
 }

@@ -3,8 +3,8 @@
 //! Containers refuse `pidfd_getfd`, so each socket is made here and a copy is kept. The copy goes at
 //! the first bind or connect, since it would keep the socket open after the program's `close`.
 
+use super::call::{Answer, Call, errno, handle};
 use super::request::{Address, Target};
-use super::{Answer, Call, errno, handle};
 use crate::{Plan, sys};
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{FileType, OFlags, fcntl_setfl, fstat, stat};
@@ -69,7 +69,7 @@ fn inode_of(call: &Call, fd: i32) -> Result<u64, Errno> {
 
 impl Sockets {
     pub fn new(plan: &Plan) -> Self {
-        let gateway = plan.has_gateway.then_some((Ipv4Addr::LOCALHOST, plan.ground.gateway).into());
+        let gateway = plan.has_gateway.then_some((Ipv4Addr::LOCALHOST, plan.layout.gateway).into());
         let granted = plan.loopback.iter().copied().chain(gateway).collect();
         Self { granted, copies: Mutex::default(), servers: Mutex::default() }
     }

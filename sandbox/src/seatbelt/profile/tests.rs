@@ -1,5 +1,5 @@
 use super::*;
-use crate::{Concealment, Ground, Policy, Resolved, Source};
+use crate::{Concealment, Policy, Resolved, Source};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
@@ -100,7 +100,8 @@ fn any_plan() -> impl Strategy<Value = Plan> {
         any_path(),
     );
     parts.prop_map(|(grants, hidden, frozen, exec, program)| {
-        let mut policy = Policy { has_gateway: true, ..Policy::new(&Ground::of_a_mac(), exec) };
+        let mut policy =
+            Policy { has_gateway: true, ..Policy::new(&crate::seatbelt::layout_of_a_mac(), exec) };
         for (path, access) in grants.into_iter().chain([(program.clone(), Access::Run)]) {
             policy.put(&path, Source::Host(path.clone()), access, "test");
         }

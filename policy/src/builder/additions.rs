@@ -1,0 +1,83 @@
+//! What the other crates may ask to have in a policy.
+
+use sandbox::{Access, Concealment, Origin, Policy, Resolved, Source};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+/// Files and variables for [`PolicyBuilder::add`](super::PolicyBuilder::add). It reads as the policy
+/// did before them. It cannot change the program, what may be started, the network or the limits, and
+/// cannot uncover what is hidden or thaw what is frozen.
+pub struct Additions<'a> {
+    before: &'a Policy,
+    new: Policy,
+    withdrawn: Vec<PathBuf>,
+}
+
+impl std::ops::Deref for Additions<'_> {
+    type Target = Policy;
+
+    fn deref(&self) -> &Policy {
+        self.before
+    }
+}
+
+impl Additions<'_> {
+    pub(super) fn apply<T>(policy: &mut Policy, list: impl FnOnce(&mut Additions) -> T) -> T {
+        let mut additions =
+            Additions { before: policy, new: Policy::default(), withdrawn: Vec::new() };
+        let result = list(&mut additions);
+        let Additions { new, withdrawn, .. } = additions;
+        let withdrawn: std::collections::BTreeSet<&Path> =
+            withdrawn.iter().map(AsRef::as_ref).collect();
+        policy.entries.retain(|entry| !entry.path.ancestors().any(|at| withdrawn.contains(at)));
+        policy.entries.extend(new.entries);
+        policy.hidden.extend(new.hidden);
+        policy.frozen.extend(new.frozen);
+        policy.env.extend(new.env);
+        result
+    }
+
+    pub fn put(
+        &mut self,
+        path: impl Into<PathBuf>,
+        source: Source,
+        access: Access,
+        origin: impl Into<Origin>,
+    ) {
+        self.new.put(path, source, access, origin);
+    }
+
+    pub fn show(&mut self, found: &Resolved, access: Access, origin: &str) {
+        self.new.show(found, access, origin);
+    }
+
+    pub fn show_if_present(&mut self, path: impl AsRef<Path>, access: Access, origin: &str) {
+        self.new.show_if_present(path, access, origin);
+    }
+
+    /// Takes back every entry at or beneath `path`.
+    pub fn withdraw(&mut self, path: &Path) {
+        self.new.entries.retain(|entry| !entry.path.starts_with(path));
+        self.withdrawn.push(path.into());
+    }
+
+    pub fn hide(&mut self, path: PathBuf, what: &str) {
+        let is_dir = path.is_dir();
+        self.new.hide(path, is_dir, Concealment::Unlisted, what);
+    }
+
+    pub fn freeze(&mut self, found: Resolved, origin: impl Into<Origin>) {
+        self.new.frozen.push((found, origin.into()));
+    }
+
+    pub fn set_env(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
+        self.new.set_env(name, value);
+    }
+
+    pub fn set_env_unless_set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
+        let name = name.into();
+        if !self.before.env.contains_key(&name) {
+            self.new.set_env(name, value);
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! `config.toml`: caps, and standing grants by repository and seat.
+
+use crate::{Capability, Grants, OsText, Places, read_toml};
+use anyhow::{Context, Result, bail};
+use serde::Deserialize;
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+const ANY: &str = "*";
+
+#[derive(Deserialize, schemars::JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// Turns that one seat may start in an hour, failed ones included.
+    pub turns_per_hour: u32,
+    /// Tasks that `task run` runs at once.
+    pub jobs: NonZeroUsize,
+    grants: BTreeMap<PathBuf, BTreeMap<String, Grants>>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            turns_per_hour: 60,
+            jobs: NonZeroUsize::new(4).expect("4 is not 0"),
+            grants: BTreeMap::new(),
+        }
+    }
+}
+
+impl Config {
+    pub fn load(places: &Places) -> Result<Self> {
+        let file = places.config.join("config.toml");
+        let mut config: Self = read_toml(&file)?.unwrap_or_default();
+        let absolute = |path: &Path| match places.expand(path) {
+            path if path.is_absolute() => Ok(path),
+            _ => bail!("{}: {path:?} is relative. Start it with / or ~/", file.display()),
+        };
+        for (repository, seats) in &mut config.grants {
+            if repository != Path::new(ANY) {
+                pattern(&absolute(repository)?)
+                    .with_context(|| format!("{}: {repository:?}", file.display()))?;
+            }
+            for seat in seats.keys().filter(|seat| *seat != ANY) {
+                store::check_seat_name(seat).with_context(|| {
+                    format!(
+                        "{}: {seat:?} can be no seat. Name one seat, or \"*\" for all",
+                        file.display()
+                    )
+                })?;
+            }
+            for part in seats.values_mut().flat_map(|grants| &mut grants.within).flatten() {
+                let inside = crate::plain_path(part).ok().filter(|part| part.is_relative());
+                *part = inside.with_context(|| {
+                    format!(
+                        "{}: `within` has {:?}. Name a file or directory inside the project",
+                        file.display(),
+                        part.0
+                    )
+                })?;
+            }
+            let paths = seats.values_mut().flat_map(|grants| [&mut grants.read, &mut grants.write]);
+            for path in paths.flatten().flatten() {
+                *path = OsText(absolute(path)?);
+            }
+        }
+        Ok(config)
+    }
+
+    /// Every table of standing grants, under its heading.
+    pub fn tables(&self) -> impl Iterator<Item = (String, &Grants)> {
+        self.grants.iter().flat_map(|(repository, seats)| {
+            seats
+                .iter()
+                .map(move |(seat, grants)| (format!("[grants.{repository:?}.{seat:?}]"), grants))
+        })
+    }
+
+    /// The headings of the tables that apply to no directory on this host.
+    pub fn unused(&self, places: &Places) -> Vec<String> {
+        let is_unused = |key: &&PathBuf| {
+            let path = places.expand(key);
+            let mut fixed = path.ancestors().filter(|above| !is_pattern(above));
+            let holds_projects = || {
+                let inside = path.read_dir().into_iter().flatten().flatten();
+                crate::enclosing_checkout(&path).is_none()
+                    && inside.into_iter().any(|entry| entry.path().join(".git").exists())
+            };
+            *key != Path::new(ANY) && (!fixed.next().is_some_and(Path::is_dir) || holds_projects())
+        };
+        self.grants.keys().filter(is_unused).map(|key| format!("[grants.{key:?}]")).collect()
+    }
+
+    /// For each kind of grant the closest table speaks: by its [`Scope`], and then a seat's own
+    /// before that for any seat.
+    pub fn standing(
+        &self,
+        places: &Places,
+        [root, checkout]: [&Path; 2],
+        seat: Option<&str>,
+    ) -> Result<Grants> {
+        let mut tables = Vec::new();
+        for (key, seats) in &self.grants {
+            let Some(scope) = scope(places, root, checkout, key)? else { continue };
+            let ours = seats.iter().filter(|(name, _)| {
+                *name == ANY || seat.is_some_and(|seat| name.eq_ignore_ascii_case(seat))
+            });
+            let longest = std::cmp::Reverse(key.as_os_str().len());
+            tables.extend(ours.map(|(name, grants)| ((scope, name == ANY, longest), grants)));
+        }
+        tables.sort_by_key(|(distance, _)| *distance);
+        Ok(tables
+            .into_iter()
+            .fold(Grants::default(), |closer, (_, grants)| closer.or(grants.clone())))
+    }
+}
+
+/// What a table's key names, closest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Scope {
+    Worktree,
+    Repository,
+    Pattern,
+    Everywhere,
+}
+
+fn is_pattern(path: &Path) -> bool {
+    path.to_string_lossy().contains(['*', '?', '[', '{']) && !path.exists()
+}
+
+/// A matcher for `path` if it is a pattern, with the links in its fixed start resolved.
+fn pattern(path: &Path) -> Result<Option<globset::GlobMatcher>> {
+    let Some(fixed) = path.ancestors().find(|above| !is_pattern(above)).filter(|it| *it != path)
+    else {
+        return Ok(None);
+    };
+    let real = globset::escape(&sandbox::resolve(fixed)?.real.to_string_lossy());
+    let text = Path::new(&real).join(path.strip_prefix(fixed)?);
+    let glob = globset::GlobBuilder::new(&text.to_string_lossy()).literal_separator(true).build();
+    Ok(Some(glob?.compile_matcher()))
+}
+
+/// How the table with this `key` applies to a `checkout` of the repository at `root`, if it does.
+fn scope(places: &Places, root: &Path, checkout: &Path, key: &Path) -> Result<Option<Scope>> {
+    if key == Path::new(ANY) {
+        return Ok(Some(Scope::Everywhere));
+    }
+    let (path, tops) = (places.expand(key), [root, checkout]);
+    if let Some(pattern) = pattern(&path)? {
+        return Ok(tops.iter().any(|top| pattern.is_match(top)).then_some(Scope::Pattern));
+    }
+    let real = sandbox::resolve(&path)
+        .with_context(|| format!("config.toml: cannot resolve {key:?}"))?
+        .real;
+    let around = crate::enclosing_checkout(&real).map(|(top, _)| top);
+    if around.is_some_and(|top| top == checkout && top != real) && real.exists() {
+        bail!(
+            "config.toml: [grants.{key:?}] names a part of a repository, and would never apply. Name {:?}",
+            checkout
+        );
+    }
+    Ok(match real {
+        _ if real == root => Some(Scope::Repository),
+        _ if real == checkout => Some(Scope::Worktree),
+        _ => None,
+    })
+}
+
+/// What is left of `asked` under each named level, with a note for each level that made it less.
+pub fn narrow(
+    levels: Vec<(String, Grants)>,
+    asked: Grants,
+    capability: Capability,
+) -> (Grants, Vec<String>) {
+    let (mut effective, mut notes) = (asked.clone(), Vec::new());
+    for (name, mut level) in levels {
+        level.write = level.write.filter(|_| capability == Capability::Execute);
+        let before = effective.flags();
+        effective = effective.intersect(level);
+        let kept = effective.flags();
+        let lost: Vec<_> = asked
+            .flags()
+            .into_iter()
+            .filter(|flag| before.contains(flag) && !kept.contains(flag))
+            .collect();
+        if !lost.is_empty() {
+            notes.push(format!("{name} narrows {}. Widen it there to allow that", lost.join(" ")));
+        }
+    }
+    (effective, notes)
+}
+
+/// Replaces each granted path with its real one, since levels compare paths by name. A link in
+/// `written`, where a seat may have made it, must not lead out of there.
+pub fn resolve_paths(grants: &mut Grants, written: &[PathBuf]) -> Result<()> {
+    for path in [&mut grants.read, &mut grants.write].into_iter().flatten().flatten() {
+        let found =
+            sandbox::resolve(&**path).with_context(|| format!("cannot resolve {:?}", path.0))?;
+        let leads_out = |tree: &PathBuf| {
+            found.links.iter().any(|(at, _)| at.starts_with(tree)) && !found.real.starts_with(tree)
+        };
+        if written.iter().any(leads_out) {
+            bail!(
+                "the grant of {:?} is refused: it goes through a link that a seat can change. Name its target",
+                path.0
+            );
+        }
+        *path = OsText(found.real);
+    }
+    Ok(())
+}

@@ -1,0 +1,238 @@
+//! This host's settings, and the requests that commands make under them.
+
+use super::{Brief, Job, Mandate, Request};
+use adapters::Profiles;
+use anyhow::{Context, Result};
+use gateway::own_board;
+use policy::config::{self, Config};
+use policy::{Capability, Grants, Places, Role};
+use sandbox::{Layout, PendingSandbox, Tier};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use store::{Proposal, Seat, Start, Turn};
+use worktree::{Journal, Project};
+
+/// What every command starts from.
+pub struct Host {
+    pub places: Places,
+    pub config: Config,
+    pub profiles: Profiles,
+    /// Absent for the first that works.
+    pub tier: Option<Tier>,
+}
+
+impl Host {
+    pub fn load() -> Result<Self> {
+        let places = Places::from_env()?;
+        Ok(Self {
+            config: Config::load(&places)?,
+            profiles: Profiles::new(&places),
+            places,
+            tier: None,
+        })
+    }
+
+    /// The layout that a turn would have here, or the usual one on a host that can run none.
+    pub fn layout(&self) -> Layout {
+        PendingSandbox::open(self.tier)
+            .map(|pending| pending.layout.for_any_turn())
+            .unwrap_or_default()
+    }
+
+    /// As [`Host::load`], after finishing what any killed keeper has left. Every command starts so.
+    pub fn recovered(tier: Option<Tier>) -> Result<Self> {
+        let host = Self { tier, ..Self::load()? };
+        worktree::recover(&host.places).iter().for_each(crate::show::note);
+        Ok(host)
+    }
+
+    /// What `config.toml` grants in `project`, to a seat or to a `run`.
+    pub fn standing(&self, project: &Project, seat: Option<&str>) -> Result<Grants> {
+        self.config.standing(&self.places, [&project.root, &project.checkout], seat)
+    }
+
+    /// The levels above a request, by name: the standing grants, and the seat's role.
+    pub fn levels(&self, project: &Project, seat: &Seat) -> Result<Vec<(String, Grants)>> {
+        let name = Some(seat.name.as_str()).filter(|name| !name.is_empty());
+        let standing = self.standing(project, name)?;
+        let mut levels = vec![("config.toml".to_owned(), standing)];
+        if let Some(role) = &seat.role {
+            levels.push((format!("the role {role}"), Role::load(&self.places, role)?));
+        }
+        Ok(levels)
+    }
+
+    /// What `seat` gets of `asked`. Where nothing is said, a seat with a name has the usual limits.
+    pub fn grants(
+        &self,
+        project: &Project,
+        seat: &Seat,
+        capability: Capability,
+        mut asked: Grants,
+    ) -> Result<Grants> {
+        let mut levels = self.levels(project, seat)?;
+        let writable = levels
+            .iter()
+            .map(|(_, level)| level)
+            .chain([&asked])
+            .flat_map(|level| level.write.iter().flatten());
+        let written: Vec<_> = writable
+            .filter_map(|path| path.canonicalize().ok())
+            .chain(project.trees.clone())
+            .collect();
+        // A path that a person types for one run, under no ceiling, keeps the links that lead to it.
+        let bounded = !seat.name.is_empty()
+            || levels.iter().any(|(_, level)| level.read.is_some() || level.write.is_some());
+        for level in levels.iter_mut().map(|(_, level)| level).chain(bounded.then_some(&mut asked))
+        {
+            config::resolve_paths(level, &written)?;
+        }
+        // A role's paths bound what may be written, but only another level can give it.
+        if let [(_, Grants { write: None, .. }), (_, role)] = &mut levels[..] {
+            role.write = role.write.take().filter(|_| asked.write.is_some());
+        }
+        let usual =
+            if seat.name.is_empty() { Grants::default() } else { Grants::usual(capability) };
+        let (granted, notes) = config::narrow(levels, asked, capability);
+        notes.iter().for_each(crate::show::note);
+        Ok(granted.or(usual))
+    }
+
+    pub fn by_hand(
+        &self,
+        capability: Capability,
+        role: Option<String>,
+        (project, dir): (Project, PathBuf),
+        asked: Grants,
+        command: Vec<OsString>,
+    ) -> Result<Request> {
+        Ok(Request::new(
+            Mandate::by_hand(capability),
+            &project,
+            dir,
+            self.grants(&project, &Seat { role, ..Seat::default() }, capability, asked)?,
+            Job::Command(command),
+            Journal::new(&self.places),
+        ))
+    }
+
+    /// Starts a turn on the project's board, and notes it for recovery.
+    pub fn start_turn(
+        &self,
+        project: &Project,
+        seat: &Seat,
+        capability: Capability,
+        by: &str,
+        ceiling: u32,
+    ) -> Result<(Turn, Journal)> {
+        let start = Start {
+            adapter: seat.adapter.clone(),
+            executing: capability == Capability::Execute,
+            by: by.into(),
+        };
+        let turn = project.board()?.start_turn(&seat.name, start, ceiling)?;
+        let mut journal = Journal::new(&self.places);
+        journal.note_turn(project, &turn)?;
+        Ok((turn, journal))
+    }
+
+    /// A deliberating turn, whatever the seat is registered for.
+    pub fn wake(
+        &self,
+        project: &Project,
+        seat: &Seat,
+        text: &str,
+        resume: bool,
+    ) -> Result<Request> {
+        let profile = self.profiles.get(&seat.adapter)?;
+        let grants = self.grants(project, seat, Capability::Deliberate, Grants::default())?;
+        let (turn, journal) = self.start_turn(
+            project,
+            seat,
+            Capability::Deliberate,
+            "wake",
+            self.config.turns_per_hour,
+        )?;
+        let prompt = format!(
+            "You are the seat {}, on a board where only a person decides. This turn you deliberate: \
+             you have no shell and cannot change files. The `board` tools let you read the board, \
+             say something, propose, and read, list and search the project's files.\n\n{text}",
+            seat.name
+        );
+        let brief = Brief {
+            profile,
+            seat: seat.clone(),
+            prompt,
+            topic: "wake".into(),
+            resume,
+            ..Brief::default()
+        };
+        Ok(Request::new(
+            Mandate::Deliberate,
+            project,
+            project.checkout.clone(),
+            grants,
+            Job::Prompt(brief.into()),
+            journal,
+        )
+        .with_board(own_board(project.board_path(), turn), None))
+    }
+
+    pub fn task(&self, project: &Project, id: i64) -> Result<Request> {
+        let task = project.board()?.task(id)?;
+        let assignment = task.task.context("not a task")?;
+        let profile = self.profiles.get(&assignment.seat.adapter)?;
+        let approved: Grants =
+            serde_json::from_value(assignment.grants).context("cannot read the task's grants")?;
+        let mut now = approved.clone();
+        config::resolve_paths(&mut now, &[])?;
+        let same = now == approved
+            && assignment.needs == serde_json::json!(profile.needs.as_grants(&self.places));
+        anyhow::ensure!(
+            same,
+            "since task {id} was drafted, a granted path has become a link or the profile's [needs] have changed. Draft it again"
+        );
+        // The approved grants say something of every kind, so a later config can only narrow them.
+        let grants = self.grants(project, &assignment.seat, Capability::Execute, approved)?;
+
+        let mut journal = Journal::for_task(&self.places, project, id)?;
+        let (turn, keys) = project.board()?.start_task(id, self.config.turns_per_hour)?;
+        anyhow::ensure!(keys.task().hash == task.hash, store::Error::Altered(id));
+        journal.note_turn(project, &turn)?;
+        let (prompt, topic) = (task_prompt(keys.task(), &turn.seat), format!("task-{id}"));
+        let brief = Brief {
+            profile,
+            seat: assignment.seat,
+            prompt,
+            topic,
+            resume: true,
+            ..Brief::default()
+        };
+        Ok(Request::new(
+            Mandate::Task(keys.into()),
+            project,
+            worktree::task_path(project, id),
+            grants,
+            Job::Prompt(brief.into()),
+            journal,
+        )
+        .with_board(own_board(project.board_path(), turn), None))
+    }
+}
+
+pub fn person() -> store::Actor {
+    store::Actor::Person(policy::user_name())
+}
+
+fn task_prompt(task: &Proposal, seat: &str) -> String {
+    let Proposal { id, title, body, notes, .. } = task;
+    let notes: String = notes
+        .iter()
+        .map(|note| format!("\n\nThe person sent it back with this note: {note}"))
+        .collect();
+    format!(
+        "You are the seat {seat}. A person approved task {id} for you. The current directory is its \
+         own git worktree: do the work there, commit it on the branch that is checked out, and then \
+         call the board's `report` tool to say whether you are done or blocked.\n\n# {title}\n\n{body}{notes}"
+    )
+}

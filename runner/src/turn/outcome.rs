@@ -1,0 +1,66 @@
+//! How a turn ended.
+
+use sandbox::Enforcement;
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+use store::Ending;
+use worktree::Project;
+
+/// What a seat asked for and did not get.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Refusals {
+    pub hosts: Vec<String>,
+    pub tools: Vec<String>,
+    /// Tools of the board's that seatbox does not know, and so did not offer.
+    pub withheld: Vec<String>,
+    /// Whether a server was too slow for the last that the seat sent it.
+    pub undelivered: bool,
+    /// Whether the network was set to `none`.
+    pub offline: bool,
+    /// The key of the limit that ended the turn, and twice its value.
+    pub limit: Option<(String, String)>,
+    /// Whether the levels of grants had no tool in common.
+    pub no_tools: bool,
+    /// What marks the turn's denials in a Mac's system log.
+    pub logged_as: Option<String>,
+}
+
+/// Lists the hosts that a `turn` of the board's, or else a `run`, has been refused while it runs.
+pub fn live_refusals(places: &policy::Places, project: &Project, turn: Option<i64>) -> PathBuf {
+    let whose = turn.map_or("run".into(), |turn| turn.to_string());
+    places
+        .state
+        .join("refused")
+        .join(project.state.file_name().unwrap_or_default())
+        .with_added_extension(whose)
+}
+
+/// What the keeper tells its caller.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Outcome {
+    /// As `run` exits: the program's own status, or 124 to 127.
+    pub status: u8,
+    pub turn: Option<i64>,
+    pub ending: Ending,
+    pub refusals: Refusals,
+    pub enforcement: Option<Enforcement>,
+    pub notes: Vec<String>,
+    pub keeper_killed: bool,
+    /// It is empty. The keeper drops it after its report, so that no person waits for the kernel to tear down
+    /// the sandbox.
+    #[serde(skip)]
+    pub sandbox: Option<sandbox::Contained>,
+}
+
+impl Outcome {
+    pub fn failed(error: &anyhow::Error) -> Self {
+        let ending = Ending { failure: Some(format!("{error:#}")), ..Ending::default() };
+        Self { status: status_of(error), ending, ..Self::default() }
+    }
+}
+
+pub fn status_of(error: &anyhow::Error) -> u8 {
+    let locating = error.downcast_ref().map(policy::Error::status);
+    locating.or_else(|| error.downcast_ref().map(sandbox::Error::status)).unwrap_or(125)
+}

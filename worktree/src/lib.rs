@@ -1,0 +1,43 @@
+//! A seat's directory: what is hidden and protected in it, its private git directory, and what comes
+//! back when the turn ends.
+//!
+//! The host's git never reads a git directory that a seat could write. The [`Journal`] holds what
+//! is needed to finish a turn, so any later command can do that if the keeper is killed.
+
+pub mod before;
+mod caches;
+mod close;
+mod collect;
+mod copy;
+mod copy_place;
+mod disarm;
+mod filter_settings;
+mod filters;
+mod git;
+mod git_files;
+pub mod held;
+mod identity;
+mod import;
+mod index;
+mod inert;
+mod journal;
+pub mod links;
+mod measure;
+mod private;
+mod project;
+mod reflog;
+pub mod secrets;
+mod state;
+mod task;
+mod unfinished;
+mod workplace;
+
+pub use close::recover;
+pub use copy_place::Copy;
+pub use git::Git;
+pub use journal::Journal;
+pub use project::Project;
+pub use task::{
+    Preview, branch, is_committed, open_task, remove_task, task_path, tip, unique_files,
+};
+pub use workplace::{Prepared, Workplace};

@@ -1,0 +1,168 @@
+//! A task's worktree: linked to the repository, and kept in seatbox's state, outside it.
+
+use crate::Journal;
+use crate::git::{Git, fields};
+use crate::project::Project;
+use anyhow::{Context, Result, ensure};
+use policy::private_directory;
+use sandbox::scratch::remove_tree;
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+pub fn branch(id: i64) -> String {
+    format!("seatbox/task-{id}")
+}
+
+pub fn task_path(project: &Project, id: i64) -> PathBuf {
+    project.state.join(format!("worktrees/task-{id}"))
+}
+
+/// Makes the task's branch and worktree, or finds those of its last turn.
+pub fn open_task(project: &Project, id: i64, journal: &mut Journal) -> Result<()> {
+    let (git, path, branch) =
+        (Git::new(project, &project.checkout, &[])?, task_path(project, id), branch(id));
+    private_directory(path.parent().unwrap_or(&path))?;
+    // The first says that the branch is ours, and where it began. The second, that checkout ended.
+    let (began, ready) = (path.with_extension("base"), path.with_extension("ready"));
+    let base = match fs::read_to_string(&began).ok().filter(|base| !base.is_empty()) {
+        Some(base) => base,
+        None => {
+            ensure!(
+                git.object(&format!("refs/heads/{branch}")).is_none(),
+                "the branch {branch} exists, and is not this task's. Rename it with `git branch -m`"
+            );
+            let base = git.object("HEAD^{commit}").context(
+                "a task starts from a commit, and there is none here. Run `git init` and commit",
+            )?;
+            fs::write(&began, &base).with_context(|| format!("cannot write {began:?}"))?;
+            base
+        }
+    };
+    if !(ready.exists() && path.exists()) {
+        // Git trips over another worktree's half-written entry, so these go one at a time.
+        let turn = fs::File::open(path.parent().unwrap_or(&path))?;
+        turn.lock()?;
+        discard(&git, &path)?;
+        if git.object(&format!("refs/heads/{branch}")).is_none() {
+            git.output(&["branch", "--no-track", &branch, &base])?;
+        }
+        git.output::<&OsStr>(&[
+            "worktree".as_ref(),
+            "add".as_ref(),
+            "--quiet".as_ref(),
+            "--no-checkout".as_ref(),
+            path.as_ref(),
+            branch.as_ref(),
+        ])?;
+        drop(turn);
+        git.at(&path).output(&["reset", "--hard", "--quiet", "--no-recurse-submodules"])?;
+        fs::write(&ready, "").with_context(|| format!("cannot write {ready:?}"))?;
+    }
+    let checked_out =
+        git.at(&path).text(&["symbolic-ref", "--quiet", "--short", "HEAD"]).unwrap_or_default();
+    ensure!(
+        checked_out == branch,
+        "the worktree {path:?} is no longer on {branch}. Switch it back"
+    );
+    journal.entry.base = Some(base);
+    Ok(())
+}
+
+fn discard(git: &Git, path: &Path) -> Result<()> {
+    // Neither is there before a task's first turn.
+    let _ = fs::remove_file(path.with_extension("ready"));
+    remove_tree(path).with_context(|| format!("cannot remove {path:?}"))?;
+    let _ = git.output::<&OsStr>(&[
+        "worktree".as_ref(),
+        "remove".as_ref(),
+        "--force".as_ref(),
+        "--force".as_ref(),
+        path.as_ref(),
+    ]);
+    Ok(())
+}
+
+/// Where the task's branch is now, if it is still there.
+pub fn tip(project: &Project, id: i64) -> Result<Option<String>> {
+    Ok(Git::new(project, &project.checkout, &[])?.object(&format!("refs/heads/{}", branch(id))))
+}
+
+/// Removes the worktree. The branch stays.
+pub fn remove_task(project: &Project, id: i64) -> Result<()> {
+    discard(&Git::new(project, &project.checkout, &[])?, &task_path(project, id))
+}
+
+/// What only the task's worktree has: uncommitted files, and ignored ones that no tool makes again.
+pub fn unique_files(project: &Project, id: i64) -> Result<Vec<PathBuf>> {
+    const MADE_AGAIN: [&str; 2] = ["node_modules", "__pycache__"];
+    const MARKS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
+    let git = Git::new(project, &task_path(project, id), &[])?;
+    let status = git.output(&[
+        "status",
+        "--porcelain",
+        "-z",
+        "--no-renames",
+        "--untracked-files=normal",
+        "--ignored",
+        "--ignore-submodules=dirty",
+    ])?;
+    let is_cache = |path: &Path| {
+        path.iter().any(|name| MADE_AGAIN.iter().any(|made| name == *made))
+            || MARKS.iter().any(|mark| git.top.join(path).join(mark).exists())
+    };
+    let entries = fields(&status).filter_map(|entry| entry.split_at_checked(3));
+    let entries =
+        entries.map(|(state, path)| (state.starts_with(b"!!"), super::git::path_of(path)));
+    Ok(entries
+        .filter(|(ignored, path)| !ignored || !is_cache(path))
+        .map(|(_, path)| path.into())
+        .collect())
+}
+
+/// A worktree like a task's, with no files in it, on which a task's turn can be planned.
+pub struct Preview {
+    git: Git,
+    pub path: PathBuf,
+    /// One preview at a time, and no task's worktree is made meanwhile.
+    _lock: fs::File,
+}
+
+impl Preview {
+    /// Gives nothing where no task could run.
+    pub fn open(project: &Project) -> Result<Option<Self>> {
+        let git = Git::new(project, &project.checkout, &[]).ok();
+        let Some(git) =
+            git.filter(|git| git.top.join(".git").exists() && git.object("HEAD").is_some())
+        else {
+            return Ok(None);
+        };
+        let path = project.state.join("worktrees/task-N");
+        private_directory(path.parent().unwrap_or(&path))?;
+        let _lock = fs::File::open(path.parent().unwrap_or(&path))?;
+        _lock.lock()?;
+        discard(&git, &path)?;
+        git.output(
+            &[
+                ["worktree", "add", "--quiet", "--no-checkout", "--detach"].map(Path::new).into(),
+                vec![&*path],
+            ]
+            .concat(),
+        )?;
+        Ok(Some(Self { git, path, _lock }))
+    }
+}
+
+impl Drop for Preview {
+    fn drop(&mut self) {
+        // If it stays, the next preview removes it.
+        let _ = discard(&self.git, &self.path);
+    }
+}
+
+/// Whether a task's worktree would have `path`, which is in the project's checkout.
+pub fn is_committed(project: &Project, path: &Path) -> bool {
+    let inside = path.strip_prefix(&project.checkout).ok().and_then(Path::to_str);
+    let git = Git::new(project, &project.checkout, &[]).ok();
+    git.zip(inside).is_some_and(|(git, inside)| git.object(&format!("HEAD:{inside}")).is_some())
+}
