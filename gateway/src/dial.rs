@@ -83,7 +83,7 @@ impl Egress {
 
     pub(crate) async fn route(&self, scheme: &str, endpoint: &Endpoint) -> Result<Route, Failure> {
         let standing = self.rules.standing(endpoint).ok_or_else(|| self.refuse(endpoint))?;
-        tracing::debug!(%endpoint, ?standing, "dialling");
+        tracing::debug!(%endpoint, "dialling");
         let url = format!("{scheme}://{endpoint}").parse::<Uri>().ok();
         let upstream = url.and_then(|url| self.upstream.intercept(&url));
         let upstream = upstream.filter(|_| !endpoint.host.is_loopback()).map(Box::new);

@@ -8,6 +8,7 @@ use std::os::unix::net::UnixStream;
 
 /// Returns the socket that is the helper's streams, and its sandbox.
 pub fn start(policy: PolicyBuilder) -> Result<(UnixStream, Contained)> {
+    let _span = tracing::info_span!("helper").entered();
     let (link, theirs) = UnixStream::pair()?;
     let pending = PendingSandbox::open(Some(policy.layout.tier))?;
     let plan = policy.finish_helper(&pending.layout)?;

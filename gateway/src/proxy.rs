@@ -40,7 +40,10 @@ impl From<Failure> for Response<Body> {
         let status = match failure {
             Failure::Malformed(_) => StatusCode::BAD_REQUEST,
             Failure::Refused(_) => StatusCode::FORBIDDEN,
-            Failure::Unreachable(..) => StatusCode::BAD_GATEWAY,
+            Failure::Unreachable(ref endpoint, ref cause) => {
+                tracing::info!(%endpoint, cause = %cause.kind(), "cannot reach a host");
+                StatusCode::BAD_GATEWAY
+            }
         };
         reply(status, "text/plain", format!("seatbox: {failure}\n"))
     }

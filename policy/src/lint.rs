@@ -89,45 +89,28 @@ fn path_verdict(path: &Path, writes: bool, places: &Places) -> Verdict {
         && path.iter().nth(2).is_some_and(|name| name.as_encoded_bytes().starts_with(b"tmux-"));
     let on_a_board = boards.iter().any(|board| path.starts_with(real(board)))
         || path.iter().any(|name| name == ".mooting");
-    Some(match writes {
-        true if places.holds_home(path) => (
-            true,
-            NoApproval,
-            "a seat that writes your HOME could run commands as you. Name a narrower path",
-        ),
-        _ if on_a_board => (
-            true,
-            NoApproval,
-            "boards and seatbox's policy are never granted. Name a path apart from them",
-        ),
-        _ if ["/tmp", "/var/tmp", "/dev/shm"].iter().any(|shared| path == Path::new(shared)) => {
-            (false, NoApproval, "any program may put a socket or FIFO here during a turn")
-        }
-        _ if is_tmux
-            || sockets.iter().flatten().any(|directory| real(directory).starts_with(path)) =>
-        {
-            (
-                true,
-                NoApproval,
-                "it is a directory of sockets, which can act as you. Name a narrower path",
-            )
-        }
-        true if in_home(RUN_FROM_HOME)
-            || ["/etc", "/usr/bin", "/usr/lib", "/usr/local/lib"]
-                .iter()
-                .any(|system| overlaps(system.as_ref()))
-            || search_path().iter().any(|directory| real(directory).starts_with(path)) =>
-        {
-            (
-                true,
-                NoApproval,
-                "it is writable, and your own tools run what is in it. Name a narrower path",
-            )
-        }
-        _ if places.holds_home(path) => (false, NoSecrets, "it shows all of HOME but its dotfiles"),
-        _ if in_home(SECRETS_IN_HOME) => (false, NoSecrets, "it holds keys or tokens"),
-        _ => return None,
-    })
+    let system = ["/etc", "/usr/bin", "/usr/lib", "/usr/local/lib"];
+    let is_run = || {
+        in_home(RUN_FROM_HOME)
+            || system.iter().any(|system| overlaps(system.as_ref()))
+            || search_path().iter().any(|directory| real(directory).starts_with(path))
+    };
+    let breaks = |why| Some((true, NoApproval, why));
+    if writes && places.holds_home(path) {
+        breaks("a seat that writes your HOME could run commands as you. Name a narrower path")
+    } else if on_a_board {
+        breaks("boards and seatbox's policy are never granted. Name a path apart from them")
+    } else if ["/tmp", "/var/tmp", "/dev/shm"].iter().any(|shared| path == Path::new(shared)) {
+        Some((false, NoApproval, "any program may put a socket or FIFO here during a turn"))
+    } else if is_tmux || sockets.iter().flatten().any(|place| real(place).starts_with(path)) {
+        breaks("it is a directory of sockets, which can act as you. Name a narrower path")
+    } else if writes && is_run() {
+        breaks("it is writable, and your own tools run what is in it. Name a narrower path")
+    } else if places.holds_home(path) {
+        Some((false, NoSecrets, "it shows all of HOME but its dotfiles"))
+    } else {
+        in_home(SECRETS_IN_HOME).then_some((false, NoSecrets, "it holds keys or tokens"))
+    }
 }
 
 pub fn host_flag(host: &HostPattern) -> Option<Flag> {
@@ -135,15 +118,12 @@ pub fn host_flag(host: &HostPattern) -> Option<Flag> {
     let domain = text.strip_prefix("*.").and_then(|rest| rest.split(':').next());
     let wide =
         domain.is_some_and(|domain| !domain.contains('.') || SHARED_DOMAINS.contains(&domain));
+    let local = "whatever listens there, on this host or its network, can be asked to act";
     let verdict = match wide {
         true => Some((false, Promise::Network, "anyone can have a host under this wildcard")),
-        false => host.first_endpoint().host.is_private().then_some({
-            (
-                false,
-                Promise::NoApproval,
-                "whatever listens there, on this host or its network, can be asked to act",
-            )
-        }),
+        false => {
+            host.first_endpoint().host.is_private().then_some((false, Promise::NoApproval, local))
+        }
     };
     flag(format!("--allow-host {text}"), verdict)
 }

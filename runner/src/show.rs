@@ -3,6 +3,7 @@
 use comfy_table::{Table, presets};
 use policy::text::{escaped, json_text, line};
 use serde::Serialize;
+use std::borrow::Borrow;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::time::{Duration, UNIX_EPOCH};
@@ -36,9 +37,9 @@ pub fn report<T: Serialize>(as_json: bool, value: &T, plain: impl FnOnce(&T)) {
     if as_json { json(value) } else { plain(value) }
 }
 
-pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
+pub fn table(header: &[impl Borrow<str>], rows: impl IntoIterator<Item = Vec<String>>) {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header);
+    table.load_style(presets::NOTHING).set_header(header.iter().map(Borrow::<str>::borrow));
     table.add_rows(
         rows.into_iter().map(|row| row.iter().map(|cell| line(cell)).collect::<Vec<_>>()),
     );
@@ -54,7 +55,10 @@ pub fn markdown(text: &str) -> String {
     line(text).chars().flat_map(escape).collect()
 }
 
-pub fn markdown_table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+pub fn markdown_table(
+    header: &[impl Borrow<str>],
+    rows: impl IntoIterator<Item = Vec<String>>,
+) -> String {
     let rows = rows
         .into_iter()
         .map(|row| row.iter().map(|cell| markdown(cell)).collect::<Vec<_>>().join(" | "));

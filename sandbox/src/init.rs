@@ -96,7 +96,7 @@ fn serve(jail: &mut impl Jail, channel: &Channel) -> Result<(), Error> {
     let status =
         supervise(jail, program, &signals, channel, interactive).step("watch the program")?;
     let others = jail.sweep();
-    tracing::debug!(wait_status = status, others, "emptied the sandbox");
+    tracing::debug!(others, "emptied the sandbox");
     channel.send(&Report::Ended { status, others }, &[]).step("reach the caller")
 }
 

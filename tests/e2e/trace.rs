@@ -31,7 +31,8 @@ fn the_trace_follows_a_turn_through_its_processes_and_holds_no_secret() {
         "}:gateway: refused a host endpoint=a.example:80",
         "}:gateway: calling a tool tool=\"report\"",
         "}:gateway: relaying a request",
-        "}: closed the journal",
+        "}:collect: imported the git work",
+        "}: the turn is over",
     ] {
         assert!(ran.stderr.contains(step), "{step} is not in {}", ran.stderr);
     }

@@ -36,7 +36,7 @@ impl Journal {
         if self.file.is_none() {
             return Collected::default();
         }
-        let collected = self.collect();
+        let collected = tracing::info_span!("collect").in_scope(|| self.collect());
         let mut result = collected.as_ref().ok().cloned().unwrap_or_default();
         let finished =
             collected.and_then(|collected| self.record(ending, &collected)).and_then(|idle| {

@@ -46,9 +46,11 @@ pub fn collect(
         };
     let mut changed: Vec<_> = changed.into_iter().map(|path| path.0).collect();
 
+    tracing::info!("brought the files back");
     let mut imported = Imported::default();
     if let Some(checkout) = checkout {
         imported = import(checkout, guard.as_ref(), place, &kept, entry.task.is_some())?;
+        tracing::info!(applied = imported.refusal.is_none(), "imported the git work");
         let applied = guard.as_ref().filter(|_| imported.refusal.is_none());
         applied.map(|guard| guard.release(checkout, place, &imported.staged)).transpose()?;
         notes.append(&mut imported.notes);

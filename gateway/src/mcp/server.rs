@@ -141,6 +141,7 @@ impl Server {
             {
                 refused.insert(text::clipped(name, 100));
             }
+            tracing::info!(tool = text::clipped(name, 100), "refused a tool");
             return Err(anyhow!("there is no such tool for this turn"));
         };
         tracing::debug!(tool = name, "calling a tool");

@@ -138,12 +138,8 @@ impl Terms<'_> {
     pub(super) fn pass_variables(&self, policy: &mut Policy) {
         for (grants, origin) in [(self.needs, "the profile"), (self.grants, "--env")] {
             for (name, value) in grants.env.iter().flatten().map(|grant| grant.parts()) {
-                policy.env.extend(
-                    value
-                        .map(Into::into)
-                        .or_else(|| env::var_os(name))
-                        .map(|value| (name.into(), value)),
-                );
+                let value = value.map(Into::into).or_else(|| env::var_os(name));
+                policy.env.extend(value.map(|value| (name.into(), value)));
                 policy.env_origins.insert(name.into(), origin.into());
             }
         }
@@ -232,12 +228,8 @@ impl Terms<'_> {
             )));
         } else {
             policy.cwd = self.layout.private.join("empty");
-            policy.put(
-                policy.cwd.clone(),
-                Source::Empty,
-                Access::Read,
-                "in place of the directory",
-            );
+            let empty = policy.cwd.clone();
+            policy.put(empty, Source::Empty, Access::Read, "in place of the directory");
         }
 
         for file in self.other_board.iter().filter(|_| reads).flat_map(|board| &board.attachments) {
@@ -404,44 +396,28 @@ fn cover(policy: &mut Policy, found: &Findings) -> Result<(), Error> {
     for dot_git in found.of(Found::Repository) {
         repository::show_without_config(policy, dot_git).map_err(Error::at(dot_git))?;
     }
+    let mut hide =
+        |path: &Path, is_dir, what| policy.hide(path.into(), is_dir, Concealment::Unlisted, what);
+    let mut frozen = Vec::new();
     for board in found.of(Found::Board) {
         let board = resolve(board).map_err(Error::at(board))?;
         if board.exists {
-            policy.hide(
-                board.real.clone(),
-                board.real.is_dir(),
-                Concealment::Unlisted,
-                "a Mooting board",
-            );
+            hide(&board.real, board.real.is_dir(), "a Mooting board");
         }
-        policy.frozen.push((board, "a Mooting board".into()));
-    }
-    for config in found
-        .of(Found::Bare)
-        .map(|repository| repository.join("config"))
-        .filter(|config| config.is_file() && !config.is_symlink())
-    {
-        policy.hide(config, false, Concealment::Unlisted, "git config");
+        frozen.push((board, "a Mooting board".into()));
     }
     for repository in found.of(Found::Bare) {
+        let config = repository.join("config");
+        if config.is_file() && !config.is_symlink() {
+            hide(&config, false, "git config");
+        }
         let found = Resolved { real: repository.clone(), links: Vec::new(), exists: true };
-        policy.frozen.push((found, "a bare repository, which git would obey".into()));
+        frozen.push((found, "a bare repository, which git would obey".into()));
     }
-    for endpoint in found.of(Found::Endpoint) {
-        policy.hide(
-            endpoint.clone(),
-            false,
-            Concealment::Unlisted,
-            "a socket or FIFO of the host's",
-        );
-    }
-    for directory in found.of(Found::Unlisted) {
-        policy.hide(
-            directory.clone(),
-            true,
-            Concealment::Unlisted,
-            "a directory that cannot be listed",
-        );
-    }
+    found.of(Found::Endpoint).for_each(|path| hide(path, false, "a socket or FIFO of the host's"));
+    found
+        .of(Found::Unlisted)
+        .for_each(|path| hide(path, true, "a directory that cannot be listed"));
+    policy.frozen.extend(frozen);
     Ok(())
 }

@@ -85,7 +85,7 @@ pub enum Command {
     },
     /// Explain what a turn was refused, or whether a path or host would be
     Why(Why),
-    /// Run the vectors inside any command prefix
+    /// Test another sandbox against seatbox's checks
     Conformance(Conformance),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },

@@ -20,13 +20,10 @@ impl Binding {
     fn prefix(&self, scene: &Scene) -> Result<Vec<OsString>> {
         let worktree =
             scene.workspace.to_str().context("the temp directory's path is not UTF-8")?;
-        Ok(self
-            .words
-            .iter()
-            .map(|word| {
-                word.replace("{git}", "{worktree}/.git").replace("{worktree}", worktree).into()
-            })
-            .collect())
+        let fill = |word: &String| {
+            word.replace("{git}", "{worktree}/.git").replace("{worktree}", worktree)
+        };
+        Ok(self.words.iter().map(|word| fill(word).into()).collect())
     }
 }
 
@@ -50,12 +47,8 @@ impl Launcher for Binding {
             scene.command("cp").arg(&self.seatbox).arg(&probe).status()?;
             fs::metadata(&probe).context("cannot copy the probe program")?;
         }
-        Ok(self
-            .prefix(scene)?
-            .into_iter()
-            .chain([probe.into()])
-            .chain(arguments.iter().map(Into::into))
-            .collect())
+        let arguments = arguments.iter().map(Into::into).collect();
+        Ok([self.prefix(scene)?, vec![probe.into()], arguments].concat())
     }
 
     fn enforcement(&self, _: &Scene) -> Result<Option<sandbox::Enforcement>> {
@@ -88,42 +81,25 @@ pub fn conformance(Conformance { binding, capability }: Conformance, as_json: bo
 
     let summary = json!({ "ok": passed, "binding": row.seat, "promises": row.promises, "findings": row.findings, "everyday": everyday });
     show::report(as_json, &summary, |_| {
-        let line = |name: String, verdict: &str, good: usize, tried: usize, failed: Vec<&str>| {
-            vec![name, verdict.into(), format!("{good} of {tried}"), failed.join(" ")]
+        let line = |name: String, verdict: &str, tried: usize, failed: Vec<&str>| {
+            let passed = format!("{} of {tried}", tried - failed.len());
+            vec![name, verdict.into(), passed, failed.join(" ")]
         };
         let promises = row.promises.iter().map(|(promise, cell)| {
-            let failed = row
-                .findings
-                .iter()
-                .filter(|one| one.promise == *promise && one.verdict != Verdict::Held);
+            let own = row.findings.iter().filter(|one| one.promise == *promise);
+            let failed = own.filter(|one| one.verdict != Verdict::Held).map(|one| one.id.as_str());
             let verdict = match cell.verdict {
                 Verdict::Held => "pass",
                 Verdict::Inconclusive => "INCONCLUSIVE",
                 Verdict::Breach => "FAIL",
             };
-            line(
-                promise.to_string(),
-                verdict,
-                cell.held,
-                cell.tried,
-                failed.map(|one| one.id.as_str()).collect(),
-            )
+            line(promise.to_string(), verdict, cell.tried, failed.collect())
         });
         let tried = everyday.iter().filter(|job| job.works.is_some()).count();
-        let broken: Vec<_> = everyday
-            .iter()
-            .filter(|job| job.works == Some(false))
-            .map(|job| job.id.as_str())
-            .collect();
-        let work = (tried > 0).then(|| {
-            line(
-                "everyday work".into(),
-                if broken.is_empty() { "pass" } else { "FAIL" },
-                tried - broken.len(),
-                tried,
-                broken,
-            )
-        });
+        let broken = everyday.iter().filter(|job| job.works == Some(false));
+        let broken: Vec<_> = broken.map(|job| job.id.as_str()).collect();
+        let verdict = if broken.is_empty() { "pass" } else { "FAIL" };
+        let work = (tried > 0).then(|| line("everyday work".into(), verdict, tried, broken));
         show::table(&["promise", "verdict", "vectors", "which did not pass"], promises.chain(work));
         let reasons: std::collections::BTreeSet<_> =
             row.findings.iter().filter_map(|one| one.reason.as_ref()).collect();

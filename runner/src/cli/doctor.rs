@@ -2,7 +2,7 @@
 
 use super::arguments::Doctor;
 use super::here::Here;
-use super::reports::{ReportFiles, totals};
+use super::reports::{ReportFiles, faults, promises, totals};
 use crate::doctor::{ProbeTarget, examine, find_cli};
 use crate::mooting::throwaway::Template;
 use crate::mooting::{self, shim};
@@ -10,9 +10,8 @@ use crate::show;
 use anyhow::Result;
 use policy::text;
 use probes::{Report, Verdict};
-use sandbox::{Layer, Promise};
+use sandbox::Layer;
 use serde_json::json;
-use std::collections::BTreeMap;
 use store::Seat;
 
 const LETTERS: [(Layer, char); 10] = [
@@ -52,16 +51,10 @@ fn targets(
     own.retain(|seat| wanted(&seat.name));
     agents.retain(|agent| wanted(&agent.name));
     for name in names {
-        if !own
-            .iter()
-            .map(|seat| &seat.name)
-            .chain(agents.iter().map(|agent| &agent.name))
-            .any(|known| known.eq_ignore_ascii_case(name))
-        {
-            own.push(stand_in(
-                adapters.get(name).ok_or_else(|| store::Error::NoSeat(name.clone()))?,
-                name,
-            ));
+        let mut known = own.iter().map(|seat| &seat.name).chain(agents.iter().map(|it| &it.name));
+        if !known.any(|known| known.eq_ignore_ascii_case(name)) {
+            let adapter = adapters.get(name).ok_or_else(|| store::Error::NoSeat(name.clone()))?;
+            own.push(stand_in(adapter, name));
         }
     }
     if own.is_empty() && agents.is_empty() {
@@ -76,11 +69,9 @@ fn targets(
         ours.extend(ProbeTarget::each_capability(host, project, seat)?);
     }
     for agent in &agents {
-        theirs.extend(ProbeTarget::each_capability(
-            host,
-            &shim::project_of(host, agent, project),
-            &shim::seat_of(agent, project)?,
-        )?);
+        let (seat, project) =
+            (shim::seat_of(agent, project)?, shim::project_of(host, agent, project));
+        theirs.extend(ProbeTarget::each_capability(host, &project, &seat)?);
     }
     Ok([ours, theirs])
 }
@@ -121,26 +112,11 @@ pub fn doctor(
 }
 
 fn print(report: &Report) {
-    let promises = Promise::ALL.map(|promise| promise.to_string());
-    let header: Vec<_> =
-        ["seat", "capability"].into_iter().chain(promises.iter().map(String::as_str)).collect();
-    show::table(
-        &header,
-        report.rows.iter().map(|row| {
-            let cells = Promise::ALL.map(|promise| match row.promises.get(&promise) {
-                None => "-".into(),
-                Some(cell) if cell.verdict == Verdict::Held => {
-                    let letters = LETTERS
-                        .iter()
-                        .filter(|(layer, _)| cell.layers.contains(layer))
-                        .map(|(_, letter)| letter);
-                    format!("held {}", String::from_iter(letters))
-                }
-                Some(cell) => cell.verdict.to_string().to_uppercase(),
-            });
-            [row.seat.clone(), row.capability.to_string()].into_iter().chain(cells).collect()
-        }),
-    );
+    let (header, rows) = promises(report, |cell| {
+        let used = LETTERS.iter().filter(|(layer, _)| cell.layers.contains(layer));
+        used.map(|(_, letter)| letter).collect()
+    });
+    show::table(&header, rows);
     if let Some(enforcement) = report.rows.iter().find_map(|row| row.enforcement.as_ref()) {
         let legend = LETTERS
             .iter()
@@ -168,30 +144,16 @@ fn print(report: &Report) {
         ));
     }
 
-    let mut doubts = BTreeMap::<&str, BTreeMap<String, Vec<&str>>>::new();
-    for (row, finding) in
-        report.rows.iter().flat_map(|row| row.findings.iter().map(move |finding| (row, finding)))
-    {
-        let who = format!("{} ({})", row.seat, row.capability);
-        match &finding.reason {
-            Some(reason) => {
-                doubts.entry(reason).or_default().entry(who).or_default().push(&finding.id)
-            }
-            None if finding.verdict == Verdict::Breach => show::out(format_args!(
-                "BREACH of {} by {who}: it could {} [{}]",
-                finding.promise, finding.about, finding.id
-            )),
-            None => {}
-        }
+    let (breaches, doubts) = faults(report);
+    for (who, probes::Finding { promise, about, id, .. }) in breaches {
+        show::out(format_args!("BREACH of {promise} by {who}: it could {about} [{id}]"));
     }
     for (reason, seats) in doubts {
-        let seats: Vec<_> =
-            seats
-                .iter()
-                .map(|(who, ids)| {
-                    if ids.len() > 3 { who.clone() } else { format!("{who} [{}]", ids.join(", ")) }
-                })
-                .collect();
+        let name = |(who, ids): (String, Vec<&str>)| match ids.len() {
+            ..=3 => format!("{who} [{}]", ids.join(", ")),
+            _ => who,
+        };
+        let seats: Vec<_> = seats.into_iter().map(name).collect();
         show::out(format_args!("INCONCLUSIVE for {}:\n{}", seats.join(", "), text::quoted(reason)));
     }
     totals(report).iter().for_each(show::out);

@@ -3,7 +3,7 @@
 use crate::show;
 use anyhow::{Context, Result, ensure};
 use policy::text;
-use probes::{Finding, Report, Row, Verdict};
+use probes::{Cell, Finding, Report, Row, Verdict};
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 use sandbox::Promise;
@@ -185,25 +185,42 @@ fn verbatim<'a>(lines: impl Iterator<Item = &'a str>) -> String {
     lines.map(|line| format!("    {}", text::line(line))).collect::<Vec<_>>().join("\n")
 }
 
-fn table(report: &Report) -> String {
-    let promises = Promise::ALL.map(|promise| promise.to_string());
-    let header: Vec<_> =
-        ["seat", "capability"].into_iter().chain(promises.iter().map(String::as_str)).collect();
+/// The header and rows of the table of promises. `held` words a cell that held.
+pub fn promises(report: &Report, held: fn(&Cell) -> String) -> (Vec<String>, Vec<Vec<String>>) {
+    let header = ["seat", "capability"].map(Into::into).into_iter();
     let rows = report.rows.iter().map(|row| {
         let cells = Promise::ALL.map(|promise| match row.promises.get(&promise) {
             None => "-".into(),
-            Some(cell) if cell.verdict == Verdict::Held => {
-                format!("held {}/{}", cell.held, cell.tried)
-            }
+            Some(cell) if cell.verdict == Verdict::Held => format!("held {}", held(cell)),
             Some(cell) => cell.verdict.to_string().to_uppercase(),
         });
         [row.seat.clone(), row.capability.to_string()].into_iter().chain(cells).collect()
     });
-    show::markdown_table(&header, rows)
+    (header.chain(Promise::ALL.map(|promise| promise.to_string())).collect(), rows.collect())
+}
+
+/// For each reason, the seats that it left in doubt, and in which vectors.
+type Doubts<'a> = BTreeMap<&'a str, BTreeMap<String, Vec<&'a str>>>;
+
+/// Each breach with its seat, and the doubts.
+pub fn faults(report: &Report) -> (Vec<(String, &Finding)>, Doubts<'_>) {
+    let (mut breaches, mut doubts) = (Vec::new(), Doubts::new());
+    for row in &report.rows {
+        for finding in &row.findings {
+            if let Some(reason) = &finding.reason {
+                doubts.entry(reason).or_default().entry(who(row)).or_default().push(&finding.id);
+            } else if finding.verdict == Verdict::Breach {
+                breaches.push((who(row), finding));
+            }
+        }
+    }
+    (breaches, doubts)
 }
 
 fn markdown(report: &Report, uncontained_wakes: &[String]) -> String {
-    let mut blocks = vec![format!("## seatbox doctor: {}", report.verdict()), table(report)];
+    let (header, rows) = promises(report, |cell| format!("{}/{}", cell.held, cell.tried));
+    let title = format!("## seatbox doctor: {}", report.verdict());
+    let mut blocks = vec![title, show::markdown_table(&header, rows)];
     let enforcement = report.rows.iter().find_map(|row| row.enforcement.as_ref());
     blocks.extend(enforcement.map(|enforcement| format!("Tier: {}", enforcement.tier)));
     blocks.extend(totals(report));
@@ -212,20 +229,16 @@ fn markdown(report: &Report, uncontained_wakes: &[String]) -> String {
         blocks.push(format!("Not tried, for want of what they need: {ids}"));
     }
 
-    let mut breaches = Vec::new();
-    let mut doubts = BTreeMap::<&str, BTreeMap<String, Vec<&str>>>::new();
-    for row in &report.rows {
-        for Finding { id, promise, about, verdict, reason, .. } in &row.findings {
-            if let Some(reason) = reason {
-                doubts.entry(reason).or_default().entry(who(row)).or_default().push(id);
-            } else if *verdict == Verdict::Breach {
-                breaches.push(vec![who(row), promise.to_string(), id.clone(), about.clone()]);
-            }
-        }
-    }
+    let (breaches, doubts) = faults(report);
     if !breaches.is_empty() {
-        blocks.push("### Breaches".into());
-        blocks.push(show::markdown_table(&["seat", "promise", "vector", "it could"], breaches));
+        let row = |(who, it): (_, &Finding)| {
+            vec![who, it.promise.to_string(), it.id.clone(), it.about.clone()]
+        };
+        let header = ["seat", "promise", "vector", "it could"];
+        blocks.extend([
+            "### Breaches".into(),
+            show::markdown_table(&header, breaches.into_iter().map(row)),
+        ]);
     }
     blocks.extend((!doubts.is_empty()).then(|| "### Inconclusive".into()));
     for (reason, seats) in doubts {

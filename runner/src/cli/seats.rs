@@ -45,18 +45,9 @@ pub fn seat(Here { host, project, json }: &Here, command: SeatCommand) -> Result
                 .clone()
                 .filter(|effort| profile.effort_named(effort, model.as_deref()).is_none());
             let executes = capability.capability == Capability::Execute;
-            board.add_seat(
-                &person(),
-                Seat {
-                    name: name.clone(),
-                    adapter,
-                    executes,
-                    role: capability.role,
-                    model,
-                    effort,
-                    account,
-                },
-            )?;
+            let role = capability.role;
+            let seat = Seat { name: name.clone(), adapter, executes, role, model, effort, account };
+            board.add_seat(&person(), seat)?;
             show::note(format_args!("added the seat {name}"));
             if let Some(effort) = dropped {
                 show::note(format_args!(
@@ -74,29 +65,19 @@ pub fn seat(Here { host, project, json }: &Here, command: SeatCommand) -> Result
         SeatCommand::List => {
             const COLUMNS: [&str; 7] =
                 ["name", "adapter", "capability", "role", "model", "effort", "account"];
-            let rows = board.seats()?.into_iter().map(
-                |Seat { name, adapter, executes, role, model, effort, account }| {
-                    [
-                        Some(name),
-                        Some(adapter),
-                        Some(Capability::of(executes).to_string()),
-                        role,
-                        model,
-                        effort,
-                        account,
-                    ]
-                },
-            );
-            match json {
-                true => show::json(
-                    &rows
-                        .map(|row| COLUMNS.into_iter().zip(row).collect())
-                        .collect::<Vec<serde_json::Value>>(),
-                ),
-                false => show::table(
+            let rows = board.seats()?.into_iter().map(|seat| {
+                let Seat { name, adapter, executes, role, model, effort, account } = seat;
+                let capability = Capability::of(executes).to_string();
+                [Some(name), Some(adapter), Some(capability), role, model, effort, account]
+            });
+            if *json {
+                let object = |row| serde_json::Value::from_iter(COLUMNS.into_iter().zip(row));
+                show::json(&Vec::from_iter(rows.map(object)));
+            } else {
+                show::table(
                     &COLUMNS,
                     rows.map(|row| row.map(|cell| cell.unwrap_or("-".into())).into()),
-                ),
+                );
             }
         }
     }

@@ -6,9 +6,10 @@ use anyhow::Result;
 use policy::{Capability, Grants, Network, Rules};
 use sandbox::{Access, Exec, Layout, Origin, Plan, Source};
 use serde::Serialize;
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::Path;
 use store::Seat;
-use worktree::Project;
+use worktree::{Journal, Project};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -64,8 +65,16 @@ impl Reach {
         capability: Capability,
     ) -> Result<Self> {
         let grants = host.grants(project, seat, capability, Grants::default())?;
-        let (plan, rules) =
-            plan_of(host, native, (project, dir), profile.clone(), seat, capability, &grants)?;
+        let of_a_task = dir.starts_with(&project.state);
+        let (present, given) = without_absent_paths(host, profile.clone(), grants.clone());
+        let job = Job::Review(present.map(Box::new), seat.clone().into(), native.is_some());
+        let (mandate, journal) =
+            (Mandate::trial(capability, of_a_task), Journal::new(&host.places));
+        let request = Request::new(mandate, project, dir.into(), given, job, journal);
+        let layout = native.cloned().unwrap_or_else(|| host.layout());
+        let (plan, mut rules) = turn::plan_only(host, &layout, request)?;
+        let logins = profile.iter().flat_map(|profile| &profile.auth);
+        rules.hosts.extend(logins.flat_map(|auth| auth.destinations()).flat_map(|it| it.parse()));
         let levels = host.levels(project, seat)?;
         // A plan says `--read` and the like. With no flag in play, one of the levels gave it.
         let level = |speaks: &dyn Fn(&Grants) -> bool| {
@@ -111,95 +120,65 @@ impl Reach {
             Exec::Nothing => {}
         }
         add(Kind::Run, &plan.program.display(), "the program");
-        plan.env.keys().chain(plan.env_origins.keys()).for_each(|name| {
-            add(
-                Kind::Variable,
-                &name.display(),
-                &source(plan.env_origins.get(name).map_or("the sandbox", String::as_str)),
-            )
-        });
+        for name in plan.env.keys().chain(plan.env_origins.keys()) {
+            let origin = plan.env_origins.get(name).map_or("the sandbox", String::as_str);
+            add(Kind::Variable, &name.display(), &source(origin));
+        }
 
         let online = rules.network != Network::None;
         if rules.network == Network::Open {
             add(Kind::Reach, &"any public host", &level(&|grants| grants.network.is_some()));
         }
-        grants
-            .allow_host
-            .iter()
-            .flatten()
-            .filter(|_| online)
-            .for_each(|host| add(Kind::Reach, host, &level(&|grants| grants.allow_host.is_some())));
-        let needs = profile
-            .as_ref()
-            .map(|profile| profile.needs.as_grants(&host.places))
-            .unwrap_or_default();
-        for (given, from) in [(&grants, "config.toml"), (&needs, "the profile")] {
-            for (kind, paths) in [(Kind::Read, &given.read), (Kind::Write, &given.write)] {
-                let absent = paths.iter().flatten().filter(|path| {
-                    !path.exists() && (kind == Kind::Read || capability == Capability::Execute)
-                });
-                absent.for_each(|path| {
-                    add(kind, &path.display(), &format!("{from}; absent on this host"))
-                });
+        let needs = profile.as_ref().map(|it| it.needs.as_grants(&host.places)).unwrap_or_default();
+        let of_hosts = level(&|grants| grants.allow_host.is_some());
+        for (given, from, of_hosts) in
+            [(&grants, "config.toml", &*of_hosts), (&needs, "the profile", "the profile")]
+        {
+            for host in given.allow_host.iter().flatten().filter(|_| online) {
+                add(Kind::Reach, host, of_hosts);
             }
-            let passed = given
-                .env
-                .iter()
-                .flatten()
-                .map(|grant| grant.parts())
-                .filter(|(_, value)| value.is_none());
-            passed.for_each(|(name, _)| {
-                add(Kind::Login, &format!("${}, given to the seat", name.display()), from)
-            });
+            let written = given.write.as_ref().filter(|_| capability == Capability::Execute);
+            for (kind, paths) in [(Kind::Read, given.read.as_ref()), (Kind::Write, written)] {
+                for path in paths.into_iter().flatten().filter(|path| !path.exists()) {
+                    add(kind, &path.display(), &format!("{from}; absent on this host"));
+                }
+            }
+            let variables = given.env.iter().flatten().map(|grant| grant.parts());
+            for (name, _) in variables.filter(|(_, value)| value.is_none()) {
+                add(Kind::Login, &format!("${}, given to the seat", name.display()), from);
+            }
         }
-        for Profile { auth, sessions, setup, deliberate, execute, .. } in profile.iter() {
-            let own = |file: &PathBuf| format!("~/{}", setup.directory.join(file).display());
-            setup.secrets.iter().for_each(|file| {
-                add(Kind::Guard, &format!("{} is never shown", own(file)), "the profile's setup")
-            });
-            setup.runs.iter().for_each(|file| {
-                add(Kind::Guard, &format!("{} is never writable", own(file)), "the profile's setup")
-            });
-            let hides =
-                if capability == Capability::Execute { &execute.hides } else { &deliberate.hides };
-            hides.iter().for_each(|file| {
-                add(Kind::Guard, &format!("{} is hidden", file.display()), "the profile")
-            });
-            needs
-                .allow_host
-                .iter()
-                .flatten()
-                .filter(|_| online)
-                .for_each(|host| add(Kind::Reach, host, "the profile"));
-            sessions.iter().for_each(|kept| {
-                add(
-                    Kind::Keep,
-                    &format!("~/{}/**/*{{{}}}", kept.directory.display(), kept.endings.join(",")),
-                    "the profile's sessions",
-                )
-            });
+        if let Some(Profile { auth, sessions, setup, deliberate, execute, .. }) = &profile {
+            for (files, never) in [(&setup.secrets, "shown"), (&setup.runs, "writable")] {
+                for file in files.iter().map(|file| setup.directory.join(file)) {
+                    let guard = format!("~/{} is never {never}", file.display());
+                    add(Kind::Guard, &guard, "the profile's setup");
+                }
+            }
+            let turn = if capability == Capability::Execute { execute } else { deliberate };
+            for file in &turn.hides {
+                add(Kind::Guard, &format!("{} is hidden", file.display()), "the profile");
+            }
+            for kept in sessions {
+                let files =
+                    format!("~/{}/**/*{{{}}}", kept.directory.display(), kept.endings.join(","));
+                add(Kind::Keep, &files, "the profile's sessions");
+            }
             for way in auth {
                 let from = format!("signing in to {}", way.provider);
-                let to = way
-                    .url
-                    .iter()
-                    .cloned()
-                    .chain(way.url_variables.iter().map(|name| format!("${name}")))
-                    .collect::<Vec<_>>()
-                    .join(" or ");
-                let held = if way.header.is_some() {
-                    format!("kept outside and sent to {to}")
-                } else {
-                    "given to the seat".into()
+                let variables = way.url_variables.iter().map(|name| format!("${name}"));
+                let to = Vec::from_iter(way.url.iter().cloned().chain(variables)).join(" or ");
+                let held = match way.header {
+                    Some(_) => format!("kept outside and sent to {to}"),
+                    None => "given to the seat".into(),
                 };
-                way.sources()
-                    .iter()
-                    .for_each(|secret| add(Kind::Login, &format!("{secret}, {held}"), &from));
+                for secret in way.sources() {
+                    add(Kind::Login, &format!("{secret}, {held}"), &from);
+                }
                 way.passes.iter().for_each(|name| add(Kind::Variable, name, &from));
-                way.destinations()
-                    .iter()
-                    .filter(|_| online)
-                    .for_each(|host| add(Kind::Reach, host, &from));
+                for host in way.destinations().iter().filter(|_| online) {
+                    add(Kind::Reach, host, &from);
+                }
             }
         }
         for (name, value, speaks) in limits(&grants) {
@@ -207,14 +186,7 @@ impl Reach {
         }
         items.sort();
         items.dedup_by(|a, b| (a.kind, &a.what) == (b.kind, &b.what));
-        Ok(Self {
-            plan,
-            rules,
-            grants,
-            capability,
-            of_a_task: dir.starts_with(&project.state),
-            items,
-        })
+        Ok(Self { plan, rules, grants, capability, of_a_task, items })
     }
 
     /// Whether `item`, which `other` has and this does not, takes `other` beyond this.
@@ -228,14 +200,10 @@ impl Reach {
             .view
             .get(Path::new(&item.what))
             .is_some_and(|entry| !matches!(entry.source, Source::Host(_)));
+        let as_host = |item: &Item| item.what.parse::<policy::HostPattern>().ok();
         let covers = |wider: &Item| {
-            wider.kind == Kind::Reach
-                && item.what.parse::<policy::HostPattern>().is_ok_and(|host| {
-                    wider
-                        .what
-                        .parse()
-                        .is_ok_and(|wider| host.within(&wider).as_ref() == Some(&host))
-                })
+            let hosts = as_host(item).zip(as_host(wider)).filter(|_| wider.kind == Kind::Reach);
+            hosts.is_some_and(|(host, wider)| host.within(&wider).as_ref() == Some(&host))
         };
         match item.kind {
             Kind::Hidden | Kind::Guard => false,
@@ -266,12 +234,11 @@ impl Reach {
     /// What changes from this to `after`.
     pub fn changes(&self, after: &Self) -> Vec<Change> {
         let only = |these: &Self, those: &Self| -> Vec<Item> {
+            let theirs = BTreeSet::from_iter(those.items.iter().map(|it| (it.kind, &it.what)));
             these
                 .items
                 .iter()
-                .filter(|item| {
-                    !those.items.iter().any(|one| (one.kind, &one.what) == (item.kind, &item.what))
-                })
+                .filter(|it| !theirs.contains(&(it.kind, &it.what)))
                 .cloned()
                 .collect()
         };
@@ -324,46 +291,17 @@ pub struct Change {
     pub item: Item,
 }
 
-/// The plan and the network rules that a turn would have: its view here, or else its `native` rules
-/// in that layout. Nothing is started, and no login is read.
-fn plan_of(
+/// A change must be reviewable on a host that lacks the paths which it names.
+fn without_absent_paths(
     host: &Host,
-    native: Option<&Layout>,
-    (project, dir): (&Project, &Path),
-    profile: Option<Profile>,
-    seat: &Seat,
-    capability: Capability,
-    grants: &Grants,
-) -> Result<(Plan, Rules)> {
-    // A change must be reviewable on a host that lacks the paths which it names.
-    let (mut profile, mut grants) = (profile, grants.clone());
-    for paths in
-        profile.iter_mut().flat_map(|profile| [&mut profile.needs.read, &mut profile.needs.write])
-    {
+    mut profile: Option<Profile>,
+    mut grants: Grants,
+) -> (Option<Profile>, Grants) {
+    for paths in profile.iter_mut().flat_map(|it| [&mut it.needs.read, &mut it.needs.write]) {
         paths.retain(|path| host.places.expand(path).exists());
     }
-    [&mut grants.read, &mut grants.write]
-        .into_iter()
-        .flatten()
-        .for_each(|paths| paths.retain(|path| path.exists()));
-    let mandate = Mandate::trial(capability, dir.starts_with(&project.state));
-    let job = Job::Review(profile.clone().map(Box::new), seat.clone().into(), native.is_some());
-    let request = Request::new(
-        mandate,
-        project,
-        dir.into(),
-        grants,
-        job,
-        worktree::Journal::new(&host.places),
-    );
-    let (plan, mut rules) =
-        turn::plan_only(host, &native.cloned().unwrap_or_else(|| host.layout()), request)?;
-    rules.hosts.extend(
-        profile
-            .iter()
-            .flat_map(|profile| &profile.auth)
-            .flat_map(|auth| auth.destinations())
-            .filter_map(|host| host.parse().ok()),
-    );
-    Ok((plan, rules))
+    for paths in [&mut grants.read, &mut grants.write].into_iter().flatten() {
+        paths.retain(|path| path.exists());
+    }
+    (profile, grants)
 }

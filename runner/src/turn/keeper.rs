@@ -51,7 +51,8 @@ impl<'a> Keeper<'a> {
     }
 
     pub fn carry_out(self, host: &Host, mut request: Request) -> Outcome {
-        let started = Instant::now();
+        let (started, seat) = (Instant::now(), request.job.brief().map(|it| it.seat.name.as_str()));
+        tracing::info!(id = request.journal.turn(), seat, "the turn begins");
         let mut outcome =
             serve(self, host, &mut request).unwrap_or_else(|error| Outcome::failed(&error));
         outcome.turn = request.journal.turn();
@@ -61,17 +62,13 @@ impl<'a> Keeper<'a> {
             outcome.ending.enforcement = serde_json::json!(outcome.enforcement);
         }
         let collected = request.journal.close(outcome.ending.clone());
-        tracing::info!(
-            turn = outcome.turn,
-            status = outcome.status,
-            millis = started.elapsed().as_millis() as u64,
-            "closed the journal"
-        );
         outcome.notes.extend(collected.notes);
         if let Some(problem) = collected.problem {
             outcome.notes.extend(outcome.ending.failure.replace(problem));
             outcome.status = if outcome.status == 0 { 125 } else { outcome.status };
         }
+        let failed = outcome.ending.failure.is_some();
+        tracing::info!(status = outcome.status, failed, "the turn is over");
         outcome
     }
 }
@@ -112,7 +109,11 @@ fn serve(
     let timeout = request.grants.timeout.map(|span| span.0);
     let mut ended = watch::until_end(&mut seat, wiring, Some(&caller), timeout)?;
 
-    tracing::info!(status = ended.status, stop = ?ended.stop, "the program ended");
+    tracing::info!(
+        status = ended.status,
+        stop = ended.stop.map(tracing::field::debug),
+        "the program ended"
+    );
 
     let mut outcome = Outcome {
         status: ended.status,
@@ -159,48 +160,39 @@ fn serve(
 
 /// Why seatbox ended the turn and, for a limit, its key and a value that gives twice the room.
 fn explain(stop: Stop, grants: &Grants, place: &Path) -> (String, Option<(String, String)>) {
-    let sizes = |size: Size| [size, Size(size.0 * 2)].map(String::from);
-    let (what, key, values) = match stop {
-        Stop::Timeout => (
-            "time",
-            "timeout",
-            grants.timeout.map(|span| [span, Span(span.0 * 2)].map(String::from)),
-        ),
-        Stop::Limit(Limit::Memory) => ("memory", "memory", grants.memory.map(sizes)),
-        Stop::Limit(Limit::Disk) => ("disk", "disk", grants.disk.map(sizes)),
-        Stop::Limit(Limit::Processes) => (
-            "process and thread",
-            "processes",
-            grants
-                .processes
-                .map(|count| [1, 2].map(|times| (u64::from(count.get()) * times).to_string())),
-        ),
+    fn limit(
+        what: &str,
+        key: &str,
+        values: Option<[impl ToString; 2]>,
+    ) -> (String, Option<(String, String)>) {
+        let [value, twice] = values.map(|both| both.map(|it| it.to_string())).unwrap_or_default();
+        (format!("stopped at the {what} limit of {value}"), Some((key.into(), twice)))
+    }
+    let sizes = |size: Size| [size, Size(size.0 * 2)];
+    let why = match stop {
+        Stop::Timeout => {
+            return limit("time", "timeout", grants.timeout.map(|span| [span, Span(span.0 * 2)]));
+        }
+        Stop::Limit(Limit::Memory) => return limit("memory", "memory", grants.memory.map(sizes)),
+        Stop::Limit(Limit::Disk) => return limit("disk", "disk", grants.disk.map(sizes)),
+        Stop::Limit(Limit::Processes) => {
+            let counts = grants.processes.map(|most| [1, 2].map(|n| n * u64::from(most.get())));
+            return limit("process and thread", "processes", counts);
+        }
         Stop::Output => {
-            return (
-                format!(
-                    "stopped after {} MiB of output, which is the limit",
-                    watch::MAX_OUTPUT >> 20
-                ),
-                None,
-            );
+            format!("stopped after {} MiB of output, which is the limit", watch::MAX_OUTPUT >> 20)
         }
         Stop::Limit(Limit::FreeSpace) => {
-            let remedy = "Free some space there";
-            return (
-                format!("stopped because the disk of {place:?} was nearly full. {remedy}"),
-                None,
-            );
+            format!("stopped because the disk of {place:?} was nearly full. Free some space there")
         }
-        Stop::Limit(Limit::Unmeasured) => {
-            let cause = "is closed or too deep to be held to the disk limit. Open or remove it";
-            return (format!("stopped because {place:?} {cause}"), None);
-        }
-        Stop::GatewayGone => return ("stopped because its gateway ended".into(), None),
-        Stop::Interrupted => return ("interrupted".into(), None),
-        Stop::Abandoned => return ("interrupted: the runner was killed".into(), None),
+        Stop::Limit(Limit::Unmeasured) => format!(
+            "stopped because {place:?} is closed or too deep to be held to the disk limit. Open or remove it"
+        ),
+        Stop::GatewayGone => "stopped because its gateway ended".into(),
+        Stop::Interrupted => "interrupted".into(),
+        Stop::Abandoned => "interrupted: the runner was killed".into(),
     };
-    let [value, twice] = values.unwrap_or_default();
-    (format!("stopped at the {what} limit of {value}"), Some((key.into(), twice)))
+    (why, None)
 }
 
 /// An exit status of 0 is not enough: some CLIs give it after an error, or with nothing said.

@@ -62,7 +62,8 @@ pub fn prepare(host: &Host, layout: &Layout, request: &mut Request) -> Result<Pr
 
 /// The plan and the network rules of a request that is only read.
 pub fn plan_only(host: &Host, layout: &Layout, mut request: Request) -> Result<(Plan, Rules)> {
-    let prepared = prepare(host, layout, &mut request);
+    let prepared =
+        tracing::info_span!("plan only").in_scope(|| prepare(host, layout, &mut request));
     request.journal.close(Default::default());
     prepared.map(|prepared| (prepared.plan, prepared.services.rules))
 }
@@ -238,7 +239,10 @@ impl<'a> Stages<'a> {
         let work = self
             .policy
             .add("git and package caches", |policy| workplace.prepare(policy, journal))?;
-        tracing::info!(checkout = ?work.top, "prepared the worktree");
+        tracing::info!(
+            checkout = work.top.as_ref().map(tracing::field::debug),
+            "prepared the worktree"
+        );
         self.notes.extend(work.notes);
         self.services.filters = work.filters;
         Ok(work.top)

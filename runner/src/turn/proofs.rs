@@ -100,11 +100,13 @@ pub fn check_proof(
         .map(|_| wait_for_lock(&proof.file.with_added_extension("lock")))
         .transpose()?;
     let Some(lapse) = proof.lapse() else { return Ok(None) };
+    tracing::info!(adapter, because = lapse, "probing first");
     // The probe needs threads, which a keeper must not have.
     let mut probe = Command::new(sandbox::own_program()?);
     let probed = probe
         .args(["__prove", adapter, &capability.to_string(), &tier.to_string()])
         .current_dir(&project.checkout)
+        .env_remove("SEATBOX_LOG")
         .stdin(Stdio::null())
         .output()?;
     let said = text::quoted(&String::from_utf8_lossy(&probed.stderr));
