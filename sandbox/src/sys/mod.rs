@@ -15,7 +15,7 @@ use call::{checked, exit};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal};
 use signal_hook::SigId;
-use std::ffi::{c_int, c_long};
+use std::ffi::c_long;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::{Mutex, PoisonError};
 use std::{io, ptr};
@@ -98,8 +98,8 @@ pub fn is_in_use(file: BorrowedFd) -> bool {
     use rustix::process::{Flock, FlockType, fcntl_getlk};
     #[cfg(target_os = "linux")]
     {
-        const F_SETSIG: c_int = 10;
-        let ask = |request, value: c_int| {
+        const F_SETSIG: libc::c_int = 10;
+        let ask = |request, value: libc::c_int| {
             // SAFETY: these requests take a number and touch no memory.
             checked(unsafe { libc::fcntl(file.as_raw_fd(), request, value) })
         };
@@ -166,7 +166,10 @@ pub fn use_builtin_resolver() -> io::Result<()> {
     {
         use std::ffi::c_char;
         unsafe extern "C" {
-            fn __nss_configure_lookup(database: *const c_char, sources: *const c_char) -> c_int;
+            fn __nss_configure_lookup(
+                database: *const c_char,
+                sources: *const c_char,
+            ) -> libc::c_int;
         }
         // SAFETY: both strings are static, and there is no other thread to be in a look-up.
         checked(unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) })?;
