@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use gateway::Gateway;
 use policy::{Grants, Network, Size, Span, text};
 use sandbox::watch::{self, Caller, Ended, Stop, Streams};
-use sandbox::{Limit, PendingSandbox, Tier};
+use sandbox::{Limit, Limiter, PendingSandbox, Tier};
 use std::cell::Cell;
 use std::io::Write;
 use std::os::unix::net::UnixStream;
@@ -154,7 +154,8 @@ fn serve(
         (ending.input_tokens, ending.output_tokens) = (reply.input_tokens, reply.output_tokens);
         (ending.cost_microdollars, ending.session) = (reply.cost_microdollars, reply.session);
     }
-    outcome.sandbox = Some(seat);
+    // A cgroup goes with its sandbox, and must be gone when the command returns.
+    outcome.sandbox = Some(seat).filter(|it| it.enforcement.limiter != Some(Limiter::Cgroup));
     Ok(outcome)
 }
 

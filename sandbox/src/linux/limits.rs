@@ -71,7 +71,7 @@ impl Gauge {
 impl Drop for Gauge {
     fn drop(&mut self) {
         let Some(cgroup) = &self.cgroup else { return };
-        // Init may still be tearing its namespaces down.
+        // The kernel may still count a process that has just been reaped.
         for _ in 0..200 {
             match fs::remove_dir(cgroup) {
                 Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {}
