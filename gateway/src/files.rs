@@ -5,6 +5,7 @@
 
 use super::{Tool, Tools};
 use anyhow::{Context, Result, anyhow, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sandbox::Contained;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 const MAX_ANSWER: usize = 100 << 10;
 /// The rest of a longer line is passed over.
 const MAX_LINE: u64 = 1 << 20;
+const MAX_MEMORY: u64 = 1 << 30;
 const SHOWN_LINE: usize = 2000;
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -83,6 +85,10 @@ enum Call {
 
 /// The sandbox's end: one call on each line of stdin, and one answer on each line of stdout.
 pub fn serve() -> Result<()> {
+    let most =
+        Some(getrlimit(Resource::Data).current.map_or(MAX_MEMORY, |now| now.min(MAX_MEMORY)));
+    // A Mac refuses a limit below what the process has already mapped.
+    let _ = setrlimit(Resource::Data, Rlimit { current: most, maximum: most });
     for line in io::stdin().lines() {
         let mut answer = Answer { text: String::new(), deadline: Instant::now() + PATIENCE };
         let done =

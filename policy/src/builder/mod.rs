@@ -53,6 +53,15 @@ impl PolicyBuilder {
         terms.start(&mut self.0, program);
     }
 
+    /// The same files for the gateway's file reader, which limits its own memory. The seat's limits
+    /// could take a cgroup, and a confined gateway could not remove that.
+    pub fn for_reader(&self, terms: &Terms) -> Result<Self, Error> {
+        let mut reader = self.0.clone();
+        terms.start(&mut reader, &Program::own()?);
+        reader.argv.push("__files".into());
+        Ok(Self(Policy { limits: Limits::default(), ..reader }))
+    }
+
     pub fn add_arguments(&mut self, words: impl IntoIterator<Item = impl Into<OsString>>) {
         self.0.argv.extend(words.into_iter().map(Into::into));
     }

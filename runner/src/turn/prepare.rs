@@ -176,9 +176,7 @@ impl<'a> Stages<'a> {
     fn set_program(&mut self, program: &Program) -> Result<()> {
         let has = |tool| self.terms.grants.has(self.terms.capability, tool);
         if self.services.board.is_some() && has(Tool::Read) && !has(Tool::Shell) {
-            let reader = self.services.reader.insert(self.policy.clone());
-            reader.set_program(self.terms, &Program::own()?);
-            reader.add_arguments(["__files"]);
+            self.services.reader = Some(self.policy.for_reader(self.terms)?);
         }
         self.policy.set_program(self.terms, program);
         Ok(())
