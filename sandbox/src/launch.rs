@@ -213,7 +213,7 @@ impl Contained {
 
     /// The limit that the sandbox has passed, if any. Call it often; it paces its own sampling.
     pub fn exceeded(&mut self) -> Option<Limit> {
-        self.meter.exceeded(self.home.as_fd(), self.init.is_none())
+        self.meter.exceeded(self.home.as_fd(), self.is_empty)
     }
 
     /// Where, if that limit concerns a disk.
