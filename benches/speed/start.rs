@@ -21,20 +21,9 @@ pub const PEERS: [(&str, &str); 4] = [
     ("srt", "srt --"),
 ];
 
-/// A copy, as `cargo install` makes. The kernel may cache the linker's own file in smaller pieces,
-/// which take longer to map.
-fn installed(world: &World) -> String {
-    let copy = world.root.join("seatbox");
-    if !copy.exists() {
-        std::fs::copy(SEATBOX, &copy).unwrap();
-    }
-    copy.display().to_string()
-}
-
 /// Bare, each tier, and each peer that runs here, all with `job`.
 fn entrants(world: &World, job: &[&str], peers: &[&str]) -> Vec<(String, Command)> {
-    let seatbox = installed(world);
-    let ours = |tier| format!("{seatbox} run --capability execute --tier {tier} --");
+    let ours = |tier| format!("{SEATBOX} run --capability execute --tier {tier} --");
     let mut prefixes = vec![("bare", String::new()), ("seatbox", ours("auto"))];
     if cfg!(target_os = "linux") {
         prefixes.push(("seatbox, landlock tier", ours("landlock")));
@@ -80,13 +69,9 @@ fn entrants(world: &World, job: &[&str], peers: &[&str]) -> Vec<(String, Command
 pub fn start() {
     let world = World::new();
     let mut quick = entrants(&world, &["/usr/bin/true"], &["bubblewrap", "sandlock"]);
-    for (name, program) in
-        [("the same, not installed", SEATBOX), ("a plain run", &installed(&world))]
-    {
-        let mut plain = world.command(program);
-        plain.args(["run", "--", "/usr/bin/true"]);
-        quick.insert(1, (name.into(), plain));
-    }
+    let mut plain = world.command(SEATBOX);
+    plain.args(["run", "--", "/usr/bin/true"]);
+    quick.insert(1, ("seatbox, a plain run".into(), plain));
     compare("start `true`", quick, 300);
     compare(
         "the same, for the slower peers",

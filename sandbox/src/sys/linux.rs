@@ -180,7 +180,7 @@ pub unsafe fn close_all_but(keep: &[RawFd]) -> io::Result<()> {
 }
 
 /// Runs `child`, which is to exec, in a new process that borrows this one's memory meanwhile. A fork
-/// would copy the memory and tear the copy down, which adds 5% to a start. Returns after the exec or
+/// would copy the memory and tear the copy down, which adds about 5% to a start. Returns after the exec or
 /// the exit.
 ///
 /// # Safety
