@@ -64,9 +64,9 @@ impl Flag {
     }
 }
 
-pub type Verdict = Option<(bool, Promise, &'static str)>;
+type Verdict = Option<(bool, Promise, &'static str)>;
 
-pub fn flag(grant: String, verdict: Verdict) -> Option<Flag> {
+fn flag(grant: String, verdict: Verdict) -> Option<Flag> {
     verdict.map(|(breaks, promise, why)| Flag { breaks, promise, grant, why })
 }
 
@@ -130,16 +130,12 @@ pub fn host_flag(host: &HostPattern) -> Option<Flag> {
 
 pub fn variable_flag(name: &str) -> Option<Flag> {
     let upper = name.to_uppercase();
-    let verdict = match upper.split('_').any(|word| SECRET_WORDS.contains(&word)) {
-        true if upper.contains("REFRESH_TOKEN") => Some((
-            true,
-            Promise::NoSecrets,
-            "no seat ever gets a refresh token. Log in with the CLI",
-        )),
-        secret => {
-            secret.then_some((false, Promise::NoSecrets, "its name says that it is a secret"))
-        }
+    let is_secret = upper.split('_').any(|word| SECRET_WORDS.contains(&word));
+    let (breaks, why) = match upper.contains("REFRESH_TOKEN") {
+        true => (true, "no seat ever gets a refresh token. Log in with the CLI"),
+        false => (false, "its name says that it is a secret"),
     };
+    let verdict = is_secret.then_some((breaks, Promise::NoSecrets, why));
     flag(format!("--env {name}"), verdict)
 }
 

@@ -32,11 +32,8 @@ pub fn log(here: &Here, last: Option<u32>) -> Result<()> {
 }
 
 fn summary(Event { about, record, .. }: &Event) -> String {
-    let (seat, id, turn) = (
-        about.seat.as_deref().unwrap_or_default(),
-        about.proposal.unwrap_or(0),
-        about.turn.unwrap_or(0),
-    );
+    let seat = about.seat.as_deref().unwrap_or_default();
+    let (id, turn) = (about.proposal.unwrap_or(0), about.turn.unwrap_or(0));
     let word = |verdict, yes, no| if verdict == &Verdict::Yes { yes } else { no };
     match record {
         Record::SeatAdded(added) => {
@@ -88,11 +85,8 @@ pub fn verify(here: &Here, head: Option<&str>) -> Result<u8> {
     report["ok"] = sound.into();
     show::report(here.json, &report, |_| {
         for fault in &checked.faults {
-            show::out(text::line(&format!(
-                "{}{}",
-                fault.seq.map(|seq| format!("event {seq}: ")).unwrap_or_default(),
-                fault.problem
-            )));
+            let place = fault.seq.map(|seq| format!("event {seq}: ")).unwrap_or_default();
+            show::out(text::line(&(place + &fault.problem)));
         }
         let verdict = if sound {
             "the chain is whole"
