@@ -5,8 +5,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 /// Files and variables for [`PolicyBuilder::add`](super::PolicyBuilder::add). It reads as the policy
-/// did before them. It cannot change the program, what may be started, the network or the limits, and
-/// cannot uncover what is hidden or thaw what is frozen.
+/// did before them. It cannot change the program, what may be started, the network or the limits. An
+/// entry that it puts at a hidden or frozen path can take that path's place, so its callers are trusted.
+/// Only a grant of a sealed path is refused.
 pub struct Additions<'a> {
     before: &'a Policy,
     new: Policy,
