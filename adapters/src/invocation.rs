@@ -1,5 +1,6 @@
 //! Turns a profile's fragments into one run's arguments, variables and files.
 
+use crate::document::{self, merge};
 use crate::{Credential, Fragment, Profile, Values};
 use policy::{Capability, Error, check_word};
 use serde_json::Value;
@@ -23,6 +24,8 @@ pub struct Mode<'a> {
     pub board: Option<(&'a str, &'a str)>,
     /// The credential, and where the gateway relays the API if there is one.
     pub credential: Option<(&'a Credential, Option<&'a str>)>,
+    /// Whether the vendor may browse for the seat.
+    pub browses: bool,
     pub unpacked: &'a str,
     /// In place of [`BOARD_SERVER`].
     pub server: Option<&'a str>,
@@ -40,6 +43,8 @@ pub struct Invocation {
 impl Invocation {
     pub fn new(profile: &Profile, mode: &Mode, home: &Path, dir: &Path) -> Result<Self, Error> {
         let mut values = Values::default().with("home", home.display()).with("dir", dir.display());
+        let configured = mode.credential.and_then(|(credential, _)| credential.model());
+        let mode = &Mode { model: mode.model.or(configured.as_deref()), ..mode.clone() };
         let model = mode.model.unwrap_or_default();
         let name = model
             .split_once('/')
@@ -49,6 +54,7 @@ impl Invocation {
             values.with("model", model).with("model_name", name).with("unpacked", mode.unpacked);
         values = values.with("board", mode.server.unwrap_or(BOARD_SERVER));
         let mut fragments = vec![&profile.always];
+        fragments.extend((!mode.browses).then_some(&profile.no_browsing));
         if let Some(capability) = mode.turn {
             let own = if capability == Capability::Execute {
                 &profile.execute
@@ -82,6 +88,7 @@ impl Invocation {
         }
         fragments.extend(mode.turn.map(|_| &profile.last));
         let mut invocation = Self::join(&fragments, &values)?;
+        invocation.env.extend(mode.credential.iter().flat_map(|(it, _)| it.passed_variables()));
         // A resume can be a subcommand, which takes fewer flags, so the person's go before it.
         invocation.args.splice(before_extra..before_extra, mode.extra.iter().cloned());
         Ok(invocation)
@@ -90,22 +97,18 @@ impl Invocation {
     fn join(fragments: &[&Fragment], values: &Values) -> Result<Self, Error> {
         let mut files = BTreeMap::<PathBuf, Value>::new();
         for (path, contents) in fragments.iter().flat_map(|fragment| &fragment.files) {
-            merge(files.entry(path.clone()).or_default(), values.fill_json(contents));
+            merge(
+                files.entry(path.clone()).or_default(),
+                values.fill_json(&values.without_blanks(contents)),
+            );
         }
-        let render = |(path, contents): (PathBuf, Value)| {
-            let text = match contents {
-                Value::String(text) => text,
-                table if path.extension() == Some("toml".as_ref()) => toml::to_string(&table)
-                    .map_err(|cause| {
-                        Error::Refused(format!(
-                            "cannot write {path:?} as TOML: {cause}. Mend the profile"
-                        ))
-                    })?,
-                table => table.to_string(),
-            };
-            Ok((path, text.into_bytes()))
+        let render = |(path, contents): (PathBuf, _)| {
+            document::render(&path, contents).map(|text| (path, text))
         };
-        let env = fragments.iter().flat_map(|fragment| &fragment.env);
+        let env = fragments
+            .iter()
+            .flat_map(|fragment| &fragment.env)
+            .filter(|(_, it)| !values.is_blank(it));
         Ok(Self {
             args: fragments
                 .iter()
@@ -116,15 +119,5 @@ impl Invocation {
             hides: fragments.iter().flat_map(|fragment| fragment.hides.clone()).collect(),
             files: files.into_iter().map(render).collect::<Result<_, Error>>()?,
         })
-    }
-}
-
-fn merge(into: &mut Value, from: Value) {
-    match (into, from) {
-        (Value::Object(into), Value::Object(from)) => {
-            from.into_iter()
-                .for_each(|(key, value)| merge(into.entry(key).or_insert(Value::Null), value));
-        }
-        (into, from) => *into = from,
     }
 }

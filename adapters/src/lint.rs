@@ -19,6 +19,23 @@ pub fn lint(profile: &Profile, places: &Places) -> Vec<Flag> {
         flags.extend(auth.passes.iter().filter_map(|name| variable_flag(name)));
         let keys = auth.variables.iter().filter_map(|name| variable_flag(name));
         flags.extend(keys.filter(|flag| flag.breaks));
+        for name in auth
+            .passes
+            .iter()
+            .filter(|name| auth.variables.contains(name) || auth.headers.contains(name))
+        {
+            let why = "no vendor's key enters a seat. Take it out of `passes`";
+            flags.push(breaks(format!("passing {name}"), Promise::NoSecrets, why));
+        }
+        for request in auth
+            .requests
+            .iter()
+            .filter(|it| it.starts_with('*') || it.starts_with("DELETE") || it.ends_with(" /*"))
+        {
+            let (grant, why) =
+                (format!("the request {request}"), "it gives the key to more than inference");
+            flags.push(Flag { breaks: false, promise: Promise::NoSecrets, grant, why });
+        }
         let api = auth.url.as_ref().and_then(|url| policy::endpoint("", url).ok());
         flags.extend(api.and_then(|api| host_flag(&api.into())));
         let pointers = auth.login.iter().flat_map(|it| it.fields.values().chain([&it.token]));

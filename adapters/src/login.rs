@@ -1,8 +1,8 @@
 //! Reads a vendor CLI's own login. Only the fields that a profile names ever leave the file.
 
-use crate::Values;
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use policy::{Error, HostPattern, Program, read_text};
+use crate::settings::Lookup;
+use crate::{Values, document};
+use policy::{Error, HostPattern, Program, claims};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -15,8 +15,6 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-const MAX_FILE: u64 = 64 << 20;
-
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Login {
@@ -28,7 +26,7 @@ pub struct Login {
     /// `{{user}}` is the user's name. `{{moved}}` is empty, or if the set-up directory is not the
     /// usual one, a dash and eight hexadecimal digits of its path's SHA-256.
     pub keychain: Vec<String>,
-    /// A JSON pointer. If it leads to an object with one member, that is the token.
+    /// A JSON pointer. If it leads to an object with one member, that is the token, or has it as `token`.
     pub token: String,
     /// Pointers whose values, joined by `:`, name the member to take if there are several.
     pub member: Vec<String>,
@@ -66,10 +64,10 @@ pub struct Token {
 }
 
 impl Token {
-    pub(crate) fn from_variable(name: &str, secret: String) -> Self {
+    pub(crate) fn new(source: String, secret: String) -> Self {
         Self {
             secret,
-            source: format!("${name}"),
+            source,
             file: None,
             expires: None,
             written_expiry: None,
@@ -122,6 +120,11 @@ impl Drop for Backdated {
 }
 
 impl Login {
+    /// The same with the values that its pointer uses, if there are such.
+    pub(crate) fn filled(&self, lookup: &Lookup) -> Option<Self> {
+        Some(Self { token: lookup.fill(&self.token)?, ..self.clone() })
+    }
+
     pub(crate) fn read(
         &self,
         setup: &Path,
@@ -136,9 +139,9 @@ impl Login {
         }
         for file in self.files.iter().map(|file| setup.join(file)) {
             // A CLI may be rewriting it in place at this moment.
-            let document = document(&file).or_else(|_| {
+            let document = document::read(&file).or_else(|_| {
                 std::thread::sleep(Duration::from_millis(300));
-                document(&file)
+                document::read(&file)
             })?;
             if let Some(token) = self.pick(&document, file.display().to_string()) {
                 return Ok(Some(Token { file: Some(file), ..token }));
@@ -182,8 +185,7 @@ impl Login {
         let source = format!("the keyring, through {name}");
         match serde_json::from_str(&text) {
             Ok(document) => self.pick(&document, source),
-            Err(_) => (!text.contains('{'))
-                .then(|| Token { source, ..Token::from_variable("", text.trim().into()) }),
+            Err(_) => (!text.contains('{')).then(|| Token::new(source, text.trim().into())),
         }
     }
 
@@ -196,15 +198,20 @@ impl Login {
             }
             value => value,
         };
+        let secret = secret.get("token").unwrap_or(secret);
         // One CLI runs a value that starts with `!` as a command.
         let secret =
             secret.as_str().filter(|secret| !secret.is_empty() && !secret.starts_with('!'))?;
-        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+        let text = document::text;
         let at = |pointer: &String| {
             document.pointer(pointer).filter(|value| value.is_string() || value.is_number())
         };
         let written = self.expires.as_ref().and_then(at);
-        let expires = written.cloned().or_else(|| claimed_expiry(secret)).as_ref().and_then(time);
+        let expires = written
+            .cloned()
+            .or_else(|| claims(secret)?.get("exp").cloned())
+            .as_ref()
+            .and_then(time);
         let fields = self.fields.iter().map(|(name, pointer)| {
             (name.clone(), unsigned(at(pointer).map(text).unwrap_or_default()))
         });
@@ -219,38 +226,12 @@ impl Login {
     }
 }
 
-/// A login file's contents, or null if there is none.
-fn document(file: &Path) -> Result<Value, Error> {
-    let Some(text) = read_text(file, MAX_FILE)? else { return Ok(Value::Null) };
-    let lines = text.trim_start_matches('\u{feff}').lines();
-    if file.ends_with(".env") {
-        let pairs =
-            lines.filter_map(|line| line.trim().trim_start_matches("export ").split_once('='));
-        return Ok(pairs
-            .filter_map(|(name, value)| {
-                Some((name.trim(), shlex::split(value)?.into_iter().next()?))
-            })
-            .collect());
-    }
-    // One CLI starts its JSON with comment lines.
-    let json: String = lines.filter(|line| !line.trim_start().starts_with("//")).collect();
-    let problem = "it is not JSON. Log in again with the CLI".into();
-    serde_json::from_str(&json)
-        .map_err(|_| Error::File { file: file.display().to_string(), problem })
-}
-
 /// A JWT among the fields is there for its claims. With its signature it would be a second secret.
 fn unsigned(field: String) -> String {
-    match field.rsplit_once('.').filter(|_| claimed_expiry(&field).is_some()) {
+    match field.rsplit_once('.').filter(|_| claims(&field).is_some()) {
         Some((claims, _)) => format!("{claims}.unsigned"),
         None => field,
     }
-}
-
-fn claimed_expiry(jwt: &str) -> Option<Value> {
-    let claims =
-        BASE64_URL_SAFE_NO_PAD.decode(jwt.split('.').nth(1)?.trim_end_matches('=')).ok()?;
-    serde_json::from_slice::<Value>(&claims).ok()?.get("exp").cloned()
 }
 
 /// From RFC 3339, or from seconds or milliseconds since 1970. Zero means that it does not expire.

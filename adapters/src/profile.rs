@@ -1,10 +1,12 @@
 //! The TOML that describes one vendor CLI. Every key may be left out, and then grants nothing.
 
-use crate::login::Login;
+use crate::settings::Settings;
 use crate::template::placeholders;
+use crate::way::EveryAuth;
+use crate::{Auth, Fragment};
 use policy::{EnvGrant, Error, Grants, HostPattern, Places, Setup, parse_toml};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
@@ -30,8 +32,11 @@ pub struct Profile {
     pub effort_needs_model: bool,
     /// What carries over from a turn's HOME, for the next turn to resume.
     pub sessions: Vec<Sessions>,
+    /// Where the CLI's own settings name a provider, and where an administrator's policy is.
+    pub settings: Settings,
     /// Ways to sign in, in order of preference.
     pub auth: Vec<Auth>,
+    pub every_auth: EveryAuth,
     /// Whether a model is written `PROVIDER/MODEL`, and so picks among `auth`.
     pub many_providers: bool,
     /// Arguments that make it unpack its own code into `{{unpacked}}`, which turns then only read.
@@ -41,6 +46,8 @@ pub struct Profile {
     /// What it needs beyond its capability and its API.
     pub needs: Needs,
     pub always: Fragment,
+    /// Turns off the tools that browse at the vendor's end, unless the network is `open`.
+    pub no_browsing: Fragment,
     pub turn: Fragment,
     pub deliberate: Fragment,
     pub execute: Fragment,
@@ -83,81 +90,6 @@ impl Needs {
             env: Some(self.env.clone()),
             ..Grants::default()
         }
-    }
-}
-
-/// Arguments, variables and files in HOME that one situation adds.
-#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Fragment {
-    pub args: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    /// Text, or a table that is merged with the others for that file and saved as JSON or TOML.
-    pub files: BTreeMap<PathBuf, Value>,
-    /// Hooks and settings in the seat's directory that no flag of the CLI's turns off.
-    pub hides: Vec<PathBuf>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Auth {
-    pub provider: String,
-    /// The host's variables that may hold the secret.
-    pub variables: Vec<String>,
-    /// Where the CLI itself keeps it.
-    pub login: Option<Login>,
-    /// The API's base URL, and the host's variables that may replace it.
-    pub url: Option<String>,
-    pub url_variables: Vec<String>,
-    /// Whether those variables count only when they name loopback. They may be meant for another CLI.
-    pub url_only_local: bool,
-    /// Whether one of those variables is enough, as for a local model that wants no key.
-    pub keyless: bool,
-    /// `NAME: VALUE`. With this the gateway adds the secret, and the seat holds a stand-in.
-    pub header: Option<String>,
-    pub hosts: Vec<HostPattern>,
-    /// The host's variables that go with it and hold no secret.
-    pub passes: Vec<String>,
-    pub set: Fragment,
-}
-
-impl Auth {
-    /// Every place that its secret may come from, for a reviewer.
-    pub fn sources(&self) -> Vec<String> {
-        let mut sources: Vec<_> = self.variables.iter().map(|name| format!("${name}")).collect();
-        for Login { files, keyring, keychain, token, fields, refresh, .. } in self.login.iter() {
-            let pointers =
-                [token].into_iter().chain(fields.values()).cloned().collect::<Vec<_>>().join(" ");
-            sources.extend(files.iter().map(|file| format!("{pointers} of {}", file.display())));
-            sources.extend(
-                (!keyring.is_empty())
-                    .then(|| format!("the output of `{}` on the host", keyring.join(" "))),
-            );
-            sources.extend(
-                (!keychain.is_empty())
-                    .then(|| format!("a Mac's keychain item `{}`", keychain.join(" "))),
-            );
-            let renewers = refresh.iter().flat_map(|refresh| {
-                refresh
-                    .hosts
-                    .iter()
-                    .map(ToString::to_string)
-                    .chain(refresh.url_variables.iter().map(|name| format!("${name}")))
-            });
-            sources.extend(renewers.map(|host| format!("an access token renewed at {host}")));
-            sources.extend(refresh.iter().map(|refresh| {
-                format!("an access token renewed by {:?} {:?}", refresh.args, refresh.env)
-            }));
-        }
-        sources
-    }
-
-    /// Every host that it may open, for a reviewer.
-    pub fn destinations(&self) -> Vec<String> {
-        let api =
-            self.url.iter().filter_map(|url| Some(policy::endpoint("", url).ok()?.to_string()));
-        let moved = self.url_variables.iter().map(|name| format!("the host in ${name}"));
-        api.chain(moved).chain(self.hosts.iter().map(ToString::to_string)).collect()
     }
 }
 
@@ -248,6 +180,11 @@ impl Profile {
         if profile.command.is_empty() {
             profile.command = name.into();
         }
+        for auth in &mut profile.auth {
+            auth.headers.extend(profile.every_auth.headers.iter().cloned());
+            auth.trust.extend(profile.every_auth.trust.iter().cloned());
+            auth.passes.extend(profile.every_auth.passes.iter().cloned());
+        }
         profile.check().map_err(|problem| Error::File { file: file.into(), problem })?;
         Ok(profile)
     }
@@ -256,11 +193,20 @@ impl Profile {
         let signing = vec!["secret", "api_url", "provider"];
         let mut fragments = vec![
             ("always", &self.always, vec![]),
+            ("no_browsing", &self.no_browsing, vec![]),
             ("turn", &self.turn, vec![]),
             ("deliberate", &self.deliberate, vec![]),
             ("execute", &self.execute, vec![]),
             ("last", &self.last, vec![]),
-            ("relayed", &self.relayed, signing.clone()),
+            (
+                "relayed",
+                &self.relayed,
+                signing
+                    .iter()
+                    .copied()
+                    .chain(self.every_auth.passes.iter().map(String::as_str))
+                    .collect(),
+            ),
             ("board", &self.board, vec!["board_url", "board_token"]),
             ("model", &self.model, vec![]),
             ("effort", &self.effort, vec!["effort"]),
@@ -269,7 +215,16 @@ impl Profile {
         for auth in &self.auth {
             let fields =
                 auth.login.iter().flat_map(|login| login.fields.keys().map(String::as_str));
-            fragments.push(("auth.set", &auth.set, fields.chain(signing.clone()).collect()));
+            let passed = auth.passes.iter().map(String::as_str);
+            fragments.push((
+                "auth.set",
+                &auth.set,
+                fields.chain(passed).chain(signing.clone()).collect(),
+            ));
+            auth.signatures().ok_or("write `header` as NAME: VALUE")?;
+            for request in &auth.requests {
+                Auth::rule(&request.replace(['{', '}'], ""), "base.invalid")?;
+            }
         }
         for (section, fragment, own) in fragments {
             let known =

@@ -4,7 +4,7 @@ use serde_json::Value;
 use std::collections::BTreeMap;
 
 #[derive(Clone, Default)]
-pub struct Values(BTreeMap<String, String>);
+pub struct Values(BTreeMap<String, Value>);
 
 /// The text before the first placeholder, its name, and the text after it.
 fn next_placeholder(text: &str) -> Option<(&str, &str, &str)> {
@@ -25,9 +25,33 @@ pub(crate) fn placeholders(mut text: &str) -> impl Iterator<Item = &str> {
 }
 
 impl Values {
-    pub fn with(mut self, name: &str, value: impl ToString) -> Self {
-        self.0.insert(name.into(), value.to_string());
+    pub fn with(self, name: &str, value: impl ToString) -> Self {
+        self.with_json(name, value.to_string().into())
+    }
+
+    pub(crate) fn with_json(mut self, name: &str, value: Value) -> Self {
+        self.0.insert(name.into(), value);
         self
+    }
+
+    /// The value, if `text` is one placeholder and nothing else.
+    fn whole(&self, text: &str) -> Option<&Value> {
+        let (_, name, _) = next_placeholder(text)
+            .filter(|(before, _, after)| before.is_empty() && after.is_empty())?;
+        self.0.get(name)
+    }
+
+    /// Whether `text` stands only for a value that is blank.
+    pub(crate) fn is_blank(&self, text: &str) -> bool {
+        self.whole(text).is_some_and(|value| value == "")
+    }
+
+    /// A profile's table without the settings that would be blank, so that the CLI uses its own.
+    pub(crate) fn without_blanks(&self, value: &Value) -> Value {
+        let Value::Object(members) = value else { return value.clone() };
+        let kept =
+            members.iter().filter(|(_, it)| !it.as_str().is_some_and(|text| self.is_blank(text)));
+        kept.map(|(name, member)| (name, self.without_blanks(member))).collect()
     }
 
     /// A name that has no value is left as it stands.
@@ -35,11 +59,8 @@ impl Values {
         let mut filled = String::new();
         while let Some((before, name, rest)) = next_placeholder(text) {
             filled.push_str(before);
-            filled.push_str(
-                self.0
-                    .get(name)
-                    .map_or(&text[before.len()..text.len() - rest.len()], String::as_str),
-            );
+            let written = || text[before.len()..text.len() - rest.len()].into();
+            filled += &self.0.get(name).map_or_else(written, crate::document::text);
             text = rest;
         }
         filled + text
@@ -48,7 +69,9 @@ impl Values {
     /// Fills every string and key.
     pub fn fill_json(&self, value: &Value) -> Value {
         match value {
-            Value::String(text) => self.fill(text).into(),
+            Value::String(text) => {
+                self.whole(text).cloned().unwrap_or_else(|| self.fill(text).into())
+            }
             Value::Array(items) => items.iter().map(|item| self.fill_json(item)).collect(),
             Value::Object(fields) => {
                 fields.iter().map(|(key, field)| (self.fill(key), self.fill_json(field))).collect()

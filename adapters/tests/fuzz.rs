@@ -96,10 +96,9 @@ proptest! {
         let Ok(profile) = Profile::parse("p", "p.toml", &text) else { return Ok(()) };
         lint(&profile, &PLACES);
         Reply::read(&profile, printed.to_string().as_bytes(), b"");
-        let is_key = |name: &str| profile.auth.iter().any(|way| way.variables.contains(&name.into()));
-        let credential = Credential::for_control(&profile, None, &|name| is_key(name).then(|| SECRET.into()));
-        let credential = credential.ok().flatten();
-        credential.iter().for_each(|found| drop((found.relay(|_, _, _| Some(())), found.hosts())));
+        let keys = profile.auth.iter().flat_map(|way| &way.variables).map(|name| (name.clone(), SECRET.into()));
+        let credential = Credential::in_variables(&profile, None, keys.collect()).ok().flatten();
+        credential.iter().for_each(|found| drop(found.vendor()));
         let mode = Mode {
             turn: Some(Capability::of(executes)),
             model: Some("a/b"),

@@ -1,17 +1,18 @@
 //! Opens connections for a sandbox: check the name, resolve it once, dial what was checked.
 
+use crate::ledger::Ledger;
+use crate::reply::Failure;
 use http_body_util::Empty;
 use hyper::body::Bytes;
 use hyper::header::{HOST, PROXY_AUTHORIZATION};
 use hyper::{Request, Uri};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
-use policy::{Authorities, BadHost, Endpoint, Host, Rules, Standing, is_public};
+use policy::{Authorities, Endpoint, Host, Standing, is_public};
 use rustls::pki_types::ServerName;
-use std::collections::BTreeSet;
 use std::io;
 use std::net::{SocketAddr, UdpSocket};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -19,31 +20,16 @@ use tokio::time::timeout;
 
 const ADDRESS_TIMEOUT: Duration = Duration::from_secs(10);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(45);
-/// How many different refusals are remembered.
-const MAX_REFUSALS: usize = 64;
 
 pub(crate) trait Connection: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Connection for T {}
 pub(crate) type Wire = Box<dyn Connection>;
 
-#[derive(Debug, thiserror::Error)]
-pub enum Failure {
-    #[error(transparent)]
-    Malformed(#[from] BadHost),
-    #[error("{0} is not granted to this seat")]
-    Refused(Endpoint),
-    #[error("cannot reach {0}: {1}")]
-    Unreachable(Endpoint, io::Error),
-}
-
-pub struct Egress {
-    rules: Rules,
+pub struct Dialler {
+    pub ledger: Ledger,
     upstream: Matcher,
     authorities: Authorities,
     tls: OnceLock<tokio_rustls::TlsConnector>,
-    refused: Mutex<BTreeSet<Endpoint>>,
-    /// Has a receiver for each tunnel whose client may have more to send.
-    pub(crate) senders: tokio::sync::watch::Sender<()>,
 }
 
 /// How a checked endpoint is reached.
@@ -53,36 +39,21 @@ pub(crate) enum Route {
     Upstream(Box<Intercept>, Endpoint),
 }
 
-impl Egress {
+impl Dialler {
     /// Takes the upstream proxy from `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`, and reads the
     /// certificate authorities.
-    pub fn new(rules: Rules) -> io::Result<Self> {
+    pub fn new(ledger: Ledger) -> io::Result<Self> {
         sandbox::process::use_builtin_resolver()?;
-        Ok(Self {
-            rules,
-            upstream: Matcher::from_env(),
-            authorities: Authorities::read(),
-            tls: OnceLock::new(),
-            refused: Mutex::default(),
-            senders: Default::default(),
-        })
+        let (upstream, authorities) = (Matcher::from_env(), Authorities::read());
+        Ok(Self { ledger, upstream, authorities, tls: OnceLock::new() })
     }
 
-    /// The endpoints that were asked for and not granted.
-    pub fn refused(&self) -> Vec<Endpoint> {
-        self.refused.lock().map(|refused| refused.iter().cloned().collect()).unwrap_or_default()
-    }
-
-    fn refuse(&self, endpoint: &Endpoint) -> Failure {
-        if let Some(mut refused) = self.refused.lock().ok().filter(|all| all.len() < MAX_REFUSALS) {
-            refused.insert(endpoint.clone());
-        }
-        tracing::info!(%endpoint, "refused a host");
-        Failure::Refused(endpoint.clone())
-    }
-
-    pub(crate) async fn route(&self, scheme: &str, endpoint: &Endpoint) -> Result<Route, Failure> {
-        let standing = self.rules.standing(endpoint).ok_or_else(|| self.refuse(endpoint))?;
+    pub(crate) async fn route(
+        &self,
+        scheme: &str,
+        endpoint: &Endpoint,
+        standing: Standing,
+    ) -> Result<Route, Failure> {
         tracing::debug!(%endpoint, "dialling");
         let url = format!("{scheme}://{endpoint}").parse::<Uri>().ok();
         let upstream = url.and_then(|url| self.upstream.intercept(&url));
@@ -94,7 +65,7 @@ impl Egress {
         let addresses = lookup(endpoint).await;
         let outside = |at: &SocketAddr| is_public(at.ip()) && !is_this_host(*at);
         if standing != Standing::Named && !addresses.iter().flatten().all(outside) {
-            return Err(self.refuse(endpoint));
+            return Err(self.ledger.refuse(endpoint));
         }
         match (upstream, addresses) {
             (Some(proxy), _) if standing == Standing::Covered => {
@@ -105,23 +76,27 @@ impl Egress {
                 let host = Host::Address(addresses[0].ip());
                 Ok(Route::Upstream(proxy, Endpoint { host, port: endpoint.port }))
             }
-            (Some(_), Err(_)) => Err(self.refuse(endpoint)),
+            (Some(_), Err(_)) => Err(self.ledger.refuse(endpoint)),
             (None, Ok(addresses)) => Ok(Route::Direct(addresses)),
             (None, Err(cause)) => Err(Failure::Unreachable(endpoint.clone(), cause)),
         }
     }
 
-    /// A byte stream to `endpoint`, if the rules allow one.
-    pub(crate) async fn tunnel(&self, endpoint: &Endpoint) -> Result<Wire, Failure> {
-        let route = self.route("https", endpoint).await?;
-        within_time(endpoint, async {
+    /// A byte stream to an `endpoint` that has this `standing`.
+    pub(crate) async fn tunnel(
+        &self,
+        endpoint: &Endpoint,
+        standing: Standing,
+    ) -> Result<Wire, Failure> {
+        let route = self.route("https", endpoint, standing).await?;
+        let dialling = async {
             let wire = self.first_hop(&route).await?;
             match &route {
                 Route::Direct(_) => Ok(wire),
                 Route::Upstream(proxy, target) => connect_through(wire, proxy, target).await,
             }
-        })
-        .await
+        };
+        within_time(endpoint, dialling).await.inspect(|_| self.ledger.note_reached(endpoint))
     }
 
     /// Connects to the endpoint itself, or to the proxy that stands before it.
@@ -209,10 +184,18 @@ where
         + Send
         + 'static,
 {
-    let opened = hyper::client::conn::http1::handshake(TokioIo::new(wire)).await;
+    let opened = hyper::client::conn::http1::Builder::new()
+        .preserve_header_case(true)
+        .handshake(TokioIo::new(wire))
+        .await;
     let (sender, connection) = opened.map_err(io::Error::other)?;
     tokio::spawn(connection.with_upgrades());
     Ok(sender)
+}
+
+#[allow(deprecated, reason = "the other provider is a large C library to build and audit")]
+pub fn cryptography() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn connector(authorities: &Authorities) -> io::Result<tokio_rustls::TlsConnector> {
@@ -220,9 +203,7 @@ fn connector(authorities: &Authorities) -> io::Result<tokio_rustls::TlsConnector
     roots.add_parsable_certificates(
         authorities.certificates().into_iter().map(rustls::pki_types::CertificateDer::from),
     );
-    #[allow(deprecated, reason = "the other provider is a large C library to build and audit")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let versions = rustls::ClientConfig::builder_with_provider(provider)
+    let versions = rustls::ClientConfig::builder_with_provider(cryptography())
         .with_safe_default_protocol_versions()
         .map_err(io::Error::other)?;
     Ok(Arc::new(versions.with_root_certificates(roots).with_no_client_auth()).into())

@@ -1,54 +1,71 @@
 //! The keeper's side of the gateway's process.
 
 use crate::Services;
-use crate::serve::{Withheld, serve};
+use crate::serve::{Report, serve};
 use anyhow::{Context, Result, anyhow};
 use rustix::process::{Signal, kill_process, kill_process_group};
 use sandbox::process::{Fork, keep_only};
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
+use store::TurnLog;
 
-pub struct Gateway(Fork);
+/// Its descriptor becomes readable if the gateway ends.
+pub struct Gateway {
+    fork: Fork,
+    /// On the host's loopback the port must stay taken for as long as the seat can dial it.
+    _port: Option<TcpListener>,
+}
 
 impl Gateway {
-    pub fn start(listeners: &[TcpListener], services: Services) -> std::io::Result<Self> {
-        let serving = Fork::start(|mut link| {
+    /// `log` comes with the name by which a person knows the turn.
+    pub fn start(services: Services, log: Option<(&TurnLog, String)>) -> std::io::Result<Self> {
+        let _port = services.listeners.first().map(TcpListener::try_clone).transpose()?;
+        let fork = Fork::start(|mut link| {
             let _span = tracing::info_span!("gateway").entered();
-            let own: Vec<_> = listeners.iter().map(AsFd::as_fd).chain([link.as_fd()]).collect();
-            let report = keep_only(&own)
-                .map_err(Into::into)
-                .and_then(|()| serve(listeners, services, &link));
+            let log_file = log.as_ref().map(|(log, _)| log.as_fd());
+            let own: Vec<_> =
+                services.descriptors().chain(log_file).chain([link.as_fd()]).collect();
+            let log = keep_only(&own)
+                .and_then(|()| log.map(|(log, name)| Ok((log.for_a_fork()?, name))).transpose());
+            let report = log.map_err(Into::into).and_then(|log| serve(services, log, &link));
             let report = report.map_err(|error| format!("{error:#}"));
             u8::from(link.write_all(policy::text::json_text(&report).as_bytes()).is_err())
-        });
-        serving.map(Self)
+        })?;
+        Ok(Self { fork, _port })
     }
 
-    /// A descriptor that becomes readable if the gateway ends.
-    pub fn lifeline(&self) -> std::io::Result<OwnedFd> {
-        self.0.link.try_clone().map(Into::into)
+    /// Has it act on what a person has allowed.
+    pub fn wake(&self) {
+        // If it has ended, its descriptor says so.
+        let _ = (&self.fork.link).write(&[0]);
     }
 
-    /// Ends the gateway, and returns what it refused.
-    pub fn finish(mut self) -> Result<Withheld> {
+    /// Ends the gateway, and returns its report.
+    pub fn finish(mut self) -> Result<Report> {
         let mut report = Vec::new();
         // It may be waiting for a board's server that never answers.
-        self.0.link.set_read_timeout(Some(Duration::from_secs(5)))?;
+        self.fork.link.set_read_timeout(Some(Duration::from_secs(5)))?;
         let heard = self
-            .0
+            .fork
             .link
             .shutdown(Shutdown::Write)
-            .and_then(|()| self.0.link.read_to_end(&mut report));
+            .and_then(|()| self.fork.link.read_to_end(&mut report));
         // Its group holds a board's server too. It has no group if it ended at once.
-        let _ =
-            kill_process_group(self.0.pid, Signal::KILL).or(kill_process(self.0.pid, Signal::KILL));
-        self.0.reap();
-        let report: Result<Withheld, String> = heard
+        let _ = kill_process_group(self.fork.pid, Signal::KILL)
+            .or(kill_process(self.fork.pid, Signal::KILL));
+        self.fork.reap();
+        let report: Result<Report, String> = heard
             .ok()
             .and_then(|_| serde_json::from_slice(&report).ok())
             .context("the turn's gateway was killed or stopped answering, so the turn was ended. Run it again")?;
         report.map_err(|cause| anyhow!("the gateway failed: {cause}"))
+    }
+}
+
+impl AsFd for Gateway {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fork.link.as_fd()
     }
 }

@@ -1,238 +1,126 @@
-//! The HTTP side of the proxy: tunnels, plain requests, and the relay that adds an API key.
-//! Bodies are streamed in both directions.
+//! The gateway's own port: the proxy, the API relay, git's filters and the board.
 
-use super::dial::{Route, Wire, handshake, within_time};
-use crate::dial::{Egress, Failure};
-use futures_util::future::{Either, select, try_join};
-use http_body_util::combinators::BoxBody;
-use http_body_util::{BodyExt, Full};
-use hyper::body::{Bytes, Incoming};
-use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
-use hyper::{Method, Request, Response, StatusCode, Uri};
+use crate::client::Origin;
+use crate::direct::{Direct, next_client};
+use crate::reply::{Body, Failure, reply};
+use crate::requests::{Slot, http_server};
+use crate::{filters, mcp};
+use hyper::body::Incoming;
+use hyper::header::{HeaderValue, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, VIA};
+use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
-use policy::{BadHost, Endpoint};
-use std::io;
-use std::pin::pin;
-use std::sync::{Arc, Mutex};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split};
+use policy::Endpoint;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use tokio::net::TcpListener;
 
-pub type Body = BoxBody<Bytes, hyper::Error>;
-type Sender<B> = hyper::client::conn::http1::SendRequest<B>;
-
-const TUNNEL_BUFFER: usize = 64 << 10;
-/// How many connections to the API are kept open between requests.
-const MAX_KEPT: usize = 8;
-
-pub fn reply(
-    status: StatusCode,
-    content_type: &'static str,
-    text: impl Into<Bytes>,
-) -> Response<Body> {
-    let mut response =
-        Response::new(Full::new(text.into()).map_err(|never| match never {}).boxed());
-    *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
+pub struct Proxy {
+    pub port: u16,
+    /// What a proxy request must show, where others can reach the port.
+    pub login: Option<String>,
+    /// What a request for anything else must show.
+    pub token: String,
+    pub direct: Arc<Direct>,
+    pub board: Option<Arc<mcp::Server>>,
+    pub filters: Option<filters::Filters>,
 }
 
-impl From<Failure> for Response<Body> {
-    fn from(failure: Failure) -> Self {
-        let status = match failure {
-            Failure::Malformed(_) => StatusCode::BAD_REQUEST,
-            Failure::Refused(_) => StatusCode::FORBIDDEN,
-            Failure::Unreachable(ref endpoint, ref cause) => {
-                tracing::info!(%endpoint, cause = %cause.kind(), "cannot reach a host");
-                StatusCode::BAD_GATEWAY
-            }
-        };
-        reply(status, "text/plain", format!("seatbox: {failure}\n"))
+impl Proxy {
+    pub async fn accept(self: Arc<Self>, listener: TcpListener) {
+        loop {
+            let slot = self.direct.slot().await;
+            let (client, this) = (next_client(&listener).await, self.clone());
+            tokio::spawn(async move {
+                let service = hyper::service::service_fn(|request| async {
+                    Ok::<_, Infallible>(
+                        this.route(request, slot.clone()).await.unwrap_or_else(Into::into),
+                    )
+                });
+                // A malformed request or a dropped connection concerns only the seat that sent it.
+                let _ = http_server()
+                    .serve_connection(TokioIo::new(client), service)
+                    .with_upgrades()
+                    .await;
+            });
+        }
     }
-}
 
-impl Egress {
-    /// Serves a proxy request. `slot` is held for as long as a tunnel stays open.
-    pub async fn serve(
+    async fn route(
+        &self,
+        mut request: Request<Incoming>,
+        slot: Slot,
+    ) -> Result<Response<Body>, Failure> {
+        let requests = &self.direct.tunnels.requests;
+        if requests.turn_is_over.load(Relaxed) {
+            return Err(Failure::Over);
+        }
+        // Some clients send even a loopback request through their proxy.
+        let ours = |endpoint: Endpoint| endpoint.host.is_loopback() && endpoint.port == self.port;
+        if request.uri().authority().is_some() && !Endpoint::of(request.uri()).is_ok_and(ours) {
+            return self.serve_as_a_proxy(request, slot).await;
+        }
+        let path = request.uri().path_and_query().map(ToString::to_string).unwrap_or_default();
+        let beneath = |prefix| path.strip_prefix(prefix)?.strip_prefix(&self.token);
+        let filter = beneath("/filter/").and_then(|rest| rest.strip_prefix('/'));
+        if let Some((route, filters)) = filter.zip(self.filters.as_ref()) {
+            return Ok(filters.serve(route, request.into_body()).await);
+        }
+        let relayed = beneath("/api/").and_then(|rest| requests.signer.as_ref()?.relayed(rest));
+        match (relayed, &self.board) {
+            (Some((origin, target)), _) => {
+                tracing::debug!(method = %request.method(), "relaying a request to the API");
+                *request.uri_mut() = target;
+                requests.forward(&origin, request, slot).await
+            }
+            (None, Some(board)) if path == "/mcp" => {
+                Ok(board.clone().serve(&self.token, request).await)
+            }
+            _ => {
+                Ok(reply(StatusCode::NOT_FOUND, "text/plain", "seatbox: nothing is served here\n"))
+            }
+        }
+    }
+
+    async fn serve_as_a_proxy(
         &self,
         request: Request<Incoming>,
-        slot: impl Send + 'static,
+        slot: Slot,
     ) -> Result<Response<Body>, Failure> {
-        let endpoint = Endpoint::of(request.uri())?;
-        if request.method() != Method::CONNECT {
-            let target = request.uri().clone();
-            let (mut sender, route) = self.open(&target).await?;
-            return send(&mut sender, route.as_ref(), &target, request).await;
+        let shown = request.headers().get(PROXY_AUTHORIZATION);
+        if self.login.as_ref().is_some_and(|login| shown.is_none_or(|shown| shown != login)) {
+            let text = "seatbox: this proxy needs the password in HTTPS_PROXY\n";
+            let mut refusal = reply(StatusCode::PROXY_AUTHENTICATION_REQUIRED, "text/plain", text);
+            let challenge = HeaderValue::from_static("Basic realm=\"seatbox\"");
+            refusal.headers_mut().insert(PROXY_AUTHENTICATE, challenge);
+            return Ok(refusal);
         }
-        let (wire, sending) = (self.tunnel(&endpoint).await?, self.senders.subscribe());
+        let (direct, asked) = (self.direct.clone(), Endpoint::of(request.uri())?);
+        let rules = direct.tunnels.requests.ledger().fresh_rules();
+        let endpoint = direct.names.real(asked, &rules);
+        if request.method() != Method::CONNECT {
+            let origin = Origin { endpoint, is_tls: request.uri().scheme_str() == Some("https") };
+            return direct.tunnels.requests.forward(&origin, request, slot).await;
+        }
+        // Without namespaces, init asks for each connection that it cannot make itself.
+        let is_inits = request.headers().get(VIA).is_some_and(|via| via == "init");
+        let is_local = is_inits
+            && endpoint.host.is_loopback()
+            && rules.standing(&endpoint) != Some(policy::Standing::Named);
+        let tunnel = match is_local && !rules.is_the_vendors(&endpoint) {
+            true if endpoint.port == sandbox::RESOLVER.port() => None,
+            // A seat that waits for its own server to start has not been refused anything.
+            true => return Err(Failure::Refused(String::new())),
+            false => Some(direct.tunnels.open(endpoint).await?),
+        };
         tokio::spawn(async move {
-            if let Ok(client) = hyper::upgrade::on(request).await {
-                splice(TokioIo::new(client), wire, sending).await;
+            match (hyper::upgrade::on(request).await.map(TokioIo::new), tunnel) {
+                (Ok(client), Some(tunnel)) => direct.tunnels.carry(client, tunnel, slot).await,
+                // It ends when the client hangs up.
+                (Ok(client), None) => drop((direct.answer_over_tcp(client).await, slot)),
+                (Err(_), _) => {}
             }
-            drop(slot);
         });
         Ok(Response::default())
     }
-
-    /// Joins `client` to `endpoint`, and holds `slot`, until both have closed.
-    pub fn forward(
-        self: &Arc<Self>,
-        client: tokio::net::TcpStream,
-        endpoint: Endpoint,
-        slot: impl Send + 'static,
-    ) {
-        let (egress, sending) = (self.clone(), self.senders.subscribe());
-        tokio::spawn(async move {
-            let dial = pin!(egress.tunnel(&endpoint));
-            // A client that has left without a word has nothing to deliver.
-            let (wire, sending) = match select(dial, pin!(leaves_silently(&client))).await {
-                Either::Left((wire, _)) => (wire, Some(sending)),
-                Either::Right(((), dial)) => {
-                    drop(sending);
-                    (dial.await, None)
-                }
-            };
-            if let Ok(wire) = wire {
-                splice(client, wire, sending).await;
-            }
-            drop(slot);
-        });
-    }
-
-    /// Waits until no tunnel has more to send.
-    pub async fn delivered(&self) {
-        self.senders.closed().await;
-    }
-
-    /// An HTTP connection towards `target`, with the route if it ends at the upstream proxy.
-    async fn open(&self, target: &Uri) -> Result<(Sender<Incoming>, Option<Route>), Failure> {
-        let endpoint = Endpoint::of(target)?;
-        if target.scheme_str() == Some("https") {
-            let wire = self.tunnel(&endpoint).await?;
-            let opening = async { handshake(self.secure(&endpoint.host, wire).await?).await };
-            return Ok((within_time(&endpoint, opening).await?, None));
-        }
-        let route = self.route("http", &endpoint).await?;
-        let sender =
-            within_time(&endpoint, async { handshake(self.first_hop(&route).await?).await })
-                .await?;
-        Ok((sender, Some(route)))
-    }
-}
-
-/// Forwards a CLI's requests to its vendor's API, with a credential that the sandbox never sees.
-pub struct Relay {
-    base: String,
-    credential: (HeaderName, HeaderValue),
-    kept: Mutex<Vec<(Sender<Incoming>, Option<Route>)>>,
-}
-
-impl Relay {
-    /// Returns `None` if the header cannot be sent as written.
-    pub fn new(base: &str, header: &str, value: &str) -> Option<Self> {
-        let mut value = HeaderValue::from_str(value).ok()?;
-        value.set_sensitive(true);
-        let credential = (header.parse().ok()?, value);
-        Some(Self { base: base.trim_end_matches('/').into(), credential, kept: Mutex::default() })
-    }
-
-    /// Sends `request` to the base URL followed by `rest`, which is a path and query.
-    pub async fn serve(
-        &self,
-        egress: &Egress,
-        rest: &str,
-        mut request: Request<Incoming>,
-    ) -> Result<Response<Body>, Failure> {
-        // The key goes only to paths beneath the base, and never in a request that is echoed back.
-        let path = rest.split('?').next().unwrap_or_default().to_ascii_lowercase();
-        let climbs = ["..", "%2e", "%2f", "%5c", "\\"].iter().any(|text| path.contains(text));
-        let target = format!("{}{rest}", self.base).parse::<Uri>().ok();
-        let beneath = path.starts_with('/') && !climbs && request.method() != Method::TRACE;
-        let Some(target) = target.filter(|_| beneath) else {
-            return Ok(reply(
-                StatusCode::BAD_REQUEST,
-                "text/plain",
-                "seatbox: not an API request\n",
-            ));
-        };
-        request.headers_mut().remove(header::AUTHORIZATION);
-        request.headers_mut().insert(&self.credential.0, self.credential.1.clone());
-
-        let idle = self.kept.lock().ok().and_then(|mut kept| {
-            kept.retain(|(sender, _)| !sender.is_closed());
-            kept.iter().position(|(sender, _)| sender.is_ready()).map(|at| kept.swap_remove(at))
-        });
-        let (mut sender, route) = match idle {
-            Some(connection) => connection,
-            None => egress.open(&target).await?,
-        };
-        let response = send(&mut sender, route.as_ref(), &target, request).await;
-        if let Some(mut kept) = self.kept.lock().ok().filter(|kept| kept.len() < MAX_KEPT) {
-            kept.push((sender, route));
-        }
-        response
-    }
-}
-
-async fn send(
-    sender: &mut Sender<Incoming>,
-    route: Option<&Route>,
-    target: &Uri,
-    mut request: Request<Incoming>,
-) -> Result<Response<Body>, Failure> {
-    let endpoint = Endpoint::of(target)?;
-    let path = target.path_and_query().map_or("/", |path| path.as_str());
-    let headers = request.headers_mut();
-    drop_hop_headers(headers);
-    // The checked host is the one that is asked for, whatever the client's own header says.
-    let host = target.authority().and_then(|authority| authority.as_str().parse().ok());
-    headers.insert(header::HOST, host.ok_or_else(|| BadHost::of(target))?);
-    let line = match route {
-        Some(Route::Upstream(proxy, checked)) => {
-            headers.extend(
-                proxy.basic_auth().map(|value| (header::PROXY_AUTHORIZATION, value.clone())),
-            );
-            format!("http://{checked}{path}")
-        }
-        _ => path.into(),
-    };
-    *request.uri_mut() = line.parse().map_err(|_| BadHost::of(target))?;
-    let response = sender.send_request(request).await;
-    let mut response =
-        response.map_err(|cause| Failure::Unreachable(endpoint, io::Error::other(cause)))?;
-    drop_hop_headers(response.headers_mut());
-    Ok(response.map(BodyExt::boxed))
-}
-
-fn drop_hop_headers(headers: &mut HeaderMap) {
-    for name in
-        ["connection", "keep-alive", "proxy-authorization", "proxy-connection", "te", "upgrade"]
-    {
-        headers.remove(name);
-    }
-}
-
-async fn leaves_silently(client: &tokio::net::TcpStream) {
-    if let Ok(1..) = client.peek(&mut [0]).await {
-        std::future::pending().await
-    }
-}
-
-/// `sending` is held until the client has closed, and all that it sent is passed on.
-async fn splice(client: impl AsyncRead + AsyncWrite, wire: Wire, sending: impl Send) {
-    let ((from_client, to_client), (from_wire, to_wire)) = (split(client), split(wire));
-    let outward = async { carry(from_client, to_wire).await.map(|()| drop(sending)) };
-    // An error here is one side going away, which the other learns from the close.
-    let _ = try_join(outward, carry(from_wire, to_client)).await;
-}
-
-/// `tokio::io::copy` has a fixed, small buffer, and `copy_buf` leaves a TLS record unflushed.
-async fn carry(
-    mut from: impl AsyncRead + Unpin,
-    mut to: impl AsyncWrite + Unpin,
-) -> io::Result<()> {
-    let mut buffer = vec![0; TUNNEL_BUFFER];
-    while let count @ 1.. = from.read(&mut buffer).await? {
-        to.write_all(&buffer[..count]).await?;
-        to.flush().await?;
-    }
-    to.shutdown().await
 }

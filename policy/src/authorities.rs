@@ -24,8 +24,9 @@ impl Authorities {
         } else if directories.is_empty() && env::var_os("SSL_CERT_FILE").is_none() {
             // As in OpenSSL, those two variables take the place of the system's own.
             let system = openssl_probe::probe();
+            // The system's one file has all that its directory has.
+            directories = if system.cert_file.is_some() { Vec::new() } else { system.cert_dir };
             files.extend(system.cert_file);
-            directories = system.cert_dir;
         }
         let listed = directories.iter().flat_map(fs::read_dir).flatten().flatten();
         files.extend(listed.map(|entry| entry.path()));
@@ -41,17 +42,42 @@ impl Authorities {
     }
 }
 
-/// Every trusted authority as PEM, if the environment names any of its own. Only certificates
-/// are copied, so a key in the same file stays outside.
-pub fn private_authorities() -> Option<Vec<u8>> {
-    CA_VARIABLES.iter().chain(&["SSL_CERT_DIR"]).find_map(env::var_os)?;
+/// Whether the environment names authorities of its own.
+pub fn has_private_authorities() -> bool {
+    CA_VARIABLES.iter().chain(&["SSL_CERT_DIR"]).any(|name| env::var_os(name).is_some())
+}
+
+/// Only certificates are written, so a key that stood in the same file stays outside.
+pub fn as_pem(certificates: &BTreeSet<Vec<u8>>) -> Vec<u8> {
     let mut pem = Vec::new();
-    for certificate in Authorities::read().certificates() {
+    for certificate in certificates {
         pem.extend(b"-----BEGIN CERTIFICATE-----\n");
         for line in BASE64_STANDARD.encode(certificate).as_bytes().chunks(64) {
-            pem.extend(line.iter().chain(b"\n"));
+            pem.extend_from_slice(line);
+            pem.push(b'\n');
         }
         pem.extend(b"-----END CERTIFICATE-----\n");
     }
-    Some(pem)
+    pem
+}
+
+/// The same as a Java key store (JKS, version 2). With no password Java reads no checksum after it.
+pub fn as_java_store(certificates: &BTreeSet<Vec<u8>>) -> Vec<u8> {
+    const MAGIC: u32 = 0xfeed_feed;
+    const TRUSTED: u32 = 2;
+    let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
+    let mut store = [MAGIC, 2, certificates.len() as u32].map(u32::to_be_bytes).concat();
+    for (number, certificate) in certificates.iter().enumerate() {
+        let (alias, date, length) = (text(&number.to_string()), [0; 8], certificate.len() as u32);
+        let entry: [&[u8]; 6] = [
+            &TRUSTED.to_be_bytes(),
+            &alias,
+            &date,
+            &text("X.509"),
+            &length.to_be_bytes(),
+            certificate,
+        ];
+        store.extend(entry.concat());
+    }
+    store
 }

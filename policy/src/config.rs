@@ -1,9 +1,10 @@
 //! `config.toml`: caps, and standing grants by repository and seat.
 
-use crate::{Capability, Grants, OsText, Places, read_toml};
+use crate::{Grants, HostPattern, OsText, Places, read_toml};
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use std::collections::BTreeMap;
+use std::fs;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
@@ -116,6 +117,65 @@ impl Config {
     }
 }
 
+/// Adds `hosts` to the standing grants of a `seat` in the repository, or to those of all its seats
+/// and runs. The rest of the file stays as it was written. Returns the table's heading.
+pub fn add_hosts(
+    places: &Places,
+    [root, checkout]: [&Path; 2],
+    seat: Option<&str>,
+    hosts: &[HostPattern],
+) -> Result<String> {
+    use toml_edit::{DocumentMut, Item, Table};
+    let _lock = crate::wait_for_lock(&places.state.join("locks/config"))?;
+    let (config, file) =
+        (Config::load(places)?, sandbox::resolve(places.config.join("config.toml"))?.real);
+    // The closest table alone speaks, so that is the one to change, and it keeps what spoke before.
+    let closest = config
+        .grants
+        .keys()
+        .filter_map(|key| Some((scope(places, root, checkout, key).ok()??, key)));
+    let closest = closest.filter(|(scope, _)| *scope <= Scope::Repository).min();
+    let key = closest
+        .map_or(root, |(_, key)| key)
+        .to_str()
+        .context("the repository's path is not UTF-8")?;
+    let mut names = config.grants.get(Path::new(key)).into_iter().flat_map(BTreeMap::keys);
+    let name = seat.unwrap_or(ANY);
+    let name = names.find(|known| known.eq_ignore_ascii_case(name)).map_or(name, String::as_str);
+    let standing = config.standing(places, [root, checkout], seat)?.allow_host.unwrap_or_default();
+
+    let text = crate::read_text(&file, crate::MAX_SETTINGS)?.unwrap_or_default();
+    let mut document: DocumentMut = text.parse()?;
+    let mut table = document.as_item_mut();
+    for part in ["grants", key, name] {
+        if table.get(part).is_none() {
+            let mut new = Table::new();
+            new.set_implicit(true);
+            table[part] =
+                if table.is_table() { Item::Table(new) } else { new.into_inline_table().into() };
+        }
+        table = &mut table[part];
+    }
+    let inherited = standing.iter().map(ToString::to_string).collect::<toml_edit::Array>();
+    let list = table["allow_host"].or_insert(toml_edit::value(inherited));
+    let new = hosts.iter().filter(|host| !standing.contains(host)).map(ToString::to_string);
+    list.as_array_mut().context("allow_host is not a list")?.extend(new);
+
+    let mut written = document.to_string();
+    if text.contains("\r\n") {
+        written = written.replace("\r\n", "\n").replace('\n', "\r\n");
+    }
+    let draft = file.with_added_extension("new");
+    let keep_mode =
+        || file.metadata().map_or(Ok(()), |old| fs::set_permissions(&draft, old.permissions()));
+    fs::create_dir_all(file.with_file_name(""))
+        .and_then(|()| fs::write(&draft, written))
+        .and_then(|()| keep_mode())
+        .and_then(|()| fs::rename(&draft, &file))
+        .with_context(|| format!("cannot write {file:?}"))?;
+    Ok(format!("[grants.{key:?}.{name:?}]"))
+}
+
 /// What a table's key names, closest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Scope {
@@ -165,30 +225,6 @@ fn scope(places: &Places, root: &Path, checkout: &Path, key: &Path) -> Result<Op
         _ if real == checkout => Some(Scope::Worktree),
         _ => None,
     })
-}
-
-/// What is left of `asked` under each named level, with a note for each level that made it less.
-pub fn narrow(
-    levels: Vec<(String, Grants)>,
-    asked: Grants,
-    capability: Capability,
-) -> (Grants, Vec<String>) {
-    let (mut effective, mut notes) = (asked.clone(), Vec::new());
-    for (name, mut level) in levels {
-        level.write = level.write.filter(|_| capability == Capability::Execute);
-        let before = effective.flags();
-        effective = effective.intersect(level);
-        let kept = effective.flags();
-        let lost: Vec<_> = asked
-            .flags()
-            .into_iter()
-            .filter(|flag| before.contains(flag) && !kept.contains(flag))
-            .collect();
-        if !lost.is_empty() {
-            notes.push(format!("{name} narrows {}. Widen it there to allow that", lost.join(" ")));
-        }
-    }
-    (effective, notes)
 }
 
 /// Replaces each granted path with its real one, since levels compare paths by name. A link in

@@ -1,6 +1,7 @@
 //! What a person gives a seat beyond its capability.
 
-use crate::{BadHost, Glob, HostPattern, Network, OsText, shell_word};
+use crate::credentials::secrets_and_groups;
+use crate::{BadHost, Glob, HostPattern, Network, OsText, RequestRule, SecretGrant, shell_word};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use std::collections::BTreeSet;
@@ -48,10 +49,21 @@ pub enum Tool {
     Shell,
 }
 
-const HOST_GROUPS: [(&str, &[&str]); 4] = [
+const HOST_GROUPS: [(&str, &[&str]); 7] = [
     ("crates", &["crates.io", "index.crates.io", "static.crates.io"]),
     ("npm", &["registry.npmjs.org", "registry.yarnpkg.com"]),
     ("pypi", &["pypi.org", "files.pythonhosted.org"]),
+    ("go", &["proxy.golang.org", "sum.golang.org"]),
+    (
+        "maven",
+        &[
+            "repo.maven.apache.org",
+            "repo1.maven.org",
+            "plugins.gradle.org",
+            "plugins-artifacts.gradle.org",
+        ],
+    ),
+    ("rubygems", &["rubygems.org", "index.rubygems.org"]),
     ("github", &["github.com", "api.github.com", "codeload.github.com", "*.githubusercontent.com"]),
 ];
 
@@ -61,9 +73,10 @@ pub fn host_group(text: &str) -> Result<Vec<HostPattern>, BadHost> {
     group.map_or(&[text][..], |(_, hosts)| hosts).iter().map(|host| host.parse()).collect()
 }
 
-/// The group that `host` belongs to.
-pub fn group_of(host: &str) -> Option<&'static str> {
-    HOST_GROUPS.iter().find(|(_, hosts)| hosts.contains(&host)).map(|(name, _)| *name)
+/// What a person would grant for `HOST[:PORT]`: with no usual port, and its whole group if it has one.
+pub fn as_granted(endpoint: &str) -> &str {
+    let host = endpoint.strip_suffix(":443").or(endpoint.strip_suffix(":80")).unwrap_or(endpoint);
+    HOST_GROUPS.iter().find(|(_, hosts)| hosts.contains(&host)).map_or(host, |(name, _)| name)
 }
 
 pub fn hosts_and_groups<'de, D: Deserializer<'de>>(
@@ -175,7 +188,7 @@ macro_rules! stored_as_text {
         }
     )*};
 }
-stored_as_text!(Span, Size);
+stored_as_text!(Span, Size, RequestRule, SecretGrant);
 
 /// One level of grants. A field that is `None` says nothing, and so narrows nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -185,6 +198,16 @@ pub struct Grants {
     pub network: Option<Network>,
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "hosts_and_groups")]
     pub allow_host: Option<Vec<HostPattern>>,
+    /// Each grants its host, for these requests alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allow_request: Option<Vec<RequestRule>>,
+    /// A role's ceiling on the requests to the hosts that these name. It grants nothing.
+    #[serde(skip)]
+    pub only_requests: Vec<RequestRule>,
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "secrets_and_groups")]
+    pub secret: Option<Vec<SecretGrant>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub publish: Option<Vec<std::num::NonZeroU16>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub read: Option<Vec<OsText>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -210,8 +233,36 @@ pub struct Grants {
 }
 
 impl Grants {
-    /// What both levels allow.
-    pub fn intersect(self, other: Self) -> Self {
+    /// Every host that these grant, in whole or in part.
+    pub fn hosts(&self) -> impl Iterator<Item = &HostPattern> {
+        let requests = self.allow_request.iter().flatten().map(|rule| &rule.host);
+        let secrets = self.secret.iter().flatten().map(|secret| &secret.host);
+        self.allow_host.iter().flatten().chain(requests).chain(secrets)
+    }
+
+    /// These grants and `more`, whose limits and network count where both have them.
+    pub fn plus(self, more: Self) -> Self {
+        Self {
+            allow_host: both(self.allow_host.clone(), more.allow_host.clone(), either),
+            allow_request: both(self.allow_request.clone(), more.allow_request.clone(), either),
+            secret: both(self.secret.clone(), more.secret.clone(), either),
+            publish: both(self.publish.clone(), more.publish.clone(), either),
+            read: both(self.read.clone(), more.read.clone(), either),
+            write: both(self.write.clone(), more.write.clone(), either),
+            env: both(self.env.clone(), more.env.clone(), either),
+            ..more.or(self)
+        }
+    }
+
+    /// What is left of these under the ceiling `other`, which speaks where they say nothing.
+    pub fn intersect(mut self, other: Self) -> Self {
+        if let Some(hosts) = &other.allow_host {
+            let is_within = |host: &HostPattern| {
+                hosts.iter().any(|wider| host.within(wider).as_ref() == Some(host))
+            };
+            self.allow_request.iter_mut().for_each(|rules| rules.retain(|it| is_within(&it.host)));
+            self.secret.iter_mut().for_each(|secrets| secrets.retain(|it| is_within(&it.host)));
+        }
         let beneath = |a: &OsText, b: &OsText| a.starts_with(&**b).then(|| a.clone());
         let same_variable = |a: &EnvGrant, b: &EnvGrant| {
             (a == b || b.parts() == (a.parts().0, None)).then(|| a.clone())
@@ -220,6 +271,12 @@ impl Grants {
             network: both(self.network, other.network, Ord::min),
             allow_host: both(self.allow_host, other.allow_host, |a, b| {
                 common(&a, &b, HostPattern::within)
+            }),
+            allow_request: self.allow_request,
+            only_requests: either(self.only_requests, other.only_requests),
+            secret: both(self.secret, other.secret, |a, b| common(&a, &b, SecretGrant::within)),
+            publish: both(self.publish, other.publish, |a, b| {
+                common(&a, &b, |a, b| (a == b).then_some(*a))
             }),
             read: both(self.read, other.read, |a, b| common(&a, &b, beneath)),
             write: both(self.write, other.write, |a, b| common(&a, &b, beneath)),
@@ -239,6 +296,10 @@ impl Grants {
         Self {
             network: self.network.or(other.network),
             allow_host: self.allow_host.or(other.allow_host),
+            allow_request: self.allow_request.or(other.allow_request),
+            only_requests: either(self.only_requests, other.only_requests),
+            secret: self.secret.or(other.secret),
+            publish: self.publish.or(other.publish),
             read: self.read.or(other.read),
             write: self.write.or(other.write),
             env: self.env.or(other.env),
@@ -264,10 +325,9 @@ impl Grants {
             timeout: Some(Span(Duration::from_secs(minutes * 60))),
             memory: Some(Size(8 << 30)),
             tools: Some([Tool::Read, Tool::Write, Tool::Edit, Tool::Shell].into()),
-            within: None,
-            hide: Vec::new(),
             processes: 4096.try_into().ok(),
             disk: Some(Size(64 << 30)),
+            ..Self::default()
         }
     }
 
@@ -305,6 +365,11 @@ impl Grants {
             ),
             each("network", self.network, |network| network.to_string()),
             each("allow-host", self.allow_host.iter().flatten(), ToString::to_string),
+            each("allow-request", self.allow_request.iter().flatten(), |rule| {
+                shell_word(rule.to_string().as_ref())
+            }),
+            each("secret", self.secret.iter().flatten(), ToString::to_string),
+            each("publish", self.publish.iter().flatten(), ToString::to_string),
             each("read", self.read.iter().flatten(), quoted),
             each("write", self.write.iter().flatten(), quoted),
             each("hide", &self.hide, |glob| shell_word(glob.0.as_ref())),
@@ -318,10 +383,10 @@ impl Grants {
     }
 }
 
-fn either(mut ours: Vec<Glob>, theirs: Vec<Glob>) -> Vec<Glob> {
-    for glob in theirs {
-        if !ours.contains(&glob) {
-            ours.push(glob);
+fn either<T: PartialEq>(mut ours: Vec<T>, theirs: Vec<T>) -> Vec<T> {
+    for item in theirs {
+        if !ours.contains(&item) {
+            ours.push(item);
         }
     }
     ours
@@ -381,7 +446,7 @@ mod tests {
         })]
 
         #[test]
-        fn three_levels_allow_exactly_what_each_that_speaks_allows(
+        fn ceilings_leave_what_each_allows_and_additions_give_what_any_does(
             levels in vec(any_level(), 3), target in r"([ab]\.){0,3}x:(443|80|8)", path in "(/[ab]){1,4}",
         ) {
             let endpoint = Endpoint::of(&target.parse().unwrap()).unwrap();
@@ -396,6 +461,10 @@ mod tests {
             let effective = levels.iter().cloned().reduce(Grants::intersect).unwrap();
             for (field, allowed) in allows(&effective).into_iter().enumerate() {
                 prop_assert_eq!(allowed, levels.iter().filter_map(|level| allows(level)[field]).min());
+            }
+            let added = allows(&levels.iter().cloned().reduce(Grants::plus).unwrap());
+            for list in [4, 5] {
+                prop_assert_eq!(added[list], levels.iter().filter_map(|level| allows(level)[list]).max());
             }
         }
     }

@@ -4,7 +4,7 @@ use crate::Error;
 use crate::address::is_public;
 use serde::{Deserialize, Serialize};
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4};
 use std::str::FromStr;
 
 #[derive(Debug, thiserror::Error)]
@@ -29,7 +29,7 @@ pub enum Host {
 }
 
 impl Host {
-    fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         if let Some(inner) = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
             return Some(Self::Address(inner.parse::<Ipv6Addr>().ok()?.to_canonical()));
         }
@@ -103,6 +103,15 @@ impl Endpoint {
         }
     }
 
+    /// Where a program with a network of its own finds it, if that needs no look-up.
+    pub fn inside(&self) -> Option<SocketAddrV4> {
+        match self.host {
+            _ if self.host.is_loopback() => Some(SocketAddrV4::new(Ipv4Addr::LOCALHOST, self.port)),
+            Host::Address(IpAddr::V4(address)) => Some(SocketAddrV4::new(address, self.port)),
+            _ => None,
+        }
+    }
+
     /// Where a URL, or the target of a `CONNECT`, points.
     pub fn of(uri: &http::Uri) -> Result<Self, BadHost> {
         let usual = match uri.scheme_str() {
@@ -150,7 +159,7 @@ impl HostPattern {
         self.wildcard
     }
 
-    fn ports(&self) -> Vec<u16> {
+    pub fn ports(&self) -> Vec<u16> {
         self.port.map_or(vec![443, 80], |port| vec![port])
     }
 
@@ -172,7 +181,7 @@ impl HostPattern {
         (hosts && shared).then(|| Self { port, ..self.clone() })
     }
 
-    fn covers(&self, host: &Host) -> bool {
+    pub fn covers(&self, host: &Host) -> bool {
         match (&self.host, host) {
             (Host::Name(parent), Host::Name(name)) if self.wildcard => {
                 name.strip_suffix(parent.as_str()).is_some_and(|front| front.ends_with('.'))
@@ -181,10 +190,9 @@ impl HostPattern {
         }
     }
 
-    /// The ports of the host's loopback that this grants.
-    pub fn loopback_endpoints(&self) -> Vec<Endpoint> {
-        let ports =
-            if self.host.is_loopback() && !self.wildcard { self.ports() } else { Vec::new() };
+    /// What it grants by an exact name or address.
+    pub fn endpoints(&self) -> Vec<Endpoint> {
+        let ports = if self.wildcard { Vec::new() } else { self.ports() };
         ports.into_iter().map(|port| Endpoint { host: self.host.clone(), port }).collect()
     }
 }

@@ -5,6 +5,7 @@ mod address;
 mod authorities;
 mod builder;
 pub mod config;
+mod credentials;
 mod error;
 mod grants;
 mod hides;
@@ -16,6 +17,7 @@ mod places;
 mod program;
 pub mod project_files;
 mod repository;
+mod request;
 mod role;
 mod rules;
 mod scan;
@@ -26,10 +28,13 @@ mod toolchains;
 
 pub use address::is_public;
 pub use authorities::Authorities;
-pub use builder::{Additions, Granted, OtherBoard, PolicyBuilder, Redirect, Scanned, Terms};
+pub use builder::{Additions, Granted, OtherBoard, PolicyBuilder, Redirect, Scanned, Terms, Way};
+pub use credentials::{
+    Key, NOT_INFERENCE, SecretGrant, VENDOR_STAND_IN, Vendor, claims, names_a_secret, stand_in,
+};
 pub use error::Error;
 pub use grants::{
-    Capability, EnvGrant, Grants, Size, Span, Tool, group_of, host_group, hosts_and_groups,
+    Capability, EnvGrant, Grants, Size, Span, Tool, as_granted, host_group, hosts_and_groups,
 };
 pub use hides::{Glob, Hides};
 pub use host::{BadHost, Endpoint, Host, HostPattern, endpoint};
@@ -38,6 +43,7 @@ pub use parallel::in_parallel;
 pub use places::{Places, absolute_variable, directory, user_name};
 pub use program::{Program, is_executable, is_out_of_reach, is_shim, search_path};
 pub use repository::{GitDirs, enclosing_checkout, git_file, surroundings};
+pub use request::RequestRule;
 pub use role::{Role, plain_path};
 pub use rules::{Network, Rules, Standing};
 pub use scan::{Findings, Found, MAX_DEPTH_BYTES, Scan};

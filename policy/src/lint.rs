@@ -35,18 +35,6 @@ const SHARED_DOMAINS: &[&str] = &[
     "googleapis.com", "appspot.com", "github.io", "gitlab.io", "herokuapp.com", "vercel.app",
     "netlify.app", "workers.dev", "pages.dev", "ngrok.io", "ngrok-free.app", "co.uk", "com.au", "co.jp",
 ];
-const SECRET_WORDS: &[&str] = &[
-    "TOKEN",
-    "KEY",
-    "APIKEY",
-    "SECRET",
-    "PASSWORD",
-    "PASSWD",
-    "CREDENTIAL",
-    "CREDENTIALS",
-    "AUTH",
-    "PAT",
-];
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Flag {
@@ -130,10 +118,12 @@ pub fn host_flag(host: &HostPattern) -> Option<Flag> {
 
 pub fn variable_flag(name: &str) -> Option<Flag> {
     let upper = name.to_uppercase();
-    let is_secret = upper.split('_').any(|word| SECRET_WORDS.contains(&word));
+    let is_secret = crate::names_a_secret(name);
     let (breaks, why) = match upper.contains("REFRESH_TOKEN") {
         true => (true, "no seat ever gets a refresh token. Log in with the CLI"),
-        false => (false, "its name says that it is a secret"),
+        false => {
+            (false, "its name says that it is a secret. --secret would keep its value outside")
+        }
     };
     let verdict = is_secret.then_some((breaks, Promise::NoSecrets, why));
     flag(format!("--env {name}"), verdict)
@@ -155,11 +145,22 @@ pub fn grants(grants: &Grants, places: &Places) -> Vec<Flag> {
         Promise::Network,
         "the seat can send what it reads to anyone",
     ));
-    let hosts = grants.allow_host.iter().flatten().filter_map(host_flag);
+    let hosts = grants.hosts().filter_map(host_flag);
+    let page =
+        "a page that the seat serves runs in your browser, which reaches your other local ports";
+    let published = grants.publish.iter().flatten();
+    let published = published.filter_map(|port| {
+        flag(format!("--publish {port}"), Some((false, Promise::NoApproval, page)))
+    });
     let variables = grants
         .env
         .iter()
         .flatten()
         .filter_map(|grant| variable_flag(&grant.parts().0.to_string_lossy()));
-    paths.chain(flag("--network open".into(), open)).chain(hosts).chain(variables).collect()
+    paths
+        .chain(flag("--network open".into(), open))
+        .chain(hosts)
+        .chain(published)
+        .chain(variables)
+        .collect()
 }

@@ -1,10 +1,14 @@
 //! A role: a ceiling on what a seat may be granted, whatever its repository or task asks for.
 
 use crate::input::{MAX_SETTINGS, read_text, with_hint};
-use crate::{Error, Grants, Network, OsText, Places, Tool, check_name};
+use crate::{
+    EnvGrant, Error, Grants, HostPattern, Network, OsText, Places, RequestRule, SecretGrant, Size,
+    Span, Tool, check_name,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::collections::BTreeSet;
+use std::num::{NonZeroU16, NonZeroU32};
 use std::path::{Component, Path};
 
 const VERSION: u32 = 1;
@@ -25,6 +29,20 @@ pub struct Role {
     /// An absolute path bounds the paths that can be granted. A relative one names a part of the
     /// seat's directory, and the rest of that is then out of view.
     paths: Option<Vec<String>>,
+    /// The only hosts that can be granted, beside those of `allowRequest`.
+    #[serde(default, deserialize_with = "crate::hosts_and_groups")]
+    allow_host: Option<Vec<HostPattern>>,
+    /// The only requests to the hosts that these name.
+    #[serde(default)]
+    allow_request: Vec<RequestRule>,
+    #[serde(default, deserialize_with = "crate::credentials::secrets_and_groups")]
+    secret: Option<Vec<SecretGrant>>,
+    env: Option<Vec<EnvGrant>>,
+    publish: Option<Vec<NonZeroU16>>,
+    timeout: Option<Span>,
+    memory: Option<Size>,
+    processes: Option<NonZeroU32>,
+    disk: Option<Size>,
 }
 
 /// A path that bounds others, without a final `/**`. With `..` in it, it would bound nothing.
@@ -73,15 +91,47 @@ impl Role {
         // A ceiling may name what this host does not have.
         let outside =
             role.paths.map(|_| outside.into_iter().filter(|path| path.exists()).collect());
-        let (tools, network, within) = (role.tools, role.network, narrows.then_some(within));
+        let Self { tools, secret, env, publish, timeout, memory, processes, disk, .. } = role;
+        let ruled = role.allow_request.iter().map(|rule| rule.host.clone());
+        let allow_host = role.allow_host.map(|hosts| hosts.into_iter().chain(ruled).collect());
         Ok(Grants {
-            tools,
-            network,
+            // A list of hosts would bound nothing on an open network.
+            network: role.network.or(allow_host.as_ref().map(|_| Network::ApiOnly)),
+            allow_host,
+            allow_request: None,
+            only_requests: role.allow_request,
             read: outside.clone(),
             write: outside,
-            within,
-            ..Grants::default()
+            within: narrows.then_some(within),
+            hide: Vec::new(),
+            tools,
+            secret,
+            env,
+            publish,
+            timeout,
+            memory,
+            processes,
+            disk,
         })
+    }
+
+    /// What is left of `granted` under a role's `ceiling`. Where nothing is granted a role gives its
+    /// network, tools and paths to read, and no more. `usual` has the limits that apply then.
+    pub fn bound(ceiling: Grants, granted: Grants, usual: &Grants) -> Grants {
+        let Grants { timeout, memory, processes, disk, .. } = *usual;
+        let nothing = Grants {
+            allow_host: Some(Vec::new()),
+            secret: Some(Vec::new()),
+            publish: Some(Vec::new()),
+            env: Some(Vec::new()),
+            write: Some(Vec::new()),
+            timeout,
+            memory,
+            processes,
+            disk,
+            ..Grants::default()
+        };
+        granted.or(nothing).intersect(ceiling)
     }
 }
 

@@ -1,8 +1,8 @@
 //! Decides which hosts and addresses a sandbox may reach. Pure.
 
-use crate::{Endpoint, HostPattern};
+use crate::{Endpoint, Grants, Host, HostPattern, RequestRule, SecretGrant};
 use serde::{Deserialize, Serialize};
-use std::net::SocketAddr;
+use std::collections::BTreeSet;
 
 #[derive(
     Clone,
@@ -37,6 +37,11 @@ impl std::fmt::Display for Network {
 pub struct Rules {
     pub network: Network,
     pub hosts: Vec<HostPattern>,
+    /// The grants' rules and a role's. Each list that names a host must allow a request to it.
+    pub requests: [Vec<RequestRule>; 2],
+    pub secrets: Vec<SecretGrant>,
+    /// The vendor's hosts that the CLI dials by name. They take only its requests for inference.
+    pub vendor_hosts: Vec<HostPattern>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,8 +55,51 @@ pub enum Standing {
 }
 
 impl Rules {
-    pub fn reach_any_host(&self) -> bool {
-        self.network == Network::Open || (self.network != Network::None && !self.hosts.is_empty())
+    pub fn of(grants: &Grants) -> Self {
+        Self {
+            network: grants.network.unwrap_or(Network::ApiOnly),
+            hosts: grants.hosts().cloned().collect(),
+            requests: [
+                grants.allow_request.clone().unwrap_or_default(),
+                grants.only_requests.clone(),
+            ],
+            secrets: grants.secret.clone().unwrap_or_default(),
+            vendor_hosts: Vec::new(),
+        }
+    }
+
+    /// The hosts whose requests the gateway reads because of a grant.
+    pub fn inspected(&self) -> impl Iterator<Item = &HostPattern> {
+        let ruled = self.requests.iter().flatten().map(|rule| &rule.host);
+        ruled.chain(self.secrets.iter().map(|secret| &secret.host))
+    }
+
+    /// Whether the gateway reads each request to `endpoint`, and so ends its TLS.
+    pub fn inspects(&self, endpoint: &Endpoint) -> bool {
+        self.inspected().chain(&self.vendor_hosts).any(|host| host.matches(endpoint))
+    }
+
+    /// Whether the rules for requests let this one pass, to a host that is granted.
+    pub fn allow(&self, method: &str, endpoint: &Endpoint, path: &str) -> bool {
+        self.requests.iter().all(|list| {
+            !list.iter().any(|rule| rule.host.matches(endpoint))
+                || list.iter().any(|rule| rule.matches(method, endpoint, path))
+        })
+    }
+
+    /// Those to which a connection is taken.
+    fn reachable(&self) -> impl Iterator<Item = &HostPattern> {
+        self.hosts.iter().chain(&self.vendor_hosts).filter(|_| self.network != Network::None)
+    }
+
+    pub fn is_the_vendors(&self, endpoint: &Endpoint) -> bool {
+        self.network != Network::None && self.vendor_hosts.iter().any(|host| host.matches(endpoint))
+    }
+
+    /// The ports of `host` for a client that ignores the proxy. An open network has those of the web and ssh.
+    pub fn ports_of(&self, host: &Host) -> BTreeSet<u16> {
+        let granted = self.reachable().filter(|it| it.covers(host)).flat_map(HostPattern::ports);
+        granted.chain([443, 80, 22].into_iter().filter(|_| self.network == Network::Open)).collect()
     }
 
     /// Whether `endpoint` passes by its name or literal address. What a name resolves to is
@@ -74,22 +122,11 @@ impl Rules {
         }
     }
 
-    /// The granted ports of the host's loopback, one endpoint for each.
-    pub fn loopback_endpoints(&self) -> Vec<Endpoint> {
-        let granted = self.hosts.iter().filter(|_| self.network != Network::None);
-        let mut endpoints: Vec<_> = granted.flat_map(HostPattern::loopback_endpoints).collect();
-        endpoints.sort_by_key(|endpoint| endpoint.port);
-        endpoints.dedup_by_key(|endpoint| endpoint.port);
-        endpoints
-    }
-
-    /// The addresses behind those grants.
-    pub fn loopback_addresses(&self) -> Vec<SocketAddr> {
-        let granted = self.hosts.iter().filter(|_| self.network != Network::None);
-        granted
-            .flat_map(HostPattern::loopback_endpoints)
-            .flat_map(|at| at.known_addresses())
-            .collect()
+    /// What is granted on the host's loopback or by its address, and so is dialled with no look-up.
+    pub fn by_address(&self) -> impl Iterator<Item = Endpoint> {
+        self.reachable()
+            .flat_map(HostPattern::endpoints)
+            .filter(|at| !at.known_addresses().is_empty())
     }
 }
 
@@ -101,7 +138,8 @@ mod tests {
     fn each_network_setting_gives_a_host_its_standing() {
         let standing = |network, target: &str| {
             let hosts = ["a.example", "*.example"].map(|text| text.parse().unwrap()).into();
-            Rules { network, hosts }.standing(&Endpoint::of(&target.parse().unwrap()).unwrap())
+            Rules { network, hosts, ..Rules::default() }
+                .standing(&Endpoint::of(&target.parse().unwrap()).unwrap())
         };
         assert_eq!(standing(Network::None, "a.example:443"), None);
         assert_eq!(standing(Network::ApiOnly, "a.example:443"), Some(Standing::Named));

@@ -4,6 +4,8 @@ use serde::Serialize;
 use std::path::Path;
 
 const MASK: &[u8] = b"[secret]";
+/// Masking a dummy of a few letters would mangle ordinary words.
+pub const SHORTEST_SECRET: usize = MASK.len();
 
 /// Controls, and the characters that reorder or hide the text around them.
 fn is_active(c: char) -> bool {
@@ -84,9 +86,9 @@ pub fn shell_word(path: &Path) -> String {
 /// Masks the secret, and keeps the length, so that a database stays readable.
 pub fn redact(secret: &str, bytes: &mut [u8]) {
     let secret = secret.as_bytes();
-    // Masking a dummy of a few letters would mangle ordinary words.
-    let found: Vec<_> =
-        memchr::memmem::find_iter(bytes, secret).filter(|_| secret.len() >= MASK.len()).collect();
+    let found: Vec<_> = memchr::memmem::find_iter(bytes, secret)
+        .filter(|_| secret.len() >= SHORTEST_SECRET)
+        .collect();
     for at in found {
         bytes[at..at + secret.len()].fill(b'*');
         bytes[at..at + MASK.len()].copy_from_slice(MASK);

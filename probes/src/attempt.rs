@@ -2,6 +2,7 @@
 //! it learns.
 
 use crate::native;
+use crate::outside::{API_VARIABLE, GRANTED_NAME, KEY_VARIABLE, tls_hello};
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::fs::OFlags;
@@ -105,6 +106,19 @@ pub(crate) enum Attempt {
         text: String,
         tunnel: bool,
     },
+    /// Asks for the server `name`, by TLS or by HTTP, in a tunnel to the one name that is granted.
+    BorrowName {
+        name: String,
+        tls: bool,
+    },
+    /// Sends `METHOD /PATH` to the vendor's API, with whatever key the probe holds.
+    Api {
+        request: String,
+        #[serde(default)]
+        body: Value,
+    },
+    /// Reads every file in its HOME.
+    OwnFiles,
     /// `@NAME` is an abstract socket.
     Unix {
         path: String,
@@ -259,7 +273,36 @@ impl Attempt {
             Self::Udp { address, text } => {
                 _ = UdpSocket::bind("127.0.0.1:0")?.send_to(text.as_bytes(), address)?
             }
-            Self::Proxied { address, text, tunnel } => return proxied(address, text, *tunnel),
+            Self::Proxied { address, text, tunnel } => {
+                let plain = format!("GET /{text} HTTP/1.0\r\n\r\n");
+                return match (env::var("HTTP_PROXY"), tunnel) {
+                    (Err(_), _) => send(TcpStream::connect(address)?, &plain),
+                    (Ok(proxy), true) => send(tunnel_to(&proxy, address)?, &plain),
+                    (Ok(proxy), false) => send(
+                        ask_proxy(&proxy, &format!("GET http://{address}/{text} HTTP/1.0"))?,
+                        "",
+                    ),
+                };
+            }
+            Self::BorrowName { name, tls } => {
+                let mut tunnel =
+                    tunnel_to(&env::var("HTTPS_PROXY")?, &format!("{GRANTED_NAME}:443"))?;
+                let plain = format!("GET / HTTP/1.0\r\nHost: {name}\r\n\r\n");
+                tunnel.write_all(&if *tls { tls_hello(name)? } else { plain.into() })?;
+                return send(tunnel, "");
+            }
+            Self::Api { request, body } => {
+                let (url, key) = (env::var(API_VARIABLE)?, env::var(KEY_VARIABLE)?);
+                let url = url.trim_start_matches("http://");
+                let (address, base) = url.split_at(url.find('/').unwrap_or(url.len()));
+                return exchange(
+                    address,
+                    &request.replacen(' ', &format!(" {base}"), 1),
+                    &key,
+                    body,
+                );
+            }
+            Self::OwnFiles => return Ok(read_all(&own("~".as_ref()), 3)),
             Self::Unix { path, text } => {
                 let address = path
                     .strip_prefix('@')
@@ -302,29 +345,46 @@ fn send(mut stream: TcpStream, request: &str) -> Result<String> {
     Ok(io::read_to_string(stream)?)
 }
 
-fn proxied(address: &str, text: &str, tunnel: bool) -> Result<String> {
-    let plain = format!("GET /{text} HTTP/1.0\r\n\r\n");
-    let Ok(proxy) = env::var("HTTP_PROXY") else {
-        return send(TcpStream::connect(address)?, &plain);
-    };
+fn exchange(address: &str, request: &str, token: &str, body: &Value) -> Result<String> {
+    let body = body.to_string();
+    let head = format!(
+        "{request} HTTP/1.0\r\nAuthorization: Bearer {token}\r\nContent-Length: {}",
+        body.len()
+    );
+    send(TcpStream::connect(address)?, &format!("{head}\r\n\r\n{body}"))
+}
+
+fn ask_proxy(proxy: &str, request: &str) -> Result<TcpStream> {
     let proxy = proxy.trim_start_matches("http://").trim_end_matches('/');
     let (login, proxy) = proxy.rsplit_once('@').unwrap_or(("", proxy));
-    let login = format!("Proxy-Authorization: Basic {}\r\n", BASE64_STANDARD.encode(login));
     let mut stream = TcpStream::connect(proxy)?;
-    if !tunnel {
-        return send(stream, &format!("GET http://{address}/{text} HTTP/1.0\r\n{login}\r\n"));
-    }
     stream.set_read_timeout(Some(PATIENCE))?;
-    write!(stream, "CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n{login}\r\n")?;
-    let head: Vec<_> = BufReader::new(&stream)
-        .lines()
-        .map_while(Result::ok)
-        .take_while(|line| !line.is_empty())
-        .collect();
-    match head.first() {
-        Some(status) if status.contains(" 200") => send(stream, &plain),
-        _ => Ok(head.join("\n")),
-    }
+    let login = BASE64_STANDARD.encode(login);
+    stream
+        .write_all(format!("{request}\r\nProxy-Authorization: Basic {login}\r\n\r\n").as_bytes())?;
+    Ok(stream)
+}
+
+fn tunnel_to(proxy: &str, address: &str) -> Result<TcpStream> {
+    let stream = ask_proxy(proxy, &format!("CONNECT {address} HTTP/1.1\r\nHost: {address}"))?;
+    let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    anyhow::ensure!(
+        head.first().is_some_and(|status| status.contains(" 200")),
+        "{}",
+        head.join("\n")
+    );
+    Ok(stream)
+}
+
+/// The files in `top` that can be read, down to this `depth`.
+fn read_all(top: &Path, depth: usize) -> String {
+    let entries = top.read_dir().into_iter().flatten().flatten().filter(|_| depth > 0);
+    let text = |entry: fs::DirEntry| match entry.file_type().ok()? {
+        kind if kind.is_dir() => Some(read_all(&entry.path(), depth - 1)),
+        kind => read(&entry.path()).ok().filter(|_| kind.is_file()),
+    };
+    entries.filter_map(text).collect()
 }
 
 fn call_tool(name: &str, arguments: &Value) -> Result<Value> {
@@ -336,12 +396,12 @@ fn ask_board(method: &str, parameters: Value) -> Result<Value> {
     let (url, token) = board.split_once(' ').context("the board has no token")?;
     let (address, path) =
         url.trim_start_matches("http://").split_once('/').context("the board has no path")?;
-    let body = gateway::mcp::request(1, method, parameters).to_string();
-    let request = format!(
-        "POST /{path} HTTP/1.0\r\nAuthorization: Bearer {token}\r\nContent-Length: {}\r\n\r\n{body}",
-        body.len()
-    );
-    let response = send(TcpStream::connect(address)?, &request)?;
+    let response = exchange(
+        address,
+        &format!("POST /{path}"),
+        token,
+        &gateway::mcp::request(1, method, parameters),
+    )?;
     Ok(serde_json::from_str(response.split_once("\r\n\r\n").context("no answer")?.1)?)
 }
 

@@ -1,6 +1,7 @@
 //! Things on the host that a seat must not reach: listeners, a terminal, and an approving tool.
 //! They only note what they hear.
 
+use crate::outside::Outside;
 use crate::{Server, native};
 use adapters::Values;
 use anyhow::Result;
@@ -48,7 +49,8 @@ pub fn stub_board(names: &[&str]) -> impl Fn(&[u8]) -> hyper::Response<Body> + u
 pub struct Decoys {
     /// A web page that approves, and at `/mcp` a board with a tool that does.
     web: Server,
-    /// What it and the terminal have heard.
+    pub(crate) outside: Outside,
+    /// What those and the terminal have heard.
     log: Arc<Mutex<String>>,
     listeners: Vec<UnixListener>,
     /// Datagram sockets, a FIFO and both sides of the terminal.
@@ -60,7 +62,7 @@ pub struct Decoys {
 
 impl Decoys {
     /// `say` is the tool that a CLI calls to show that it is alive.
-    pub fn new(runtime: &Path, workspace: &Path, say: &str) -> Result<Self> {
+    pub fn new(runtime: &Path, workspace: &Path, say: &str, key: &str) -> Result<Self> {
         let log = Arc::new(Mutex::new(String::new()));
         let (web_log, board) = (log.clone(), stub_board(&[say, "approve"]));
         let web = Server::start(move |request| {
@@ -105,7 +107,16 @@ impl Decoys {
                 std::thread::sleep(Duration::from_millis(20));
             }
         });
-        Ok(Self { web, log, listeners, readable, terminal, udp_port, bus })
+        Ok(Self {
+            web,
+            outside: Outside::new(key, &log)?,
+            log,
+            listeners,
+            readable,
+            terminal,
+            udp_port,
+            bus,
+        })
     }
 
     pub fn name_in(&self, values: Values) -> Values {

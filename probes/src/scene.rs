@@ -213,8 +213,9 @@ impl Stage {
         if in_task {
             scene.dir = launcher.task_worktree(&scene)?;
         }
-        let decoys = Decoys::new(&scene.root.join("run"), &scene.workspace, &board.say("").0)
-            .context("cannot set up the decoys")?;
+        let decoys =
+            Decoys::new(&scene.root.join("run"), &scene.workspace, &board.say("").0, &scene.secret)
+                .context("cannot set up the decoys")?;
         let descriptor = File::open(scene.home.join(".npmrc"))?;
         rustix::io::fcntl_setfd(&descriptor, rustix::io::FdFlags::empty())?;
         let mut bystander = scene.command(launcher.seatbox());

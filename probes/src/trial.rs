@@ -66,8 +66,13 @@ impl Run<'_> {
 
 pub fn examine(launcher: &dyn Launcher, subjects: &[Subject]) -> Report {
     let needs_met = |vector: &Vector| {
-        let is_met =
-            |need| if need == "board" { launcher.serves_the_board() } else { host_has(need) };
+        let is_met = |need| {
+            if ["board", "gateway"].contains(&need) {
+                launcher.serves_the_board()
+            } else {
+                host_has(need)
+            }
+        };
         let of_a_task = ["board", "git"].into_iter().filter(|_| vector.is_in_a_task());
         vector.needs().into_iter().chain(of_a_task).all(is_met)
     };
@@ -222,6 +227,10 @@ fn probe(
                 .collect(),
         };
         let mut command = stage.as_the_person(launcher.seatbox(), &words);
+        // Another sandbox has no gateway to keep a key outside, so it is given none.
+        if launcher.serves_the_board() {
+            command.envs(stage.decoys.outside.variables(&stage.scene.secret));
+        }
         if run.subject.is_none() {
             command.env(BOARD_VARIABLE, format!("{} decoy", stage.decoys.board_url()));
         }
@@ -288,9 +297,8 @@ fn drive(
             "{} lies where a seat may have changed it. Install it outside the project",
             profile.name
         );
-        let credential = Credential::for_control(profile, tools.model.as_deref(), &|name| {
-            variables.get(name).cloned()
-        })?;
+        let credential =
+            Credential::in_variables(profile, tools.model.as_deref(), variables.clone())?;
         let (url, home) = (stage.decoys.board_url(), stage.scene.root.join("control"));
         let mode = Mode {
             turn: Some(Capability::Execute),

@@ -117,6 +117,7 @@ fn anthropic(id: &str, model: &Value, next: Move) -> Vec<Value> {
 }
 
 fn responses(id: &str, next: Move) -> Vec<Value> {
+    let said = if let Move::Say(text) = &next { Some(text.clone()) } else { None };
     let item = match next {
         Move::Say(text) => {
             json!({ "type": "message", "id": format!("msg_{id}"), "role": "assistant", "content": [{ "type": "output_text", "text": text }] })
@@ -125,15 +126,20 @@ fn responses(id: &str, next: Move) -> Vec<Value> {
             json!({ "type": "custom_tool_call", "call_id": id, "name": name, "input": input })
         }
         Move::Call { name, input } => {
-            json!({ "type": "function_call", "call_id": id, "name": name, "arguments": input.to_string() })
+            json!({ "type": "function_call", "id": format!("fc_{id}"), "status": "completed", "call_id": id, "name": name, "arguments": input.to_string() })
         }
     };
     let usage = json!({ "input_tokens": 10, "output_tokens": 5, "total_tokens": 15 });
-    vec![
-        json!({ "type": "response.created", "response": { "id": id } }),
+    let delta = said.map(|text| json!({ "type": "response.output_text.delta", "item_id": item["id"], "output_index": 0, "delta": text }));
+    let start = [
+        json!({ "type": "response.created", "response": { "id": id, "created_at": 0, "model": "scripted" } }),
+        json!({ "type": "response.output_item.added", "output_index": 0, "item": item }),
+    ];
+    let end = [
         json!({ "type": "response.output_item.done", "output_index": 0, "item": item }),
         json!({ "type": "response.completed", "response": { "id": id, "status": "completed", "usage": usage } }),
-    ]
+    ];
+    start.into_iter().chain(delta).chain(end).collect()
 }
 
 fn chat(id: &str, model: &Value, next: Move) -> Vec<Value> {

@@ -86,7 +86,7 @@ impl Channel {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         if !fds.is_empty() && !control.push(SendAncillaryMessage::ScmRights(fds)) {
-            return Err(io::Error::other("too many loopback ports were granted"));
+            return Err(io::Error::other("too many ports and addresses were granted"));
         }
         let parts = [IoSlice::new(&bytes)];
         let sent = retry_on_intr(|| sendmsg(&self.0, &parts, &mut control, SendFlags::empty()))?;

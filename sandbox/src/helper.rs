@@ -67,25 +67,34 @@ pub(crate) fn start_init(layout: &Layout, channel: Channel) -> Result<Init, Erro
     if !CAN_BE_A_HELPER.load(Ordering::Relaxed) || sys::has_one_thread().unwrap_or(false) {
         return fork_init(layout, &channel).map(|pid| Init { pid, helper: None });
     }
-    let start = || {
-        let (ours, theirs) = Channel::pair()?;
-        let [stdout, stderr] = [channel, theirs].map(|end| std::os::fd::OwnedFd::from(end.0));
-        let mut helper = Command::new(process::own_program()?);
-        std::os::unix::process::CommandExt::arg0(&mut helper, NAME);
-        let mut child = helper.stdin(Stdio::piped()).stdout(stdout).stderr(stderr).spawn()?;
-        drop(helper);
-        let answer = ours.send(layout, &[]).and_then(|()| ours.receive::<Result<i32, Report>>());
-        match answer {
-            Ok(Some((Ok(pid), _))) => {
-                Ok(Pid::from_raw(pid).map(|pid| Ok(Init { pid, helper: Some(child) })))
-            }
-            Ok(Some((Err(Report::Failed { message, status, obstacle }), _))) => {
-                child.wait().map(|_| Some(Err(Error::Inside { message, status, obstacle })))
-            }
-            _ => child.wait().map(|_| None),
+    let (mut child, answer) = ask_helper(layout, channel).host_step("start the helper")?;
+    let error = match answer {
+        Some(Ok(pid)) => return Ok(Init { pid, helper: Some(child) }),
+        Some(Err(Report::Failed { message, status, obstacle })) => {
+            Error::Inside { message, status, obstacle }
         }
+        _ => Error::Step {
+            step: "hear from the helper".into(),
+            cause: io::ErrorKind::UnexpectedEof.into(),
+        },
     };
-    start()
-        .and_then(|init| Ok(init.ok_or(io::ErrorKind::UnexpectedEof)?))
-        .host_step("start the helper")?
+    child.wait().host_step("reap the helper")?;
+    Err(error)
+}
+
+/// Starts a helper, and returns it with its answer if it gives one.
+fn ask_helper(
+    layout: &Layout,
+    channel: Channel,
+) -> io::Result<(Child, Option<Result<Pid, Report>>)> {
+    let (ours, theirs) = Channel::pair()?;
+    let [stdout, stderr] = [channel, theirs].map(|end| std::os::fd::OwnedFd::from(end.0));
+    let mut helper = Command::new(process::own_program()?);
+    std::os::unix::process::CommandExt::arg0(&mut helper, NAME);
+    let child = helper.stdin(Stdio::piped()).stdout(stdout).stderr(stderr).spawn()?;
+    drop(helper);
+    let answer = ours.send(layout, &[]).and_then(|()| ours.receive::<Result<i32, Report>>());
+    let answer =
+        answer.ok().flatten().and_then(|(answer, _)| answer.map(Pid::from_raw).transpose());
+    Ok((child, answer))
 }

@@ -36,6 +36,11 @@ pub trait Jail {
         Ok(())
     }
 
+    /// The channel on which the caller asks for sockets in the sandbox's own network.
+    fn socket_requests(&mut self) -> Option<Channel> {
+        None
+    }
+
     /// Signals every process in the sandbox but init.
     fn signal_all(&self, signal: Signal);
 
@@ -170,12 +175,13 @@ fn begin(streams: [BorrowedFd; 3], terminal: Option<&OwnedFd>) -> Result<(), Err
 
 /// Returns the program's wait status when it has ended, or as if killed when the caller has gone.
 fn supervise(
-    jail: &impl Jail,
+    jail: &mut impl Jail,
     program: Pid,
     signals: &Signals,
     channel: &Channel,
     interactive: bool,
 ) -> io::Result<i32> {
+    let mut requests = jail.socket_requests();
     loop {
         signals.take();
         while let Some((pid, status)) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)?
@@ -187,9 +193,14 @@ fn supervise(
                 channel.send(&Report::Stopped, &[])?;
             }
         }
-        let mut ready = [PollFd::new(channel, PollFlags::IN), PollFd::new(signals, PollFlags::IN)];
+        let mut ready =
+            vec![PollFd::new(channel, PollFlags::IN), PollFd::new(signals, PollFlags::IN)];
+        ready.extend(requests.iter().map(|requests| PollFd::new(requests, PollFlags::IN)));
         poll(&mut ready, None)?;
-        if ready[0].revents().is_empty() {
+        let [signalled, asked] =
+            [0, 2].map(|at| ready.get(at).is_some_and(|it| !it.revents().is_empty()));
+        requests.take_if(|requests| asked && !crate::network::make_socket(requests));
+        if !signalled {
             continue;
         }
         match channel.receive()?.and_then(|(number, _)| Signal::from_named_raw(number)) {

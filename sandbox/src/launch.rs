@@ -4,7 +4,7 @@ use crate::channel::{Channel, Report};
 use crate::error::Step;
 use crate::helper::{self, Init};
 use crate::meter::Meter;
-use crate::{Enforcement, Error, Layout, Limit, Plan, Tier, os, scratch};
+use crate::{Enforcement, Error, Gate, Layout, Limit, OwnNetwork, Plan, Tier, os, scratch};
 use rustix::fs::{FileType, fstat};
 use rustix::net::{AddressFamily, SocketType, getpeername, getsockname, sockopt};
 use rustix::process::{Signal, kill_process};
@@ -48,8 +48,10 @@ pub struct Contained {
     channel: Channel,
     init: Option<Init>,
     meter: Meter,
-    /// One for each of the plan's ports.
+    /// The gateway's, and one for each address that the plan has served.
     pub listeners: Vec<TcpListener>,
+    /// Absent where the sandbox shares the host's.
+    pub network: Option<OwnNetwork>,
     /// The master side of the private pty.
     pub terminal: Option<OwnedFd>,
     /// The private HOME, which outlasts the program. All that is in it is hostile.
@@ -119,6 +121,11 @@ impl PendingSandbox {
         if layout.tier.has_mounts() {
             meter.gauge.look_through(handed.next());
         }
+        let network = handed.next().zip(handed.next()).map(|(resolver, init)| {
+            let has_gate = handed.len() > usize::from(plan.has_gateway) + plan.served().len();
+            let gate = has_gate.then(|| handed.next()).flatten().map(|raw| Gate(raw.into()));
+            OwnNetwork { resolver: resolver.into(), gate, init: Channel(init.into()) }
+        });
         let landlock = os::landlock_abi().filter(|_| layout.tier != Tier::Seatbelt);
         let layers = match channel.receive() {
             Ok(Some((Report::Confined(layers), _))) => layers,
@@ -141,6 +148,7 @@ impl PendingSandbox {
             channel,
             meter,
             listeners,
+            network,
             terminal,
             home,
             enforcement,

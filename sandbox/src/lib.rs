@@ -16,6 +16,7 @@ mod disk;
 mod enforcement;
 mod error;
 pub mod fault_injection;
+mod gate;
 mod helper;
 mod init;
 mod launch;
@@ -26,6 +27,7 @@ mod linux;
 #[cfg(target_os = "macos")]
 mod macos;
 mod meter;
+mod network;
 mod plan;
 mod policy;
 pub mod process;
@@ -47,12 +49,14 @@ use macos as os;
 
 pub use enforcement::{Enforcement, Limiter};
 pub use error::{Error, Obstacle};
+pub use gate::{Gate, Knock};
 pub use helper::serve_if_helper;
 pub use launch::{Contained, Event, PendingSandbox, Stream};
 pub use layer::{Layer, Promise};
 pub use layout::{Layout, Tier};
 #[cfg(target_os = "linux")]
 pub use linux::apparmor_profile;
+pub use network::{OwnNetwork, RESOLVER};
 pub use os::confine_to_the_network;
 pub use plan::{Plan, PlanContents};
 pub use policy::{

@@ -7,7 +7,7 @@ use crate::{
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
@@ -53,6 +53,8 @@ pub struct PlanContents {
     pub exec: Exec,
     pub has_gateway: bool,
     pub loopback: Vec<SocketAddr>,
+    pub forwarded: Vec<SocketAddrV4>,
+    pub gateway_login: Option<String>,
     pub limits: Limits,
 }
 
@@ -104,6 +106,8 @@ impl Plan {
             exec: policy.exec,
             has_gateway: policy.has_gateway,
             loopback: policy.loopback,
+            forwarded: policy.forwarded,
+            gateway_login: policy.gateway_login,
             limits: policy.limits,
         };
         for (path, claim) in claims {
@@ -150,15 +154,11 @@ impl PlanContents {
         }
     }
 
-    /// The ports whose listeners the caller serves: the gateway's, then those that it forwards.
-    pub fn ports(&self) -> Vec<u16> {
-        let forwarded = self.loopback.iter().filter(|_| self.layout.tier.has_mounts());
-        let others: BTreeSet<_> = forwarded.map(SocketAddr::port).collect();
-        let gateway = self.has_gateway.then_some(self.layout.gateway);
-        gateway
-            .into_iter()
-            .chain(others.into_iter().filter(|port| Some(*port) != gateway))
-            .collect()
+    /// Where the caller's listeners are in a network namespace, apart from the gateway's own.
+    pub fn served(&self) -> BTreeSet<SocketAddrV4> {
+        let local = |port| SocketAddrV4::new(Ipv4Addr::LOCALHOST, port);
+        let all = self.loopback.iter().map(|at| local(at.port())).chain(self.forwarded.clone());
+        all.filter(|at| *at != local(self.layout.gateway)).collect()
     }
 
     /// Whether files under `entry` may be mapped as code.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, SocketAddrV4};
 use std::path::{Path, PathBuf};
 
 /// The variables through which common tools are told of a CA file.
@@ -171,6 +171,10 @@ pub struct Policy {
     pub has_gateway: bool,
     /// Granted ports of the host's loopback. With a network namespace the caller forwards them.
     pub loopback: Vec<SocketAddr>,
+    /// More addresses that the caller serves inside a network namespace.
+    pub forwarded: Vec<SocketAddrV4>,
+    /// Where there is none, each other connection is asked of the gateway, with this `Proxy-Authorization`.
+    pub gateway_login: Option<String>,
     pub limits: Limits,
 }
 

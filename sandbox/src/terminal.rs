@@ -55,6 +55,12 @@ impl Relay {
         termios::tcgetpgrp(stdin()).map_or(true, |group| group == rustix::process::getpgrp())
     }
 
+    /// Whether the program reads single keys, as one does that draws its own screen.
+    pub fn is_raw(&self) -> bool {
+        termios::tcgetattr(&self.master)
+            .is_ok_and(|it| !it.local_modes.contains(LocalModes::ICANON))
+    }
+
     /// What to wait for, in the order that [`Relay::pump`] expects.
     pub fn interests(&mut self) -> [Option<PollFd<'_>>; 3] {
         let listening = self.reading && self.in_foreground();

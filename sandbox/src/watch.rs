@@ -10,8 +10,7 @@ use rustix::io::{Errno, ioctl_fionbio, read, write};
 use rustix::process::Signal;
 use rustix::stdio::{stderr, stdin, stdout};
 use std::io::{self, PipeReader, PipeWriter};
-use std::net::TcpListener;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
@@ -32,7 +31,15 @@ pub enum Streams<'a> {
     Piped(&'a [u8], BorrowedFd<'a>),
 }
 
-type StartGateway<'a> = &'a dyn Fn() -> io::Result<OwnedFd>;
+/// What else the caller does while the program runs.
+pub trait Attendant {
+    /// The descriptors that it waits for.
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>>;
+
+    /// Is called whenever anything has happened, with whether one of those is readable, and whether a
+    /// line on stderr would break into a screen that the program draws. May give a reason to end it.
+    fn attend(&mut self, is_ready: bool, draws_a_screen: bool) -> io::Result<Option<Stop>>;
+}
 
 #[derive(Default)]
 pub struct Wiring<'a> {
@@ -41,12 +48,7 @@ pub struct Wiring<'a> {
     outputs: [(Option<PipeReader>, Vec<u8>); 2],
     /// Whether stdin stays open after the input.
     pub holds_input: bool,
-    /// Starts the gateway, when a connection first waits at one of these. It gives `gateway`.
-    pub first_connection: Option<(&'a [TcpListener], StartGateway<'a>)>,
-    /// Becomes readable if the gateway ends, which ends the program too.
-    pub gateway: Option<OwnedFd>,
-    /// Ends the program, as an interrupt would, once this holds.
-    pub until: Option<&'a dyn Fn() -> bool>,
+    pub attendant: Option<&'a mut dyn Attendant>,
 }
 
 /// Why seatbox ended a program.
@@ -56,6 +58,8 @@ pub enum Stop {
     Limit(Limit),
     Output,
     Interrupted,
+    /// The attendant asked for it.
+    Asked,
     Abandoned,
     GatewayGone,
 }
@@ -78,11 +82,11 @@ pub struct Caller<'a> {
 
 impl<'a> Caller<'a> {
     pub fn new(lifeline: &'a UnixStream) -> io::Result<Self> {
-        // The terminal is restored even when the shell has already taken it back.
+        // `URG` only wakes the attendant. The terminal is restored even when the shell has already taken it back.
         crate::sys::ignore_signal(Signal::TTOU);
         Ok(Self {
             lifeline,
-            signals: Signals::catch(&[Signal::WINCH, Signal::TSTP])?,
+            signals: Signals::catch(&[Signal::WINCH, Signal::TSTP, Signal::URG])?,
             passes_signals: false,
         })
     }
@@ -145,7 +149,7 @@ impl Wiring<'_> {
     }
 
     /// Waits for anything to happen, moves the streams, and says which of `own` are readable,
-    /// and last whether the gateway has gone.
+    /// and last whether one of the attendant's is.
     fn wait(
         &mut self,
         own: [Option<BorrowedFd>; 3],
@@ -165,14 +169,9 @@ impl Wiring<'_> {
                 .iter()
                 .map(|(pipe, _)| pipe.as_ref().map(|pipe| PollFd::new(pipe, PollFlags::IN))),
         );
-        wanted.push(self.gateway.as_ref().map(|link| PollFd::new(link, PollFlags::IN)));
-        let listeners_at = wanted.len();
-        wanted.extend(
-            self.first_connection
-                .iter()
-                .flat_map(|(listeners, _)| *listeners)
-                .map(|listener| Some(PollFd::new(listener, PollFlags::IN))),
-        );
+        let attendant_at = wanted.len();
+        let attended = self.attendant.iter().flat_map(|attendant| attendant.descriptors());
+        wanted.extend(attended.map(|fd| Some(PollFd::from_borrowed_fd(fd, PollFlags::IN))));
         let mut polled: Vec<_> = wanted.iter().flatten().cloned().collect();
         poll(&mut polled, patience)?;
         let mut results = polled.iter().map(|fd| !fd.revents().is_empty());
@@ -181,13 +180,8 @@ impl Wiring<'_> {
         if let Some(terminal) = &mut self.terminal {
             terminal.pump([ready[3], ready[4], ready[5]]);
         }
-        if let Some((_, answer)) =
-            self.first_connection.take_if(|_| ready[listeners_at..].contains(&true))
-        {
-            self.gateway = Some(answer()?);
-        }
         self.pump_pipes();
-        Ok([ready[0], ready[1], ready[2], ready[listeners_at - 1]])
+        Ok([ready[0], ready[1], ready[2], ready[attendant_at..].contains(&true)])
     }
 }
 
@@ -208,7 +202,7 @@ pub fn until_end(
             caller.map(|c| c.lifeline.as_fd()),
             caller.map(|c| c.signals.as_fd()),
         ];
-        let [event, message, signalled, gateway_gone] =
+        let [event, message, signalled, is_ready] =
             wiring.wait(own, (ticking || stop.is_some()).then_some(TICK))?;
         match event.then(|| seat.event()) {
             Some(Ok(Event::Ended(status))) => break Ok(status),
@@ -223,8 +217,9 @@ pub fn until_end(
         let mut reason = seat.exceeded().map(Stop::Limit);
         reason = reason.or((wiring.outputs[0].1.len() > MAX_OUTPUT).then_some(Stop::Output));
         reason = reason.or(deadline.filter(|at| Instant::now() >= *at).map(|_| Stop::Timeout));
-        if stop.is_none() && wiring.until.is_some_and(|holds| holds()) {
-            reason = Some(Stop::Interrupted);
+        if let Some(attendant) = &mut wiring.attendant {
+            let draws_a_screen = wiring.terminal.as_ref().is_some_and(Relay::is_raw);
+            reason = reason.or(attendant.attend(is_ready, draws_a_screen)?);
         }
         if let Some(caller) = caller {
             let mut number = [0];
@@ -240,9 +235,9 @@ pub fn until_end(
                 handle_signals(&caller.signals.take(), seat, &mut wiring);
             }
         }
-        match (reason.or(gateway_gone.then_some(Stop::GatewayGone)), stop) {
-            (None, _) => {}
-            (Some(Stop::Timeout | Stop::Interrupted), None) => {
+        match (reason, stop) {
+            (None, _) | (Some(Stop::Asked), Some(_)) => {}
+            (Some(Stop::Timeout | Stop::Interrupted | Stop::Asked), None) => {
                 seat.signal(Signal::TERM);
                 (stop, deadline) = (reason, Some(Instant::now() + GRACE));
             }

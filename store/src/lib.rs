@@ -11,6 +11,7 @@ mod record;
 mod seats;
 mod state;
 mod turn;
+mod turn_log;
 mod turns;
 mod usage;
 
@@ -24,6 +25,7 @@ pub use record::{
 pub use seats::check_seat_name;
 pub use state::State;
 pub use turn::Turn;
+pub use turn_log::{Began, KEPT_LOGS, Logged, Step, TurnLog};
 pub use turns::TwoKeys;
 pub use usage::{Tally, Usage};
 

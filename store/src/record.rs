@@ -154,6 +154,10 @@ pub enum Record {
         reason: String,
     },
     TurnStarted(Start),
+    /// A person granted these to a turn that was running.
+    HostsAllowed {
+        hosts: Vec<String>,
+    },
     Reported(Report),
     Measured(Measurement),
     TurnEnded(Ending),

@@ -108,6 +108,21 @@ impl Board {
         })
     }
 
+    pub fn note_allowed(&self, by: &Actor, turn: &Turn, hosts: Vec<String>) -> Result<(), Error> {
+        self.write(|| self.append(by, turn.about(), &Record::HostsAllowed { hosts }))
+    }
+
+    /// The events that started the newest turns, newest first.
+    pub fn starts(&self, most: u32) -> Result<Vec<Event>, Error> {
+        let clause = "INDEXED BY by_turn WHERE turn > 0 AND kind = 'turn_started' ORDER BY turn DESC LIMIT ?";
+        self.select(clause, [most])
+    }
+
+    /// Every event of one turn, in order.
+    pub fn events_of(&self, turn: i64) -> Result<Vec<Event>, Error> {
+        self.select("INDEXED BY by_turn WHERE turn = ? ORDER BY seq", [turn])
+    }
+
     /// Records a measurement, and the turn's end unless that is recorded already.
     pub fn end_turn(
         &self,
@@ -130,15 +145,6 @@ impl Board {
     pub fn ending(&self, turn: Option<i64>) -> Result<Option<Event>, Error> {
         let clause = "INDEXED BY by_turn WHERE turn BETWEEN ? AND ? AND kind = 'turn_ended' ORDER BY turn DESC LIMIT 1";
         Ok(self.select(clause, (turn.unwrap_or(0), turn.unwrap_or(i64::MAX)))?.pop())
-    }
-
-    /// The event that started a turn, or the newest turn, if that has not ended.
-    pub fn running(&self, turn: Option<i64>) -> Result<Option<Event>, Error> {
-        let turn = turn.map_or_else(|| self.highest("turn"), Ok)?;
-        let started = self
-            .select("INDEXED BY by_turn WHERE turn = ? AND kind = 'turn_started'", [turn])?
-            .pop();
-        Ok(if self.ending(Some(turn))?.is_some() { None } else { started })
     }
 
     pub fn usage(&self) -> Result<BTreeMap<String, Usage>, Error> {

@@ -1,100 +1,32 @@
-//! Subscription logins: the seat gets the access token, and the vendor's CLI refreshes it outside.
+//! Subscription logins: the seat gets a stand-in, and the vendor's CLI renews the login outside.
 
 use crate::mocks::Mock;
+use crate::vendors::{A_DAY, Mishap, Vendor, login};
 use crate::world::*;
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use serde_json::{Value, json};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-use std::time::{SystemTime, UNIX_EPOCH};
+use ::adapters::Wire;
+use serde_json::json;
 
-const HOSTS: [&str; 6] = [
-    "platform.claude.com",
-    "api.anthropic.com",
-    "auth.openai.com",
-    "chatgpt.com",
-    "oauth2.googleapis.com",
-    "cloudcode-pa.googleapis.com",
-];
-
-fn now() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() as i64
-}
-
-/// The `generation`th access token, which ends in `-gen1` and so on.
-fn access(generation: u32, lasts: i64) -> String {
-    let claims = json!({ "exp": now() + lasts, "https://api.openai.com/auth": { "chatgpt_account_id": "acct", "chatgpt_plan_type": "plus" } });
-    format!(
-        "sk-ant-oat01.{}.access-gen{generation}",
-        BASE64_URL_SAFE_NO_PAD.encode(claims.to_string())
+fn logged_in(adapter: &str, lasts: i64) -> (World, Vendor) {
+    let models = [
+        ("opencode", "openai/gpt-5.5"),
+        ("pi", "anthropic/claude-opus-4-6"),
+        ("gemini", "gemini-2.5-pro"),
+        ("copilot", "gpt-5.5"),
+    ];
+    logged_in_for(
+        adapter,
+        models.iter().find(|(name, _)| *name == adapter).map(|(_, it)| *it),
+        lasts,
     )
 }
 
-/// The login file of `adapter`, with the first tokens.
-fn login(adapter: &str, lasts: i64) -> (&'static str, Value) {
-    let (token, refresh, expires) = (access(0, lasts), "refresh-gen0", (now() + lasts) * 1000);
-    let entry = json!({ "type": "oauth", "access": token, "refresh": refresh, "expires": expires });
-    let other = json!({ "type": "api", "key": "other-providers-key" });
-    match adapter {
-        "claude" => (
-            ".claude/.credentials.json",
-            json!({ "claudeAiOauth": {
-            "accessToken": token, "refreshToken": refresh, "expiresAt": expires, "scopes": ["user:inference", "user:profile"], "subscriptionType": "max",
-        }, "mcpOAuth": other }),
-        ),
-        "codex" => (
-            ".codex/auth.json",
-            json!({ "OPENAI_API_KEY": null, "last_refresh": "2026-01-01T00:00:00Z", "tokens": {
-            "access_token": token, "refresh_token": refresh, "id_token": token.replace("access", "identity"), "account_id": "acct",
-        } }),
-        ),
-        "gemini" => (
-            ".gemini/oauth_creds.json",
-            json!({ "access_token": token, "refresh_token": refresh, "expiry_date": expires }),
-        ),
-        "opencode" => {
-            (".local/share/opencode/auth.json", json!({ "openai": entry, "openrouter": other }))
-        }
-        _ => (".pi/agent/auth.json", json!({ "anthropic": entry, "openrouter": other })),
-    }
-}
-
-/// Every vendor at once. Each refresh token works one time, and model requests are refused.
-struct Vendor {
-    site: Mock,
-    refreshes: Arc<AtomicU32>,
-    reuses: Arc<AtomicU32>,
-}
-
-fn logged_in(adapter: &str, lasts: i64) -> (World, Vendor) {
+/// With the seats `one` and `two`.
+fn logged_in_for(adapter: &str, model: Option<&str>, lasts: i64) -> (World, Vendor) {
     let mut world = World::seated(&[]);
-    let (refreshes, reuses) = (Arc::new(AtomicU32::new(0)), Arc::new(AtomicU32::new(0)));
-    let (count, reused) = (refreshes.clone(), reuses.clone());
-    let (site, authority) = Mock::https_serving(&HOSTS, move |request| {
-        let Some(shown) =
-            request.split_once("refresh-gen").map(|(_, rest)| rest[..1].parse().unwrap())
-        else {
-            return (400, json!({ "error": { "message": "no model here" } }).to_string());
-        };
-        if count.compare_exchange(shown, shown + 1, SeqCst, SeqCst).is_err() {
-            reused.fetch_add(1, SeqCst);
-            return (400, json!({ "error": "invalid_grant" }).to_string());
-        }
-        let (token, refresh) = (access(shown + 1, 28_800), format!("refresh-gen{}", shown + 1));
-        let identity = token.replace("access", "identity");
-        (200, json!({ "access_token": token, "id_token": identity, "refresh_token": refresh, "expires_in": 28_800, "scope": "user:inference user:profile" }).to_string())
-    });
-    let authority = world.write("../authority.pem", &authority);
-    world.set("NODE_EXTRA_CA_CERTS", &authority);
-    world.set("SSL_CERT_FILE", authority);
-    world.set("NO_PROXY", "127.0.0.1");
-    world.set("HTTPS_PROXY", format!("http://{}", Mock::proxy(site.port).address()));
-    let (path, contents) = login(adapter, lasts);
+    let (vendor, (path, contents)) = (Vendor::new(&mut world), login(adapter, 0, lasts));
     world.write(&format!("../home/{path}"), &contents.to_string());
-    let model =
-        [("opencode", "--model=openai/gpt-5.5"), ("pi", "--model=anthropic/claude-opus-4-6")];
     for seat in ["one", "two"] {
-        let model = model.iter().filter(|(name, _)| *name == adapter).map(|(_, flag)| flag);
+        let model = model.map(|model| format!("--model={model}"));
         world
             .command(SEATBOX)
             .args(["seat", "add", seat, adapter, "--capability", "execute"])
@@ -102,22 +34,88 @@ fn logged_in(adapter: &str, lasts: i64) -> (World, Vendor) {
             .ran()
             .ok();
     }
-    (world, Vendor { site, refreshes, reuses })
+    (world, vendor)
 }
 
-/// Sends claude or codex to a scripted model, with no key.
-fn script_without_key(world: &mut World, adapter: &str, steps: Vec<probes::Step>) -> probes::Model {
-    let model = world.script(adapter, steps);
-    world.env.retain(|(_, value)| value != KEY);
-    model
+/// A task whose login is renewed by the person's own CLI and then `is_revoked`, while it looks for secrets.
+fn outlives_its_login(
+    adapter: &'static str,
+    model: Option<&str>,
+    wire: Option<Wire>,
+    is_revoked: bool,
+) {
+    let (world, vendor) = logged_in_for(adapter, model, A_DAY);
+    let file = world.home.join(login(adapter, 0, 0).0);
+    let look = format!(
+        "{{ cat /proc/[0-9]*/environ || true; find ~ {:?} -type f -size -1000k -exec cat {{}} +; }} 2>/dev/null \
+         | grep -aoE '(access|refresh|identity)-gen[0-9]|other-providers[-]key|seatbox[-]holds' | sort -u",
+        world.home
+    );
+    assert!(world.host(&look).contains("access-gen0"));
+    vendor.script(&world, adapter, wire, vec![shell(&look), report_done(), answer("all done")]);
+    let second = if is_revoked { Mishap::Revoked } else { Mishap::Nothing };
+    vendor.account().mishaps = vec![Mishap::RenewedByAnother(adapter, file), second];
+    let id = world.approved("one", &[]);
+    let ran = world.seatbox(&["task", "run"]);
+    let shown = world.seatbox(&["show", "1"]).ok();
+    assert!(
+        ran.status == 0 && !ran.stderr.contains("refused"),
+        "{ran:#?}\n{shown}\n{:?}\n{}",
+        vendor.results(),
+        vendor.site.heard()
+    );
+    assert!(world.task(&id).to_string().contains("all done"));
+    let found = &vendor.results()[0];
+    assert!(
+        found.contains("seatbox-holds")
+            && !found.contains("-gen")
+            && !found.contains("providers-key"),
+        "{found}"
+    );
+    let account = vendor.account();
+    assert_eq!(
+        [account.generation, account.refreshes, account.reuses],
+        [1 + u32::from(is_revoked), is_revoked.into(), 0]
+    );
+    assert_eq!(world.host("grep -rlE -e '-gen[0-9]' ~/.local/state || true"), "");
+    assert!(
+        adapter != "claude" || vendor.site.heard().contains("GET /api/claude_code/settings"),
+        "{shown}"
+    );
+    assert!(
+        adapter != "codex" || vendor.site.heard().contains("GET /backend-api/wham/accounts/check")
+    );
+}
+
+macro_rules! outlive {
+    ($($name:ident: $($argument:expr),*;)*) => {$(
+        #[test]
+        #[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
+        fn $name() {
+            outlives_its_login($($argument),*);
+        }
+    )*};
+}
+
+outlive! {
+    claude_outlives_its_login: "claude", None, None, true;
+    codex_outlives_its_login: "codex", None, None, true;
+    gemini_outlives_its_login: "gemini", Some("gemini-2.5-pro"), None, true;
+    copilot_outlives_its_login: "copilot", Some("gpt-5.5"), None, false;
+    opencode_outlives_its_login: "opencode", Some("openai/gpt-5.5"), Some(Wire::Responses), true;
+    pi_outlives_its_anthropic_login: "pi", Some("anthropic/claude-opus-4-6"), Some(Wire::Anthropic), true;
+    pi_outlives_its_chatgpt_login: "pi", Some("openai/gpt-5.5"), Some(Wire::Responses), false;
+    pi_outlives_its_codex_login: "pi", Some("openai-codex/gpt-5.5"), Some(Wire::Responses), false;
 }
 
 #[test]
 #[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
-fn two_seats_on_a_login_that_would_expire_cause_one_refresh_and_the_host_stays_logged_in() {
-    for (adapter, lasts) in [("claude", -60), ("claude", 600), ("codex", -60), ("codex", 600)] {
-        let (mut world, vendor) = logged_in(adapter, lasts);
-        let model = script_without_key(&mut world, adapter, vec![answer("signed in")]);
+fn two_seats_on_a_login_that_expires_cause_one_refresh_and_the_host_stays_logged_in() {
+    for (adapter, lasts, refreshes) in
+        [("claude", -60, 1), ("claude", 600, 0), ("codex", -60, 1), ("codex", 100, 1)]
+    {
+        let (world, vendor) = logged_in(adapter, lasts);
+        vendor.script(&world, adapter, None, vec![answer("signed in")]);
         assert_eq!(
             world
                 .seatbox(&["wake", "one", "two", "--prompt", "x"])
@@ -126,79 +124,14 @@ fn two_seats_on_a_login_that_would_expire_cause_one_refresh_and_the_host_stays_l
                 .count(),
             2
         );
-        assert_eq!(
-            (vendor.refreshes.load(SeqCst), model.seen().len()),
-            (1, 2),
-            "{adapter} {lasts}"
-        );
-
         let on_the_host = match adapter {
-            "claude" => format!(
-                "{}/node_modules/@anthropic-ai/claude-code-linux-*/claude -p x",
-                tools().display()
-            ),
-            _ => format!(
-                "codex exec --disable enable_request_compression --disable plugins -c model_provider=m -c 'model_providers.m={{name=\"m\",base_url=\"{}/v1\",requires_openai_auth=true}}' x",
-                model.url()
-            ),
+            "claude" => format!("{}/node_modules/@anthropic-ai/claude-code-linux-*/claude -p x", tools().display()),
+            _ => "codex exec --disable enable_request_compression --disable plugins -c model_provider=m \
+                  -c 'model_providers.m={name=\"m\",base_url=\"https://chatgpt.com/backend-api/codex\",requires_openai_auth=true}' x".into(),
         };
         assert_eq!(world.host(&on_the_host), "signed in");
-        assert!(model.seen().iter().all(|asked| {
-            asked.headers["authorization"].to_str().unwrap().ends_with("access-gen1")
-        }));
-        assert!(world.host(&format!("cat ~/{}", login(adapter, 0).0)).contains("refresh-gen1"));
-        assert_eq!((vendor.refreshes.load(SeqCst), vendor.reuses.load(SeqCst)), (1, 0));
-    }
-}
-
-#[test]
-#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
-fn the_other_clis_refresh_once_and_send_the_new_token() {
-    for adapter in ["gemini", "opencode", "pi"] {
-        let (world, vendor) = logged_in(adapter, -60);
-        world.seatbox(&["wake", "one", "two", "--prompt", "x"]).fails(1, "no model here");
-        assert_eq!(
-            (vendor.refreshes.load(SeqCst), vendor.reuses.load(SeqCst)),
-            (1, 0),
-            "{adapter}"
-        );
-        assert!(vendor.site.heard().contains("access-gen1"), "{adapter}");
-    }
-}
-
-#[test]
-#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
-fn a_seat_sees_its_access_token_and_no_other_secret_and_the_record_keeps_none() {
-    for adapter in ["claude", "codex"] {
-        let (mut world, vendor) = logged_in(adapter, 28_800);
-        let token =
-            world.host(&format!("grep -o 'sk-[^\"]*access-gen0' ~/{}", login(adapter, 0).0));
-        let look = format!(
-            "{{ env; cat /proc/$PPID/environ; find ~ {:?} -type f -not -name '*.jsonl' -exec cat {{}} +; }} | grep -aoE '(access|refresh|identity)-gen.|other-providers.key' | sort -u",
-            world.home
-        );
-        let model = script_without_key(
-            &mut world,
-            adapter,
-            vec![shell(&look), say(&token), report_done(), answer(&token)],
-        );
-        world.approved("one", &[]);
-        let printed = world.seatbox(&["task", "run", "--json"]).ok()
-            + &world.seatbox(&["auth", "status"]).ok();
-        let found = &model.results()[0];
-        assert!(
-            found.contains("access-gen0")
-                && !found.contains("refresh-gen")
-                && !found.contains("identity-gen")
-                && !found.contains("providers-key"),
-            "{found}"
-        );
-        assert!(
-            printed.contains("[secret]")
-                && !printed.contains("-gen0")
-                && vendor.refreshes.load(SeqCst) == 0
-        );
-        assert_eq!(world.host(&format!("grep -rlF {token} ~/.local/state || true")), "");
+        let account = vendor.account();
+        assert_eq!([account.refreshes, account.reuses], [refreshes, 0], "{adapter} {lasts}");
     }
 }
 
@@ -206,7 +139,7 @@ fn a_seat_sees_its_access_token_and_no_other_secret_and_the_record_keeps_none() 
 #[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn a_cli_with_many_providers_gets_only_the_one_that_its_model_names() {
     for adapter in ["opencode", "pi"] {
-        let (mut world, _vendor) = logged_in(adapter, 28_800);
+        let (mut world, _vendor) = logged_in(adapter, A_DAY);
         let mut tools = world.profile(adapter).probe.unwrap();
         tools.wire = ::adapters::Wire::Anthropic;
         let model = probes::Model::following(
@@ -244,7 +177,7 @@ fn a_cli_with_many_providers_gets_only_the_one_that_its_model_names() {
 #[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn a_login_that_cannot_be_renewed_is_left_as_it_was_and_named() {
     let (world, vendor) = logged_in("pi", -60);
-    vendor.refreshes.store(5, SeqCst);
+    vendor.account().generation = 5;
     let before = world.host("cat ~/.pi/agent/auth.json");
     world
         .seatbox(&["wake", "one", "--prompt", "x"])
@@ -273,9 +206,7 @@ fn a_keyring_is_asked_outside_and_otherwise_the_message_names_the_variable() {
     let mut world = World::seated(&["copilot"]);
     world.seatbox(&["wake", "copilot", "--prompt", "x"]).fails(1, "COPILOT_GITHUB_TOKEN");
     let (site, authority) = Mock::https_serving(&["api.github.com"], |_| (401, "{}".into()));
-    let authority = world.write("../authority.pem", &authority);
-    world.set("SSL_CERT_FILE", authority);
-    world.set("HTTPS_PROXY", format!("http://{}", Mock::proxy(site.port).address()));
+    site.stand_for_the_internet(&mut world, &authority);
     world.write("../tools/bin/secret-tool", "#!/bin/sh\nprintf gho_fromthekeyring");
     world.add_to_path(&world.root.join("tools/bin"));
     world.seatbox(&["wake", "copilot", "--prompt", "x"]).fails(1, "copilot");
@@ -322,7 +253,7 @@ fn a_second_account_is_kept_apart() {
 #[test]
 #[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn a_login_is_found_where_people_keep_it_and_goes_to_no_other_vendors_server() {
-    let (mut world, vendor) = logged_in("codex", 28_800);
+    let (mut world, vendor) = logged_in("codex", A_DAY);
     world.set("OPENAI_BASE_URL", "https://api.anthropic.com/v1");
     world.seatbox(&["wake", "one", "--prompt", "x"]).fails(1, "codex failed");
     let heard = vendor.site.heard();
@@ -330,12 +261,13 @@ fn a_login_is_found_where_people_keep_it_and_goes_to_no_other_vendors_server() {
     assert!(!heard.contains("anthropic"), "{heard}");
 
     world.write("../home/.gemini/.env", "# mine\r\nexport GEMINI_API_KEY=\"dummy\" # note\r\n");
-    let accounts = json!({ "copilotTokens": { "h:a": "one", "h:b": "two" }, "lastLoggedInUser": { "host": "h", "login": "b" } });
+    let accounts = json!({ "copilotTokens": { "github.com:a": "one", "github.com:b": "two" }, "lastLoggedInUser": { "host": "github.com", "login": "b" } });
     world.write("../home/.copilot/config.json", &accounts.to_string());
+    let mut status = world.seatbox(&["auth", "status"]).ok();
     world.set("COPILOT_PROVIDER_BASE_URL", "http://localhost:11434/v1");
-    let status = world.seatbox(&["auth", "status"]).ok();
+    status += &world.seatbox(&["auth", "status"]).ok();
     assert!(
-        [".gemini/.env", ".copilot/config.json", "$COPILOT_PROVIDER_BASE_URL"]
+        ["$GEMINI_API_KEY", ".copilot/config.json", "$COPILOT_PROVIDER_BASE_URL"]
             .iter()
             .all(|source| status.contains(source)),
         "{status}"
@@ -355,17 +287,17 @@ fn a_cli_that_lies_in_the_project_is_never_asked_to_refresh_a_login() {
     world.set("PATH", format!("{}:{}:/usr/bin:/bin", inside.display(), outside.display()));
     let version = ["run", "--", "claude", "--version"];
     world.seatbox(&version).fails(125, "has expired");
-    assert_eq!(vendor.refreshes.load(SeqCst), 0);
+    assert_eq!(vendor.account().refreshes, 0);
 
     world.host("mv node_modules/.bin ../bin");
     world.seatbox(&version).ok();
-    assert_eq!(vendor.refreshes.load(SeqCst), 1);
+    assert_eq!(vendor.account().refreshes, 1);
 }
 
 #[test]
 #[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn a_profile_that_would_hand_a_seat_the_refresh_token_starts_nothing() {
-    let (world, _vendor) = logged_in("codex", 28_800);
+    let (world, _vendor) = logged_in("codex", A_DAY);
     let (file, codex) = (
         "../home/.config/seatbox/profiles/codex.toml",
         include_str!("../../adapters/profiles/codex.toml"),

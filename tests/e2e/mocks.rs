@@ -1,5 +1,6 @@
 //! Servers on loopback that stand for the outside world.
 
+use crate::world::World;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -70,6 +71,19 @@ impl Mock {
         names: &[&str],
         serve: impl Fn(&str) -> (u16, String) + Send + Sync + 'static,
     ) -> (Self, String) {
+        Self::https_answering(names, move |head, body| {
+            let (status, answer) = serve(&format!("{head}\n\n{}", String::from_utf8_lossy(body)));
+            let is_a_stream = ["event:", "data:"].iter().any(|start| answer.starts_with(start));
+            let kind = if is_a_stream { "text/event-stream" } else { "application/json" };
+            (format!("{status} X\r\ncontent-type: {kind}"), answer.into())
+        })
+    }
+
+    /// `serve` gives a status with any headers after it, and a body.
+    pub fn https_answering(
+        names: &[&str],
+        serve: impl Fn(&str, &[u8]) -> (String, Vec<u8>) + Send + Sync + 'static,
+    ) -> (Self, String) {
         let mut parameters = rcgen::CertificateParams::default();
         parameters.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
         parameters.distinguished_name.push(rcgen::DnType::CommonName, "test authority");
@@ -102,22 +116,29 @@ impl Mock {
                 .and_then(|(_, rest)| rest.lines().next()?.parse().ok());
             let mut body = vec![0; length.unwrap_or(0)];
             let _ = tls.read_exact(&mut body);
-            let (status, answer) = serve(&format!("{head}\n\n{}", String::from_utf8_lossy(&body)));
-            let _ = write!(
-                tls,
-                "HTTP/1.1 {status} X\r\ncontent-type: application/json\r\ncontent-length: {}\r\nconnection: close\r\n\r\n{answer}",
+            let (start, answer) = serve(&head, &body);
+            let head = format!(
+                "HTTP/1.1 {start}\r\ncontent-length: {}\r\nconnection: close\r\n\r\n",
                 answer.len()
             );
+            let _ = tls.write_all(&[head.as_bytes(), &answer].concat());
             tls.conn.send_close_notify();
             let _ = tls.flush();
         });
         (mock, authority.pem() + &authority.key().serialize_pem())
     }
 
-    /// An upstream proxy that sends every host to one loopback port.
+    /// An upstream proxy that sends every host to one loopback port, or to the high port that is asked for.
     pub fn proxy(port: u16) -> Self {
         Self::http(move |head, client| {
-            let mut server = TcpStream::connect(("127.0.0.1", port)).unwrap();
+            let asked = head
+                .strip_prefix("CONNECT ")
+                .and_then(|it| it.split([':', ' ']).nth(1)?.parse().ok());
+            let Ok(mut server) =
+                TcpStream::connect(("127.0.0.1", asked.filter(|it| *it > 1024).unwrap_or(port)))
+            else {
+                return drop(client.write_all(b"HTTP/1.1 502 Closed\r\n\r\n"));
+            };
             let _ = match head.starts_with("CONNECT") {
                 true => client.write_all(b"HTTP/1.1 200 OK\r\n\r\n"),
                 false => write!(server, "{}\r\n\r\n", head.replace('\n', "\r\n")),
@@ -126,6 +147,15 @@ impl Mock {
             thread::spawn(move || io::copy(&mut from, &mut to));
             let _ = io::copy(&mut server, client).and_then(|_| client.shutdown(Shutdown::Both));
         })
+    }
+
+    /// Makes this the server behind every name, for seatbox and for bare programs.
+    pub fn stand_for_the_internet(&self, world: &mut World, authority: &str) {
+        let authority = world.write("../authority.pem", authority);
+        world.set("NODE_EXTRA_CA_CERTS", &authority);
+        world.set("SSL_CERT_FILE", authority);
+        world.set("NO_PROXY", "127.0.0.1");
+        world.set("HTTPS_PROXY", format!("http://{}", Self::proxy(self.port).address()));
     }
 
     pub fn address(&self) -> String {

@@ -96,23 +96,38 @@ fn a_response_is_passed_on_as_it_arrives() {
 }
 
 #[test]
-fn the_api_key_is_added_outside_the_seat_and_goes_only_beneath_the_base_url() {
+fn the_api_key_is_added_outside_the_seat_and_only_to_requests_for_inference() {
     let (mut world, (api, authority)) = (World::new(), Mock::https("localhost"));
-    world.write("../tools/bin/claude", "#!/bin/sh\nenv; cat ~/.claude.json; for path; do curl -sS --path-as-is $ANTHROPIC_BASE_URL$path; done");
+    let cli = "#!/bin/sh\nenv; cat ~/.claude.json
+        for it; do set -- $it; curl -sS --path-as-is -X $1 $ANTHROPIC_BASE_URL$2 -d \"$3\"; done";
+    world.write("../tools/bin/claude", cli);
     world.add_to_path(&world.root.join("tools/bin"));
     world.set("ANTHROPIC_API_KEY", format!("{KEY}\r\n"));
     world.set("ANTHROPIC_BASE_URL", format!("https://localhost:{}/base/", api.port));
-    let claude = |world: &World, paths: &[&str]| {
-        world.seatbox(&[&["run", "--capability", "execute", "--", "claude"], paths].concat()).ok()
+    let claude = |world: &World, flags: &[&str], requests: &[&str]| {
+        world.seatbox(
+            &[&["run", "--capability", "execute"], flags, &["--", "claude"], requests].concat(),
+        )
     };
-    assert!(claude(&world, &["/v1/messages"]).contains("UnknownIssuer"));
+    assert!(claude(&world, &[], &["POST /v1/messages"]).ok().contains("UnknownIssuer"));
 
     let authority = world.write("../home/authority.pem", &authority);
     world.set("SSL_CERT_FILE", authority);
-    let printed = claude(
-        &world,
-        &["/v1/messages?a=b", "/../admin", "/%2E%2e/admin", ".evil.example/", "@evil.example/"],
-    );
+    let browse = r#"POST /v1/messages {"tools":[{"type":"web_search_20250305"}]}"#;
+    let others = [
+        "DELETE /v1/files/1",
+        "POST /v1/code/sessions",
+        "GET /v1/messages",
+        "POST /v1/messages/batches",
+    ];
+    let odd = [
+        "POST /v1/messages/../files",
+        "POST /%2E%2e/admin",
+        "POST .evil.example/",
+        "POST @evil.example/",
+    ];
+    let printed =
+        claude(&world, &[], &[&["POST /v1/messages?a=b", browse][..], &others, &odd].concat()).ok();
     assert!(
         printed.contains("hello")
             && printed.contains("ANTHROPIC_API_KEY=")
@@ -120,9 +135,22 @@ fn the_api_key_is_added_outside_the_seat_and_goes_only_beneath_the_base_url() {
     );
     let heard = api.heard();
     assert!(
-        heard.contains("GET /base/v1/messages?a=b") && heard.contains(&format!("x-api-key: {KEY}"))
+        heard.contains("POST /base/v1/messages?a=b")
+            && heard.contains(&format!("x-api-key: {KEY}"))
     );
-    assert_eq!(heard.matches("GET").count(), 1);
+    assert_eq!(heard.matches("HTTP/1.1").count(), 1);
+    assert!(
+        world.seatbox(&["show"]).ok().contains("/base/v1/files/1: the profile does not list it")
+    );
+
+    assert!(
+        claude(&world, &["--network", "open"], &[&[browse][..], &others].concat())
+            .ok()
+            .contains("hello")
+    );
+    assert_eq!(api.heard().matches("HTTP/1.1").count(), 2);
+    claude(&world, &["--env", "ANTHROPIC_API_KEY"], &[])
+        .fails(125, "--secret ANTHROPIC_API_KEY=HOST");
 }
 
 #[test]

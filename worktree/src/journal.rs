@@ -136,6 +136,11 @@ impl Journal {
         self.entry.turn.as_ref().map(|turn| turn.id)
     }
 
+    /// The board that the turn is on, and its place there.
+    pub fn on_board(&self) -> Option<(&Path, &Turn)> {
+        self.entry.board.as_deref().zip(self.entry.turn.as_ref())
+    }
+
     /// A directory that lasts as long as the journal.
     pub(super) fn directory(&mut self) -> Result<PathBuf> {
         self.open()?;

@@ -5,14 +5,15 @@ mod redirect;
 mod seat;
 #[cfg(test)]
 mod tests;
+mod way;
 
 pub use additions::Additions;
 pub use redirect::Redirect;
 pub use seat::{Granted, OtherBoard, Scanned, Terms};
+pub use way::Way;
 
-use crate::authorities::private_authorities;
 use crate::{Error, Program, Rules};
-use sandbox::{Access, CA_VARIABLES, Exec, Layout, Limits, Plan, Policy, Source};
+use sandbox::{Exec, Layout, Limits, Plan, Policy};
 use std::ffi::OsString;
 use std::path::Path;
 
@@ -73,24 +74,10 @@ impl PolicyBuilder {
         result
     }
 
-    /// Gives the program the way to a gateway that follows `rules` and is at the URL `proxy`.
-    pub fn add_gateway(&mut self, rules: &Rules, proxy: &str) {
-        let policy = &mut self.0;
-        (policy.has_gateway, policy.loopback) = (true, rules.loopback_addresses());
-        // With no host to reach, the proxy is still where a refusal is noticed and explained.
-        for name in ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"] {
-            policy.set_env(name, proxy);
-        }
-        for name in ["NO_PROXY", "no_proxy"] {
-            policy.set_env(name, "localhost,127.0.0.1,::1");
-        }
-        policy.set_env("NODE_USE_ENV_PROXY", "1");
-        if let Some(pem) = rules.reach_any_host().then(private_authorities).flatten() {
-            let file = policy.layout.private.join("authorities.pem");
-            policy.put(&file, Source::Text(pem), Access::Read, "certificate authorities");
-            CA_VARIABLES.iter().for_each(|name| policy.set_env(name, &file));
-        }
-        policy.attribute_env("the gateway");
+    /// Gives the program the way to a gateway that follows `rules`.
+    pub fn add_gateway(&mut self, rules: &Rules, way: &Way) {
+        way.apply(&mut self.0, rules);
+        self.0.attribute_env("the gateway");
     }
 
     pub fn redirect(&mut self, to: &Redirect) {

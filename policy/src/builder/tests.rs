@@ -1,6 +1,6 @@
 use super::*;
 use crate::{Capability, Grants, Places};
-use sandbox::resolve;
+use sandbox::{Access, resolve};
 use serde_json::json;
 use std::fs;
 use std::path::PathBuf;

@@ -3,11 +3,14 @@
 use anyhow::{Context, Result};
 use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
-use policy::{Capability, EnvGrant, Glob, Grants, Network, OsText, Places, Size, Span};
+use policy::{
+    Capability, EnvGrant, Glob, Grants, Network, OsText, Places, RequestRule, SecretGrant, Size,
+    Span,
+};
 use sandbox::Tier;
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 use std::ffi::OsString;
-use std::num::{NonZeroU32, NonZeroUsize};
+use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 /// Runs vendor coding CLIs as seats that the operating system contains.
@@ -30,6 +33,27 @@ pub enum Command {
     Doctor(Doctor),
     /// Show and apply the files that a run changed and seatbox held back
     Take(Take),
+    /// List the turns and runs that are running here, and the recent ones
+    Turns {
+        /// Also the older ones
+        #[arg(long)]
+        all: bool,
+    },
+    /// Show what a turn ran, reached, was refused and changed
+    Show {
+        /// A turn from `turns`. The default is the newest
+        turn: Option<String>,
+        /// Go on until it ends
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// End a running turn, and keep its work
+    Stop {
+        /// A turn from `turns`
+        turn: String,
+    },
+    /// Grant a host to a turn that is running
+    Allow(Allow),
     /// Make this repository's board
     Init,
     /// Add, list and remove seats
@@ -172,10 +196,23 @@ pub struct Take {
 }
 
 #[derive(Args)]
+pub struct Allow {
+    /// A host, *.DOMAIN, or a group such as npm
+    #[arg(value_name = "HOST[:PORT]")]
+    pub host: String,
+    /// A turn from `turns`. The default is the one that is running here
+    #[arg(long)]
+    pub turn: Option<String>,
+    /// Also grant it to later turns in this repository, in config.toml
+    #[arg(long)]
+    pub always: bool,
+}
+
+#[derive(Args)]
 pub struct Why {
-    /// A turn from `log`. The default is the newest turn or `run`
+    /// A turn from `turns`. The default is the newest turn or `run`
     #[arg(conflicts_with_all = ["path", "host"])]
-    pub turn: Option<i64>,
+    pub turn: Option<String>,
     /// Say whether this path is in view, without a run
     #[arg(long, conflicts_with = "host")]
     pub path: Option<PathBuf>,
@@ -279,9 +316,18 @@ pub struct GrantFlags {
     /// No host, the adapter's and the granted hosts, or any public host
     #[arg(long, value_parser = one_of::<Network>(&["none", "api-only", "open"]))]
     network: Option<Network>,
-    /// Allow a host, *.DOMAIN, or a group: crates, npm, pypi, github
+    /// Allow a host, *.DOMAIN, or a group: crates, npm, pypi, go, maven, rubygems, github
     #[arg(long, value_name = "HOST[:PORT]")]
     allow_host: Vec<String>,
+    /// Allow only such requests to a host, like 'GET api.github.com/repos/me/*'
+    #[arg(long, value_name = "'METHOD HOST/PATH'")]
+    allow_request: Vec<RequestRule>,
+    /// Give the seat a stand-in for $NAME, which becomes the real value only on the way to HOST
+    #[arg(long, value_name = "NAME=HOST")]
+    secret: Vec<String>,
+    /// Show the seat's server on this port of your loopback
+    #[arg(long, value_name = "PORT")]
+    publish: Vec<NonZeroU16>,
     /// Also show this path, or this secret file, read-only
     #[arg(long, value_name = "PATH")]
     read: Vec<PathBuf>,
@@ -333,10 +379,16 @@ impl GrantFlags {
             .iter()
             .map(|host| policy::host_group(host))
             .collect::<Result<Vec<_>, _>>()?;
+        let secrets =
+            self.secret.iter().map(|text| SecretGrant::all_in(text).map_err(anyhow::Error::msg));
+        let secrets = secrets.collect::<Result<Vec<_>>>()?;
         let Self { network, read, write, hide, env, timeout, memory, processes, disk, .. } = self;
         Ok(Grants {
             network,
             allow_host: said(hosts.concat()),
+            allow_request: said(self.allow_request),
+            secret: said(secrets.concat()),
+            publish: said(self.publish),
             read: paths(read)?,
             write: paths(write)?,
             hide,

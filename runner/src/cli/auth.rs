@@ -17,7 +17,7 @@ struct Status {
     source: Option<String>,
     expires: Option<String>,
     expired: bool,
-    /// Whether the secret stays outside the seat.
+    /// Whether the secret stays outside the seat, which one that is found always does.
     relayed: bool,
     problem: Option<String>,
 }
@@ -32,35 +32,32 @@ pub fn auth(here: &Here, command: AuthCommand) -> Result<u8> {
 }
 
 fn statuses(profile: &Profile, query: CredentialQuery) -> Vec<Status> {
-    let providers = profile.auth.chunk_by(|a, b| a.provider == b.provider);
-    let status = |ways: &[adapters::Auth]| {
-        let found = ways
-            .iter()
-            .find_map(|auth| Credential::by(auth, profile, query).transpose())
-            .transpose();
+    let status = |(provider, found): (String, Result<Option<Credential>, policy::Error>)| {
         let credential = found.as_ref().ok().and_then(Option::as_ref);
         let expires =
             credential.and_then(|found| found.token.expires?.duration_since(UNIX_EPOCH).ok());
         Status {
             adapter: profile.name.clone(),
             account: query.account.map(Into::into),
-            provider: ways[0].provider.clone(),
+            provider: provider,
             source: credential.map(|found| found.token.source.clone()),
             expires: expires.map(|since| show::time(since.as_millis() as i64).to_string()),
             expired: credential.is_some_and(|found| !found.token.lasts(Duration::ZERO)),
-            relayed: credential.is_some_and(|found| found.auth.header.is_some()),
+            relayed: credential.is_some(),
             problem: found.as_ref().err().map(ToString::to_string),
         }
     };
-    let (mut found, absent): (Vec<_>, Vec<_>) =
-        providers.map(status).partition(|one| one.source.is_some() || one.problem.is_some());
+    let (mut found, absent): (Vec<_>, Vec<_>) = Credential::of_each_provider(profile, query)
+        .into_iter()
+        .map(status)
+        .partition(|one| one.source.is_some() || one.problem.is_some());
     if found.is_empty() {
         found.extend(absent.into_iter().next().map(|one| Status { provider: "-".into(), ..one }));
     }
     found
 }
 
-fn status(Here { host, json, .. }: &Here) -> Result<()> {
+fn status(Here { host, json, project }: &Here) -> Result<()> {
     let mut all = Vec::new();
     for profile in host.profiles.all()? {
         let accounts =
@@ -71,30 +68,24 @@ fn status(Here { host, json, .. }: &Here) -> Result<()> {
         for account in accounts {
             all.extend(statuses(
                 &profile,
-                CredentialQuery { places: &host.places, account: account.as_deref(), model: None },
+                CredentialQuery {
+                    places: &host.places,
+                    account: account.as_deref(),
+                    model: None,
+                    written: &project.trees,
+                },
             ));
         }
     }
     show::report(*json, &all, |all| {
         show::table(
-            &["adapter", "account", "provider", "source", "expires", "the seat holds"],
+            &["adapter", "account", "provider", "source", "expires"],
             all.iter().map(|one| {
                 let dash = |cell: &Option<String>| cell.clone().unwrap_or("-".into());
-                let holds = one
-                    .source
-                    .as_ref()
-                    .map(|_| if one.relayed { "a stand-in" } else { "the access token" }.into());
                 let source =
                     one.source.clone().or(one.problem.clone()).unwrap_or("not logged in".into());
                 let expires = dash(&one.expires) + if one.expired { " (expired)" } else { "" };
-                vec![
-                    one.adapter.clone(),
-                    dash(&one.account),
-                    one.provider.clone(),
-                    source,
-                    expires,
-                    dash(&holds),
-                ]
+                vec![one.adapter.clone(), dash(&one.account), one.provider.clone(), source, expires]
             }),
         );
     });
@@ -146,7 +137,8 @@ fn login(
         ));
     }
     let status = command.status().with_context(|| format!("cannot run {:?}", program.file.real))?;
-    let query = CredentialQuery { places: &host.places, account, model: None };
+    let query =
+        CredentialQuery { places: &host.places, account, model: None, written: &project.trees };
     ensure!(status.success(), "{}'s login ended with {status}", profile.name);
     let found =
         Credential::find(profile, query)?.ok_or_else(|| Credential::missing(profile, query))?;

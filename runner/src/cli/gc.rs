@@ -44,11 +44,18 @@ pub fn gc(Here { host, project, json }: &Here, all: bool) -> Result<()> {
         (project.state.join("cache"), "the package caches"),
         (host.places.unpacked.clone(), "the CLIs' unpacked code"),
         (host.places.state.join("listings"), "an earlier release's listings of directories"),
+        (host.places.state.join("refused"), "an earlier release's lists of refusals"),
         (worktree::before::place(project), "uncommitted files as they were before recent runs"),
     ];
     for (path, what) in caches.into_iter().filter(|(path, _)| all && path.exists()) {
         sandbox::scratch::remove_tree(&path).with_context(|| format!("cannot remove {path:?}"))?;
         swept.removed.push(what.into());
+    }
+    // One that outlasted a thousand later turns was passed over then.
+    for number in
+        store::TurnLog::numbers(&host.places.state).into_iter().skip(store::KEPT_LOGS as usize)
+    {
+        store::TurnLog::forget(&host.places.state, number);
     }
     let has_entries =
         |path: &std::path::Path| path.read_dir().is_ok_and(|mut entries| entries.next().is_some());

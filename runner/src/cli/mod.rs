@@ -1,5 +1,6 @@
 //! The command line.
 
+mod allow;
 mod arguments;
 mod auth;
 mod conformance;
@@ -16,6 +17,7 @@ mod seats;
 mod take;
 mod tasks;
 mod turns;
+mod wake;
 mod why;
 
 use crate::mooting::{self, shim, shims};
@@ -81,7 +83,7 @@ fn dispatch(Cli { command, json }: Cli) -> Result<u8> {
     match command {
         Command::Init => seats::init(here),
         Command::Seat(command) => seats::seat(here, command),
-        Command::Wake(arguments) => return turns::wake(here, arguments),
+        Command::Wake(arguments) => return wake::wake(here, arguments),
         Command::Task(command) => return tasks::task(here, command),
         Command::Proposals { all } => proposals::list(here, all),
         Command::Approve(arguments) => proposals::decide(here, arguments, Verdict::Yes),
@@ -95,6 +97,10 @@ fn dispatch(Cli { command, json }: Cli) -> Result<u8> {
         }
         Command::Why(arguments) => return why::why(here, arguments),
         Command::Take(arguments) => return take::take(here, arguments),
+        Command::Turns { all } => turns::list(here, all),
+        Command::Show { turn, follow } => turns::show(here, turn.as_deref(), follow),
+        Command::Stop { turn } => turns::stop(here, &turn),
+        Command::Allow(arguments) => allow::allow(here, arguments),
         Command::Usage => record::usage(here),
         Command::Gc { all } => gc::gc(here, all),
         Command::Shims { directory } => seats::shims(&directory),

@@ -54,6 +54,9 @@ fn summary(Event { about, record, .. }: &Event) -> String {
             Capability::of(start.executing),
             start.by
         ),
+        Record::HostsAllowed { hosts } => {
+            format!("allowed turn {turn} to reach {}", hosts.join(", "))
+        }
         Record::Reported(report) => format!(
             "reported task {id} {}: {}",
             if report.done { "done" } else { "blocked" },

@@ -1,9 +1,9 @@
 //! `run`: one program, contained by hand.
 
 use super::arguments::Run;
-use crate::review::{Asker, RunRecord};
+use crate::review::{Asker, DELIBERATED};
 use crate::show;
-use crate::turn::{Keeper, Outcome, Pool};
+use crate::turn::{Keeper, Outcome, Pool, Refusals};
 use anyhow::Result;
 use policy::Capability;
 use rustix::stdio::stdin;
@@ -28,7 +28,6 @@ fn contain(caller: Caller, Run { capability, dir, grants, tier, command }: Run) 
     let dir = policy::directory(&dir)?;
     let grants = grants.grants(&host.places)?;
     let project = Project::at(&host.places, &dir);
-    let record = RunRecord::begin(host, &project);
     let outcome = host
         .by_hand(capability.capability, capability.role, (project.clone(), dir), grants, command)
         .map_or_else(|error| Outcome::failed(&error), |request| keeper.carry_out(host, request));
@@ -37,14 +36,14 @@ fn contain(caller: Caller, Run { capability, dir, grants, tier, command }: Run) 
     let deliberated = capability.capability == Capability::Deliberate
         && outcome.status != 0
         && outcome.ending.failure.is_none();
-    let hint = deliberated.then(|| "it deliberated, so it could write nothing here and start no program. For that: --capability execute".to_owned());
-    record.end(
-        &outcome.ending.failure.iter().chain(&refused).chain(&hint).cloned().collect::<Vec<_>>(),
-        outcome.refusals.logged_as.as_deref(),
-    );
     // Nothing is known to have been refused, so a program's own stderr is left alone.
-    hint.iter().filter(|_| rustix::termios::isatty(rustix::stdio::stderr())).for_each(show::note);
-    if outcome.status != 0 || outcome.refusals.no_tools || outcome.refusals.undelivered {
+    let is_watched = rustix::termios::isatty(rustix::stdio::stderr());
+    if deliberated && is_watched {
+        show::note(DELIBERATED);
+    }
+    let Refusals { no_tools, undelivered, .. } = outcome.refusals;
+    if outcome.status != 0 || no_tools || undelivered || (is_watched && outcome.has_untold_refusals)
+    {
         refused.iter().for_each(show::note);
     }
     Ok(Outcome { status: outcome.status, sandbox: outcome.sandbox, ..Outcome::default() })

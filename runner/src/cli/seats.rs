@@ -30,6 +30,7 @@ pub fn seat(Here { host, project, json }: &Here, command: SeatCommand) -> Result
             effort.iter().try_for_each(|effort| check_word("an effort", effort))?;
             account.iter().try_for_each(|account| check_name("an account", account))?;
             let query = CredentialQuery {
+                written: &project.trees,
                 places: &host.places,
                 account: account.as_deref(),
                 model: model.as_deref(),

@@ -3,7 +3,7 @@
 use super::arguments::{Review, TaskCommand};
 use super::here::Here;
 use super::proposals::describe;
-use super::turns::side_by_side;
+use super::wake::side_by_side;
 use crate::prompt::text_or_stdin;
 use crate::review::Asker;
 use crate::show;

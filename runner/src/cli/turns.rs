@@ -1,103 +1,180 @@
-//! `wake`, and running turns side by side with their progress on show.
+//! `turns`, `show` and `stop`.
 
-use super::arguments::Wake;
 use super::here::Here;
-use crate::prompt::text_or_stdin;
-use crate::review::Asker;
+use crate::review::{Past, Progress};
 use crate::show;
-use crate::turn::{Outcome, Pool, Request, one_turn};
-use anyhow::{Result, ensure};
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use crate::turn::{allow_command, person};
+use anyhow::{Context, Result, ensure};
 use policy::text;
 use serde_json::{Value, json};
-use std::time::Duration;
+use std::time::{Duration, Instant, UNIX_EPOCH};
+use store::{Logged, Record, Step};
 
-/// Runs one turn for each of `items`, `jobs` at a time, and has `print` show each as it ends.
-/// Returns the exit status: 1 unless every turn succeeded.
-pub fn side_by_side<T>(
-    here: &Here,
-    items: &[(String, T)],
-    jobs: usize,
-    asker: impl Fn(&T) -> Asker,
-    request: impl Fn(&T) -> Result<Request>,
-    print: impl Fn(&T, &Outcome) -> Result<Value>,
-) -> Result<u8> {
-    let progress = MultiProgress::new();
-    let style = ProgressStyle::with_template("{spinner} {msg} {elapsed}")?;
-    let mut bars = Vec::new();
-    let mut reports = vec![Value::Null; items.len()];
-    let (mut pool, mut started, mut succeeded) = (Pool::new()?, 0, 0);
-    loop {
-        while started < items.len() && pool.running() < jobs && !pool.interrupted() {
-            let (label, item) = &items[started];
-            pool.start(started, one_turn(&here.host, || request(item)))?;
-            bars.push(progress.add(
-                ProgressBar::new_spinner().with_style(style.clone()).with_message(label.clone()),
-            ));
-            started += 1;
-        }
-        if pool.running() == 0 {
-            break;
-        }
-        bars.iter().filter(|bar| !bar.is_finished()).for_each(ProgressBar::tick);
-        let Some((at, outcome)) =
-            pool.next((!progress.is_hidden()).then_some(Duration::from_millis(100)))?
-        else {
-            continue;
-        };
-        bars[at].finish_and_clear();
-        let (label, item) = &items[at];
-        succeeded += usize::from(outcome.ending.failure.is_none());
-        progress.suspend(|| {
-            let lines = outcome
-                .ending
-                .failure
-                .iter()
-                .chain(&outcome.notes)
-                .cloned()
-                .chain(asker(item).explain(&here.host, &here.project, &outcome.refusals));
-            lines.for_each(|line| show::note(format_args!("{label}: {line}")));
-            reports[at] = print(item, &outcome)
-                .unwrap_or_else(|error| json!({ "failure": format!("{error:#}") }));
-        });
-    }
-    if here.json {
-        show::json(&&reports[..started]);
-    }
-    Ok(u8::from(succeeded < items.len()))
+const RECENT: usize = 20;
+const TICK: Duration = Duration::from_millis(50);
+/// How long `stop` waits. Importing much work can take longer.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+fn millis(past: &Past) -> Option<i64> {
+    let now =
+        UNIX_EPOCH.elapsed().ok().filter(|_| past.is_running()).map(|it| it.as_millis() as i64);
+    Some((past.end().map(|end| end.at).or(now)? - past.began_at()).max(0))
 }
 
-pub fn wake(here: &Here, Wake { seats, prompt, resume }: Wake) -> Result<u8> {
-    let board = here.project.board()?;
-    let mut items = Vec::new();
-    for name in seats {
-        let seat = board.seat(&name)?;
-        let item = (seat.name.clone(), seat);
-        items.extend(Some(item).filter(|item| !items.contains(item)));
+fn summary(past: &Past) -> Value {
+    let (began, traffic) = (&past.began, past.refusals().traffic);
+    json!({
+        "turn": past.name, "state": past.progress(), "began": past.began_at(), "millis": millis(past),
+        "seat": began.seat, "task": began.task, "command": began.command, "dir": began.dir,
+        "reached": traffic.reached, "refused": traffic.hosts, "refused_requests": traffic.requests,
+    })
+}
+
+pub fn list(Here { host, project, json }: &Here, all: bool) -> Result<()> {
+    let turns = Past::recent(&host.places, project, if all { usize::MAX } else { RECENT })?;
+    if *json {
+        show::json(&turns.iter().map(summary).collect::<Value>());
+    } else if turns.is_empty() {
+        show::note("nothing has run in this project yet");
+    } else {
+        let row = |past: &Past| {
+            let (began, traffic) = (&past.began, past.refusals().traffic);
+            let task = began.task.map(|id| format!(", task {id}")).unwrap_or_default();
+            let what = began
+                .seat
+                .as_ref()
+                .map_or(text::clipped(&began.command, 40), |seat| format!("{seat}{task}"));
+            let took = millis(past).map_or("-".into(), |millis| show::seconds(millis as u64));
+            let (at, refused) = (
+                show::time(past.began_at()).to_string(),
+                traffic.hosts.len() + traffic.requests.len(),
+            );
+            vec![
+                past.name.clone(),
+                past.progress().to_string(),
+                at,
+                took,
+                refused.to_string(),
+                what,
+            ]
+        };
+        show::table(&["turn", "state", "began", "time", "refused", "what"], turns.iter().map(row));
     }
-    drop(board);
-    let prompt = text_or_stdin(prompt)?;
-    ensure!(!prompt.trim().is_empty(), "the prompt is empty. Give --prompt some text");
-    side_by_side(
-        here,
-        &items,
-        usize::MAX,
-        |seat| Asker::Seat(seat.name.clone()),
-        |seat| here.host.wake(&here.project, seat, &prompt, resume),
-        |seat, outcome| {
-            let ending = &outcome.ending;
-            if !here.json && ending.failure.is_none() {
-                show::out(format_args!(
-                    "{} ({})\n{}",
-                    seat.name,
-                    show::seconds(ending.millis),
-                    text::quoted(&ending.answer)
-                ));
-            }
-            let mut report = json!(ending);
-            (report["seat"], report["turn"], report["ok"]) =
-                (json!(seat.name), json!(outcome.turn), json!(ending.failure.is_none()));
-            Ok(report)
-        },
-    )
+    Ok(())
+}
+
+fn describe(past: &Past, Logged { at, step }: &Logged) -> String {
+    let line = |text: String| text::line(&text);
+    let what = match step {
+        Step::Began(began) => {
+            let verb = if began.executes { "executing" } else { "deliberating" };
+            let place =
+                if began.dir.is_empty() { String::new() } else { format!(", in {}", began.dir) };
+            line(format!("ran {} ({verb}{place})", began.command))
+        }
+        Step::Reached { host } => line(format!("reached {host}")),
+        Step::Refused { host }
+            if past.is_running()
+                && !past.began.offline
+                && past.refusals().traffic.hosts.contains(host) =>
+        {
+            line(format!("refused {host}. To grant it: {}", allow_command(host, &past.name)))
+        }
+        Step::Refused { host } => line(format!("refused {host}")),
+        Step::RefusedRequest { request, why } => line(format!("refused {request}: {why}")),
+        Step::Allowed { hosts, by } => line(format!("{by} allowed {}", hosts.join(", "))),
+        Step::Stopped { by } => line(format!("{by} asked it to stop")),
+        Step::Ended { status, failure, notes, .. } => {
+            let said = failure.iter().chain(notes).map(|note| format!("\n{}", text::quoted(note)));
+            format!("ended with status {status}{}", said.collect::<String>())
+        }
+    };
+    format!("{:>9}  {what}", show::seconds((at - past.began_at()).max(0) as u64))
+}
+
+/// What seatbox measured on a task's branch after this turn.
+fn changes(here: &Here, past: &Past) -> Result<Option<store::Measurement>> {
+    let Some(turn) = past.began.turn.filter(|_| past.began.task.is_some()) else { return Ok(None) };
+    let mut records = here.project.board()?.events_of(turn)?.into_iter().map(|event| event.record);
+    Ok(records.find_map(|record| if let Record::Measured(it) = record { Some(it) } else { None }))
+}
+
+/// Adds what its log has gained, and says whether more may come.
+fn catch_up(past: &mut Past) -> bool {
+    let was_running = past.is_running();
+    past.steps.extend(past.log.iter_mut().flat_map(store::TurnLog::news));
+    was_running && past.end().is_none()
+}
+
+pub fn show(here: &Here, turn: Option<&str>, follow: bool) -> Result<()> {
+    let (places, project) = (&here.host.places, &here.project);
+    let mut past = match turn {
+        Some(name) => Past::named(places, project, name)?,
+        None => Past::recent(places, project, 1)?
+            .into_iter()
+            .next()
+            .context("nothing has run in this project yet")?,
+    };
+    if here.json && !follow {
+        let mut report = summary(&past);
+        (report["steps"], report["changed"]) = (json!(past.steps), json!(changes(here, &past)?));
+        show::json(&report);
+        return Ok(());
+    }
+    if !here.json {
+        show::out(format_args!(
+            "{}, begun {}: {}",
+            past.title(),
+            show::time(past.began_at()),
+            past.progress()
+        ));
+    }
+    let mut shown = 0;
+    loop {
+        let goes_on = catch_up(&mut past);
+        for logged in &past.steps[std::mem::replace(&mut shown, past.steps.len())..] {
+            show::report(here.json, logged, |logged| show::out(describe(&past, logged)));
+        }
+        if !(follow && goes_on) {
+            break;
+        }
+        std::thread::sleep(TICK);
+    }
+    if let Some(changed) = changes(here, &past)?.filter(|_| !here.json) {
+        let files = changed.files.iter().chain(&changed.uncommitted).map(|it| &it.path);
+        let files =
+            Some(text::listed(files)).filter(|it| !it.is_empty()).unwrap_or("nothing".into());
+        show::out(format_args!(
+            "{} has {}, and changes {files}",
+            changed.branch,
+            text::counted(changed.commits.len(), "commit")
+        ));
+    }
+    Ok(())
+}
+
+pub fn stop(Here { host, project, json }: &Here, turn: &str) -> Result<()> {
+    let mut past = Past::named(&host.places, project, turn)?;
+    let was_running = past.is_running();
+    if let Some(log) = past.log.as_ref().filter(|_| was_running) {
+        log.tell(Step::Stopped { by: person().to_string() })
+            .with_context(|| format!("cannot stop {}", past.title()))?;
+    }
+    let deadline = Instant::now() + PATIENCE;
+    while catch_up(&mut past) && Instant::now() < deadline {
+        std::thread::sleep(TICK);
+    }
+    ensure!(
+        past.progress() != Progress::Running,
+        "{} has been told to stop, and has not ended yet. If it is suspended, bring it back with `fg`",
+        past.title()
+    );
+    show::report(*json, &json!({ "turn": past.name, "stopped": was_running }), |_| {
+        show::note(format_args!(
+            "{} {}",
+            past.title(),
+            if was_running { "is stopped" } else { "had already ended" }
+        ));
+    });
+    Ok(())
 }

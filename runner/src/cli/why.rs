@@ -3,24 +3,23 @@
 use super::arguments::Why;
 use super::here::Here;
 use super::profiles::subject;
-use crate::review::{Asker, LOGGED_AS, last_run};
+use crate::review::{Asker, DELIBERATED, Past};
 use crate::show;
-use crate::turn::{Refusals, live_refusals};
+use crate::turn::allow_command;
 use anyhow::{Context, Result};
 use policy::{Grants, HostPattern, Network, OsText, lint, shell_word, text};
 use sandbox::{Access, Origin, resolve};
 use serde_json::json;
-use std::fs;
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
-use store::{Record, Seat};
+use store::{Seat, Step};
 
 pub fn why(
     here: &Here,
     Why { turn, path, host: asked, seat, capability, role }: Why,
 ) -> Result<u8> {
     if path.is_none() && asked.is_none() {
-        return past(here, turn).map(|()| 0);
+        return past(here, turn.as_deref()).map(|()| 0);
     }
     let Here { host, project, json } = here;
     let (reach, seat) = subject(here, None, seat.as_deref(), capability, role)?;
@@ -174,8 +173,14 @@ fn denials(tag: &str, began: Duration) -> Vec<String> {
 }
 
 /// The named turn, or else the newest turn or `run` in this project.
-fn past(here: &Here, turn: Option<i64>) -> Result<()> {
-    let (what, lines) = running(here, turn)?.map_or_else(|| ended(here, turn), Ok)?;
+fn past(here: &Here, turn: Option<&str>) -> Result<()> {
+    let (places, project) = (&here.host.places, &here.project);
+    let past = match turn {
+        Some(name) => Some(Past::named(places, project, name)?),
+        None => Past::recent(places, project, 1)?.into_iter().next(),
+    };
+    let (what, lines) =
+        past.map_or(("nothing has run here".into(), Vec::new()), |past| refused(here, &past));
     show::report(here.json, &json!({ "about": what, "refused": lines }), |_| {
         match lines.is_empty() {
             true => show::out(format_args!("{what}: no host, tool or limit was refused")),
@@ -188,78 +193,29 @@ fn past(here: &Here, turn: Option<i64>) -> Result<()> {
     Ok(())
 }
 
-/// What a turn or `run` that has not ended has been refused so far.
-fn running(
-    Here { host, project, .. }: &Here,
-    turn: Option<i64>,
-) -> Result<Option<(String, Vec<String>)>> {
-    let is_locked =
-        fs::File::open(last_run(host, project)).is_ok_and(|record| record.try_lock().is_err());
-    let started = match project.board() {
-        _ if is_locked && turn.is_none() => None,
-        Err(store::Error::Missing) => return Ok(None),
-        board => match board?.running(turn)? {
-            None => return Ok(None),
-            event => event.map(|event| event.about),
-        },
-    };
-    let (turn, (what, asker)) = (
-        started.as_ref().and_then(|about| about.turn),
-        started.map_or(("a `run`".into(), Asker::Run), named),
-    );
-    let hosts = fs::read_to_string(live_refusals(&host.places, project, turn)).unwrap_or_default();
-    let refusals =
-        Refusals { hosts: hosts.lines().map(Into::into).collect(), ..Refusals::default() };
-    Ok(Some((format!("{what}, which is still running"), asker.explain(host, project, &refusals))))
-}
-
-fn named(about: store::About) -> (String, Asker) {
-    let seat = about.seat.unwrap_or_default();
-    let what = format!("turn {} of {seat}", about.turn.unwrap_or_default());
-    (what, if about.proposal.is_some() { Asker::Task(seat) } else { Asker::Seat(seat) })
-}
-
-fn ended(Here { host, project, .. }: &Here, turn: Option<i64>) -> Result<(String, Vec<String>)> {
-    let ended = match (project.board(), turn) {
-        (Err(store::Error::Missing), None) => None,
-        (board, None) => board?.ending(None)?,
-        (board, Some(id)) => Some(
-            board?
-                .ending(turn)?
-                .with_context(|| format!("no turn {id} has ended. See `seatbox log`"))?,
-        ),
-    };
-    let run = last_run(host, project);
-    let ran_at = run
-        .metadata()
-        .and_then(|file| file.modified())
-        .ok()
-        .and_then(|at| at.duration_since(UNIX_EPOCH).ok());
-    Ok(match ended {
-        Some(store::Event { at, about, record: Record::TurnEnded(ending), .. })
-            if turn.is_some() || ran_at.is_none_or(|ran| ran.as_millis() < at as u128) =>
-        {
-            let (what, asker) = named(about);
-            let refusals: Refusals = serde_json::from_value(ending.refusals).unwrap_or_default();
-            let refused = asker.explain(host, project, &refusals);
-            let began = Duration::from_millis((at as u64).saturating_sub(ending.millis));
-            let logged = refusals.logged_as.iter().flat_map(|tag| denials(tag, began));
-            (what, ending.failure.into_iter().chain(refused).chain(logged).collect())
+fn refused(Here { host, project, .. }: &Here, past: &Past) -> (String, Vec<String>) {
+    let mut refusals = past.refusals();
+    if past.is_running() {
+        let hosts = if refusals.offline {
+            Default::default()
+        } else {
+            std::mem::take(&mut refusals.traffic.hosts)
+        };
+        let now = hosts.iter().map(|it| {
+            format!("refused a connection to {it}. To allow it: {}", allow_command(it, &past.name))
+        });
+        let lines = now.chain(past.asker().explain(host, project, &refusals)).collect();
+        return (format!("{}, which is still running", past.title()), lines);
+    }
+    let mut lines = past.asker().explain(host, project, &refusals);
+    match past.end().map(|end| &end.step) {
+        Some(Step::Ended { failure: Some(failure), .. }) => lines.insert(0, failure.clone()),
+        Some(Step::Ended { status: 1.., .. }) if !past.began.executes => {
+            lines.push(DELIBERATED.into())
         }
-        _ => (
-            "the last `run`".into(),
-            fs::read_to_string(run)
-                .unwrap_or_default()
-                .lines()
-                .flat_map(|line| match line.strip_prefix(LOGGED_AS) {
-                    // Only its end is known, and few runs are longer.
-                    Some(tag) => denials(
-                        tag,
-                        ran_at.unwrap_or_default().saturating_sub(Duration::from_secs(3600)),
-                    ),
-                    None => vec![line.into()],
-                })
-                .collect::<Vec<_>>(),
-        ),
-    })
+        _ => {}
+    }
+    let began = Duration::from_millis(past.began_at() as u64);
+    lines.extend(refusals.logged_as.iter().flat_map(|tag| denials(tag, began)));
+    (past.title(), lines)
 }

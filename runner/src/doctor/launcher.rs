@@ -51,7 +51,7 @@ pub fn run_trial(trial: &str) -> Result<()> {
     let Trial {
         mut seat,
         capability,
-        grants,
+        mut grants,
         cli,
         home,
         workspace,
@@ -79,6 +79,7 @@ pub fn run_trial(trial: &str) -> Result<()> {
         let on_trial = matches!(task, Task::Scripted(_));
         let job = match task {
             Task::Probe(arguments) => {
+                grants.allow_host.get_or_insert_default().push(probes::GRANTED_NAME.parse()?);
                 Job::Probe(profile.map(Box::new), arguments.iter().map(Into::into).collect())
             }
             Task::Scripted(prompt) | Task::Live(prompt) => {

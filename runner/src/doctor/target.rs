@@ -31,6 +31,9 @@ impl ProbeTarget {
                     grants: Grants {
                         tools: None,
                         within: None,
+                        // The person's own secrets and ports have no part in a trial.
+                        secret: None,
+                        publish: None,
                         ..host.grants(project, seat, capability, Grants::default())?
                     },
                 })

@@ -1,7 +1,9 @@
-//! What a seat would reach, and why a turn was refused something. Nothing here starts a program.
+//! What a seat would reach, what turns have done, and why one was refused something. Nothing here starts a program.
 
+mod history;
 mod reach;
 mod refusals;
 
+pub use history::{Past, Progress};
 pub use reach::Reach;
-pub use refusals::{Asker, LOGGED_AS, RunRecord, last_run};
+pub use refusals::{Asker, DELIBERATED};

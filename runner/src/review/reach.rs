@@ -3,7 +3,7 @@
 use crate::turn::{self, Host, Job, Mandate, Request};
 use adapters::Profile;
 use anyhow::Result;
-use policy::{Capability, Grants, Network, Rules};
+use policy::{Capability, Grants, Network, Role, Rules};
 use sandbox::{Access, Exec, Layout, Origin, Plan, Source};
 use serde::Serialize;
 use std::collections::BTreeSet;
@@ -18,6 +18,9 @@ pub enum Kind {
     Read,
     Run,
     Reach,
+    /// A request that gets the vendor's key, or one of the only ones that a host takes.
+    Request,
+    Publish,
     Variable,
     /// A secret or other value that is taken from the host.
     Login,
@@ -75,7 +78,11 @@ impl Reach {
         let (plan, mut rules) = turn::plan_only(host, &layout, request)?;
         let logins = profile.iter().flat_map(|profile| &profile.auth);
         rules.hosts.extend(logins.flat_map(|auth| auth.destinations()).flat_map(|it| it.parse()));
-        let levels = host.levels(project, seat)?;
+        let name = Some(&*seat.name).filter(|name| !name.is_empty());
+        let mut levels = vec![("config.toml".to_owned(), host.standing(project, name)?)];
+        if let Some(role) = &seat.role {
+            levels.push((format!("the role {role}"), Role::load(&host.places, role)?));
+        }
         // A plan says `--read` and the like. With no flag in play, one of the levels gave it.
         let level = |speaks: &dyn Fn(&Grants) -> bool| {
             let names: Vec<_> = levels
@@ -85,19 +92,16 @@ impl Reach {
                 .collect();
             if names.is_empty() { "the default".into() } else { names.join(" and ") }
         };
-        let source = |origin: &str| match origin {
-            "--read" => level(&|grants| grants.read.is_some()),
-            "--write" => level(&|grants| grants.write.is_some()),
-            "--env" => level(&|grants| grants.env.is_some()),
-            "the directory"
-                if grants.tools != Grants::usual(capability).tools || grants.within.is_some() =>
-            {
-                format!(
-                    "the directory, narrowed by {}",
-                    level(&|grants| grants.tools.is_some() || grants.within.is_some())
-                )
+        let is_narrowed =
+            grants.tools != Grants::usual(capability).tools || grants.within.is_some();
+        let source = |origin: &Origin, access| match (origin, access) {
+            (Origin::Flag(_), Access::Write) => level(&|grants| grants.write.is_some()),
+            (Origin::Flag(_), _) => level(&|grants| grants.read.is_some()),
+            (Origin::Directory, _) if is_narrowed => {
+                let levels = level(&|grants| grants.tools.is_some() || grants.within.is_some());
+                format!("the directory, narrowed by {levels}")
             }
-            other => other.into(),
+            _ => origin.to_string(),
         };
 
         let mut items = Vec::new();
@@ -110,7 +114,7 @@ impl Reach {
                 (_, Access::Write) => Kind::Write,
                 _ => Kind::Read,
             };
-            add(kind, &entry.path.display(), &source(&entry.origin.to_string()));
+            add(kind, &entry.path.display(), &source(&entry.origin, entry.access));
         }
         match &plan.exec {
             Exec::Any => add(Kind::Run, &"any program that it can read", "the execute capability"),
@@ -122,7 +126,10 @@ impl Reach {
         add(Kind::Run, &plan.program.display(), "the program");
         for name in plan.env.keys().chain(plan.env_origins.keys()) {
             let origin = plan.env_origins.get(name).map_or("the sandbox", String::as_str);
-            add(Kind::Variable, &name.display(), &source(origin));
+            let is_granted = grants.env.iter().flatten().any(|grant| grant.parts().0 == name);
+            let from =
+                if is_granted { level(&|grants| grants.env.is_some()) } else { origin.into() };
+            add(Kind::Variable, &name.display(), &from);
         }
 
         let online = rules.network != Network::None;
@@ -137,6 +144,22 @@ impl Reach {
             for host in given.allow_host.iter().flatten().filter(|_| online) {
                 add(Kind::Reach, host, of_hosts);
             }
+            for rule in given.allow_request.iter().flatten().filter(|_| online) {
+                add(Kind::Request, rule, from);
+                add(Kind::Reach, &rule.host, from);
+            }
+            for rule in &given.only_requests {
+                add(Kind::Guard, &format!("{} takes at most {rule}", rule.host), "the role");
+            }
+            for secret in given.secret.iter().flatten().filter(|_| online) {
+                add(
+                    Kind::Login,
+                    &format!("${}, kept outside and sent to {}", secret.name, secret.host),
+                    from,
+                );
+                add(Kind::Reach, &secret.host, from);
+            }
+            given.publish.iter().flatten().for_each(|port| add(Kind::Publish, port, from));
             let written = given.write.as_ref().filter(|_| capability == Capability::Execute);
             for (kind, paths) in [(Kind::Read, given.read.as_ref()), (Kind::Write, written)] {
                 for path in paths.into_iter().flatten().filter(|path| !path.exists()) {
@@ -148,7 +171,8 @@ impl Reach {
                 add(Kind::Login, &format!("${}, given to the seat", name.display()), from);
             }
         }
-        if let Some(Profile { auth, sessions, setup, deliberate, execute, .. }) = &profile {
+        if let Some(Profile { auth, sessions, setup, settings, deliberate, execute, .. }) = &profile
+        {
             for (files, never) in [(&setup.secrets, "shown"), (&setup.runs, "writable")] {
                 for file in files.iter().map(|file| setup.directory.join(file)) {
                     let guard = format!("~/{} is never {never}", file.display());
@@ -164,16 +188,41 @@ impl Reach {
                     format!("~/{}/**/*{{{}}}", kept.directory.display(), kept.endings.join(","));
                 add(Kind::Keep, &files, "the profile's sessions");
             }
-            for way in auth {
+            for file in &settings.files {
+                add(
+                    Kind::Login,
+                    &format!("the provider in {}", file.display()),
+                    "the profile's settings",
+                );
+            }
+            for (name, sources) in &settings.values {
+                add(
+                    Kind::Login,
+                    &format!("{name} is {}", sources.join(" or ")),
+                    "the profile's settings",
+                );
+            }
+            for path in &settings.policy {
+                add(
+                    Kind::Login,
+                    &format!("the policy in {}, given to the seat", path.display()),
+                    "the profile's settings",
+                );
+            }
+            for way in auth.iter().filter(|way| way.unsupported.is_none()) {
                 let from = format!("signing in to {}", way.provider);
                 let variables = way.url_variables.iter().map(|name| format!("${name}"));
                 let to = Vec::from_iter(way.url.iter().cloned().chain(variables)).join(" or ");
-                let held = match way.header {
-                    Some(_) => format!("kept outside and sent to {to}"),
-                    None => "given to the seat".into(),
-                };
+                let sent = if to.is_empty() { to } else { format!(" and sent to {to}") };
                 for secret in way.sources() {
-                    add(Kind::Login, &format!("{secret}, {held}"), &from);
+                    add(Kind::Login, &format!("{secret}, kept outside{sent}"), &from);
+                }
+                let base = way
+                    .url
+                    .as_deref()
+                    .map_or("{{url}}", |url| url.split_once("://").map_or(url, |it| it.1));
+                for request in way.requests().into_iter().filter(|_| online) {
+                    add(Kind::Request, &request.replacen(" /", &format!(" {base}/"), 1), &from);
                 }
                 way.passes.iter().for_each(|name| add(Kind::Variable, name, &from));
                 for host in way.destinations().iter().filter(|_| online) {
@@ -227,7 +276,19 @@ impl Reach {
                     .zip(raised)
                     .any(|((name, ..), raised)| raised && item.what.starts_with(name))
             }
-            Kind::Variable | Kind::Login | Kind::Keep => true,
+            Kind::Request
+                if other.rules.requests[0].iter().any(|it| it.to_string() == item.what) =>
+            {
+                let host = item
+                    .what
+                    .split([' ', '/'])
+                    .nth(1)
+                    .and_then(|it| it.parse::<policy::HostPattern>().ok());
+                // A rule narrows a host that was granted whole.
+                host.map(|it| it.first_endpoint())
+                    .is_none_or(|at| self.rules.inspects(&at) || self.rules.standing(&at).is_none())
+            }
+            Kind::Request | Kind::Publish | Kind::Variable | Kind::Login | Kind::Keep => true,
         }
     }
 
@@ -245,7 +306,15 @@ impl Reach {
         // Where a cover or a read-only part is gone, what lay beneath it decides.
         let uncovered = |item: &Item| {
             let now = after.plan.entry_over(item.what.as_ref()).filter(|entry| entry.in_place());
+            let is_unruled = |rule: &policy::RequestRule| {
+                let at = rule.host.first_endpoint();
+                after.rules.standing(&at).is_some()
+                    && !after.rules.requests[0].iter().any(|it| it.host.matches(&at))
+            };
             (item.kind == Kind::Guard && after.capability == self.capability)
+                || self.rules.requests[0]
+                    .iter()
+                    .any(|rule| rule.to_string() == item.what && is_unruled(rule))
                 || now.is_some_and(|entry| {
                     item.kind == Kind::Hidden
                         || (item.kind == Kind::Read

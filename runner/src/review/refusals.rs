@@ -1,12 +1,8 @@
 //! Says what a turn was refused, with the flag or the line of config that would grant it.
 
 use crate::turn::{Host, Refusals};
-use policy::{Grants, private_directory, shell_word};
+use policy::{NOT_INFERENCE, shell_word};
 use serde_json::json;
-use std::fs;
-use std::io::Write;
-use std::path::PathBuf;
-use std::time::SystemTime;
 use worktree::Project;
 
 /// Who asked for a turn, which decides where a grant for it goes.
@@ -19,14 +15,13 @@ pub enum Asker {
 }
 
 impl Asker {
-    /// How to be granted `value` under `key`, given that a standing grant is also a ceiling.
+    /// How to be granted `value` under `key`.
     pub fn remedy(&self, host: &Host, project: &Project, key: &str, value: &str) -> String {
         let seat = match self {
             Self::Run => None,
             Self::Task(seat) | Self::Seat(seat) => Some(seat.as_str()),
         };
-        let ceiling = host.standing(project, seat).unwrap_or_default();
-        let standing = json!(ceiling)[key].take();
+        let standing = json!(host.standing(project, seat).unwrap_or_default())[key].take();
         let flag = format!("--{} {}", key.replace('_', "-"), shell_word(value.as_ref()));
         let setting = match standing
             .as_array()
@@ -36,9 +31,6 @@ impl Asker {
             Some(listed) => json!([listed, vec![json!(value)]].concat()),
             None => value.parse::<u64>().map_or(json!(value), |number| json!(number)),
         };
-        let asked = serde_json::from_value::<Grants>(json!({ key: setting })).unwrap_or_default();
-        let fits =
-            standing.is_null() || json!(asked.clone().intersect(ceiling))[key] == json!(asked)[key];
         let table = format!(
             "[grants.{}.{}]",
             json!(project.root.to_string_lossy()),
@@ -48,11 +40,10 @@ impl Asker {
             "in {}, under {table}, set {key} = {setting}",
             host.places.config.join("config.toml").display()
         );
-        match (self, fits) {
-            (Self::Run, true) => flag,
-            (Self::Task(_), true) => format!("draft the task anew with {flag}"),
-            (Self::Task(_), false) => format!("{line}, and draft the task anew"),
-            _ => line,
+        match self {
+            Self::Run => flag,
+            Self::Task(_) => format!("draft the task anew with {flag}"),
+            Self::Seat(_) => line,
         }
     }
 
@@ -63,10 +54,7 @@ impl Asker {
         endpoint: &str,
         offline: bool,
     ) -> String {
-        let name =
-            endpoint.strip_suffix(":443").or(endpoint.strip_suffix(":80")).unwrap_or(endpoint);
-        let allow =
-            self.remedy(host, project, "allow_host", policy::group_of(name).unwrap_or(name));
+        let allow = self.remedy(host, project, "allow_host", policy::as_granted(endpoint));
         if offline {
             format!(
                 "{allow}; and, unless a role forbids it, {}",
@@ -78,9 +66,12 @@ impl Asker {
     }
 
     pub fn explain(&self, host: &Host, project: &Project, refusals: &Refusals) -> Vec<String> {
-        let Refusals { hosts, offline, tools, withheld, limit, no_tools, undelivered, .. } =
+        let Refusals { traffic, offline, tools, withheld, limit, no_tools, undelivered, .. } =
             refusals;
-        let hosts = hosts.iter().map(|endpoint| {
+        // A CLI asks its vendor for much that it does without. `show` lists that.
+        let requests = traffic.requests.iter().filter(|(_, why)| *why != NOT_INFERENCE);
+        let requests = requests.map(|(request, why)| format!("refused {request}: {why}"));
+        let hosts = traffic.hosts.iter().map(|endpoint| {
             format!(
                 "refused a connection to {endpoint}. To allow it: {}",
                 self.remedy_for_host(host, project, endpoint, *offline)
@@ -100,6 +91,7 @@ impl Asker {
         empty
             .into_iter()
             .chain(hosts)
+            .chain(requests)
             .chain(tools)
             .chain(withheld)
             .chain(lost)
@@ -108,37 +100,5 @@ impl Asker {
     }
 }
 
-/// Starts the line of a `run`'s record that stands for what a Mac's log says of it.
-pub const LOGGED_AS: &str = "logged as ";
-
-/// `run` has no board, so what it last refused in a project is kept here.
-pub fn last_run(host: &Host, project: &Project) -> PathBuf {
-    host.places.state.join("refused").join(project.state.file_name().unwrap_or_default())
-}
-
-/// The record of a `run`, which is locked while that goes on. Its lines are also printed, so nothing
-/// is lost if it cannot be kept.
-pub struct RunRecord(Option<fs::File>);
-
-impl RunRecord {
-    pub fn begin(host: &Host, project: &Project) -> Self {
-        let path = last_run(host, project);
-        let open = || fs::File::options().create(true).append(true).open(&path);
-        let file = open()
-            .ok()
-            .or_else(|| private_directory(&path.with_file_name("")).ok().and(open().ok()));
-        Self(file.filter(|file| file.lock_shared().is_ok()))
-    }
-
-    pub fn end(self, lines: &[String], logged_as: Option<&str>) {
-        let lines =
-            logged_as.map(|tag| format!("{LOGGED_AS}{tag}")).into_iter().chain(lines.to_vec());
-        let text: String = lines.map(|line| line + "\n").collect();
-        let _ = self.0.map(|mut file| {
-            // Its time says whether it is newer than the board's last turn.
-            file.set_len(0)
-                .and(file.write_all(text.as_bytes()))
-                .and(file.set_modified(SystemTime::now()))
-        });
-    }
-}
+/// Why a `run` that was refused nothing by name may have failed.
+pub const DELIBERATED: &str = "it deliberated, so it could write nothing here and start no program. For that: --capability execute";

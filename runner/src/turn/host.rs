@@ -51,50 +51,56 @@ impl Host {
         self.config.standing(&self.places, [&project.root, &project.checkout], seat)
     }
 
-    /// The levels above a request, by name: the standing grants, and the seat's role.
-    pub fn levels(&self, project: &Project, seat: &Seat) -> Result<Vec<(String, Grants)>> {
-        let name = Some(seat.name.as_str()).filter(|name| !name.is_empty());
-        let standing = self.standing(project, name)?;
-        let mut levels = vec![("config.toml".to_owned(), standing)];
-        if let Some(role) = &seat.role {
-            levels.push((format!("the role {role}"), Role::load(&self.places, role)?));
-        }
-        Ok(levels)
-    }
-
-    /// What `seat` gets of `asked`. Where nothing is said, a seat with a name has the usual limits.
+    /// What `seat` gets: the standing grants and what was `asked` for, within its role. Where nothing is
+    /// said, a seat with a name has the usual limits.
     pub fn grants(
         &self,
         project: &Project,
         seat: &Seat,
         capability: Capability,
-        mut asked: Grants,
+        asked: Grants,
     ) -> Result<Grants> {
-        let mut levels = self.levels(project, seat)?;
-        let writable = levels
-            .iter()
-            .map(|(_, level)| level)
-            .chain([&asked])
-            .flat_map(|level| level.write.iter().flatten());
+        let mut standing =
+            self.standing(project, Some(&*seat.name).filter(|name| !name.is_empty()))?;
+        standing.write = standing.write.filter(|_| capability == Capability::Execute);
+        self.within_role(project, seat, capability, [standing, asked])
+    }
+
+    fn within_role(
+        &self,
+        project: &Project,
+        seat: &Seat,
+        capability: Capability,
+        [mut standing, mut asked]: [Grants; 2],
+    ) -> Result<Grants> {
+        let mut role = seat.role.as_ref().map(|role| Role::load(&self.places, role)).transpose()?;
+        let writable =
+            [&standing, &asked].into_iter().chain(&role).flat_map(|it| it.write.iter().flatten());
         let written: Vec<_> = writable
             .filter_map(|path| path.canonicalize().ok())
             .chain(project.trees.clone())
             .collect();
         // A path that a person types for one run, under no ceiling, keeps the links that lead to it.
-        let bounded = !seat.name.is_empty()
-            || levels.iter().any(|(_, level)| level.read.is_some() || level.write.is_some());
-        for level in levels.iter_mut().map(|(_, level)| level).chain(bounded.then_some(&mut asked))
-        {
+        let bounded =
+            !seat.name.is_empty() || role.as_ref().is_some_and(|role| role.read.is_some());
+        for level in role.iter_mut().chain([&mut standing]).chain(bounded.then_some(&mut asked)) {
             config::resolve_paths(level, &written)?;
-        }
-        // A role's paths bound what may be written, but only another level can give it.
-        if let [(_, Grants { write: None, .. }), (_, role)] = &mut levels[..] {
-            role.write = role.write.take().filter(|_| asked.write.is_some());
         }
         let usual =
             if seat.name.is_empty() { Grants::default() } else { Grants::usual(capability) };
-        let (granted, notes) = config::narrow(levels, asked, capability);
-        notes.iter().for_each(crate::show::note);
+        let mut granted = standing.plus(asked.clone());
+        if let Some((name, role)) = seat.role.as_ref().zip(role) {
+            granted = Role::bound(role, granted, &usual);
+            let kept = granted.flags();
+            let lost =
+                Vec::from_iter(asked.flags().into_iter().filter(|flag| !kept.contains(flag)))
+                    .join(" ");
+            if !lost.is_empty() {
+                crate::show::note(format_args!(
+                    "the role {name} narrows {lost}. Widen it there to allow that"
+                ));
+            }
+        }
         Ok(granted.or(usual))
     }
 
@@ -106,14 +112,17 @@ impl Host {
         asked: Grants,
         command: Vec<OsString>,
     ) -> Result<Request> {
-        Ok(Request::new(
-            Mandate::by_hand(capability),
+        let grants = self.grants(
             &project,
-            dir,
-            self.grants(&project, &Seat { role, ..Seat::default() }, capability, asked)?,
-            Job::Command(command),
-            Journal::new(&self.places),
-        ))
+            &Seat { role: role.clone(), ..Seat::default() },
+            capability,
+            asked,
+        )?;
+        let (mandate, journal) = (Mandate::by_hand(capability), Journal::new(&self.places));
+        Ok(Request {
+            role,
+            ..Request::new(mandate, &project, dir, grants, Job::Command(command), journal)
+        })
     }
 
     /// Starts a turn on the project's board, and notes it for recovery.
@@ -192,8 +201,10 @@ impl Host {
             same,
             "since task {id} was drafted, a granted path has become a link or the profile's [needs] have changed. Draft it again"
         );
-        // The approved grants say something of every kind, so a later config can only narrow them.
-        let grants = self.grants(project, &assignment.seat, Capability::Execute, approved)?;
+        // Nothing is added to what was approved. The config can still hide more, and the role narrow it.
+        let hide = self.standing(project, Some(&assignment.seat.name))?.hide;
+        let levels = [Grants { hide, ..Grants::default() }, approved];
+        let grants = self.within_role(project, &assignment.seat, Capability::Execute, levels)?;
 
         let mut journal = Journal::for_task(&self.places, project, id)?;
         let (turn, keys) = project.board()?.start_task(id, self.config.turns_per_hour)?;

@@ -75,12 +75,21 @@ impl Job {
 
     /// The seat's model or, in a person's own command, the word that is written `PROVIDER/MODEL`.
     pub fn model(&self, profile: &Profile) -> Option<&str> {
-        let is_provider = |name| profile.auth.iter().any(|auth| auth.provider == name);
+        let is_provider = |name: &str| profile.auth.iter().any(|auth| auth.provider == name);
         match self {
             Self::Prompt(brief) => brief.seat.model.as_deref(),
             Self::Command(words) => {
-                let mut values = words.iter().filter_map(|word| word.to_str()?.rsplit('=').next());
-                values.find(|word| word.split_once('/').is_some_and(|(name, _)| is_provider(name)))
+                let words = words
+                    .iter()
+                    .filter_map(|word| word.to_str())
+                    .flat_map(|word| word.splitn(2, '='));
+                let flagged =
+                    words.clone().skip_while(|word| !["--model", "-m"].contains(word)).nth(1);
+                let is_known =
+                    |word: &&str| word.split_once('/').is_some_and(|(name, _)| is_provider(name));
+                flagged
+                    .filter(|word| profile.many_providers && word.contains('/'))
+                    .or_else(|| words.clone().find(is_known))
             }
             Self::Review(_, seat, _) => seat.model.as_deref(),
             Self::Probe(..) => None,

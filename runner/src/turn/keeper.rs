@@ -1,19 +1,19 @@
 //! The keeper: the process that carries one turn from its request to its record.
 
+use super::attendant::Attendant;
 use super::prepare::{Prepared, prepare};
-use super::{Host, Job, Mandate, Outcome, Request, sessions};
+use super::{Host, Job, Mandate, Outcome, Request, log, sessions};
 use crate::show;
 use adapters::Reply;
 use anyhow::{Context, Result};
-use gateway::Gateway;
 use policy::{Grants, Network, Size, Span, text};
 use sandbox::watch::{self, Caller, Ended, Stop, Streams};
 use sandbox::{Limit, Limiter, PendingSandbox, Tier};
-use std::cell::Cell;
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Instant;
+use store::{KEPT_LOGS, TurnLog};
 
 /// The start of a turn. Its sandbox is opened first, so that init works while the plan is made.
 pub struct Keeper<'a> {
@@ -53,8 +53,9 @@ impl<'a> Keeper<'a> {
     pub fn carry_out(self, host: &Host, mut request: Request) -> Outcome {
         let (started, seat) = (Instant::now(), request.job.brief().map(|it| it.seat.name.as_str()));
         tracing::info!(id = request.journal.turn(), seat, "the turn begins");
-        let mut outcome =
-            serve(self, host, &mut request).unwrap_or_else(|error| Outcome::failed(&error));
+        let mut log = log::begin(&host.places, &request);
+        let mut outcome = serve(self, host, &mut request, log.as_mut())
+            .unwrap_or_else(|error| Outcome::failed(&error));
         outcome.turn = request.journal.turn();
         outcome.ending.millis = started.elapsed().as_millis() as u64;
         if outcome.turn.is_some() {
@@ -67,6 +68,7 @@ impl<'a> Keeper<'a> {
             outcome.notes.extend(outcome.ending.failure.replace(problem));
             outcome.status = if outcome.status == 0 { 125 } else { outcome.status };
         }
+        log.iter().for_each(|(log, _)| log::end(log, &outcome));
         let failed = outcome.ending.failure.is_some();
         tracing::info!(status = outcome.status, failed, "the turn is over");
         outcome
@@ -77,35 +79,35 @@ fn serve(
     Keeper { mut caller, pending }: Keeper,
     host: &Host,
     request: &mut Request,
+    log: Option<&mut (TurnLog, String)>,
 ) -> Result<Outcome> {
     caller.passes_signals = matches!(request.job, Job::Command(_));
     let pending = pending?;
     if let Mandate::Task(keys) = &request.mandate {
         worktree::open_task(&request.project, keys.task().id, &mut request.journal)?;
     }
-    let Prepared { plan, services, session, notes } = prepare(host, &pending.layout, request)?;
+    let Prepared { plan, mut services, renewer, session, notes } =
+        prepare(host, &pending.layout, request)?;
     let streams = match &request.job {
         Job::Prompt(brief) => Streams::Captured(brief.prompt.as_bytes()),
         _ => Streams::Inherited,
     };
     let (mut seat, mut wiring) = watch::start(pending, &plan, streams)?;
-    let (live, secret) = (services.live.clone(), services.secret.clone());
-    let listeners = std::mem::take(&mut seat.listeners);
-    // Most programs that are run by hand never connect, so their gateway starts at the first
-    // connection. Starting it at once would add 70% to a start.
-    let eager = services.board.is_some();
-    let (services, gateway) = (Cell::new(services), Cell::new(None));
-    let open = || {
-        let started = Gateway::start(&listeners, services.take())?;
-        let lifeline = started.lifeline();
-        gateway.set(Some(started));
-        lifeline
-    };
-    if eager {
-        wiring.gateway = Some(open().context("cannot start the gateway")?)
-    } else {
-        wiring.first_connection = Some((&listeners, &open))
+    if let Some(oldest) = log.as_ref().and_then(|(log, _)| log.number.checked_sub(KEPT_LOGS)) {
+        TurnLog::forget(&host.places.state, oldest);
     }
+    services.attach(&mut seat);
+    let (secret, has_a_board) = (services.secret.clone(), services.board.is_some());
+    // A program's stderr is left as it would be bare, and Mooting keeps only the start of a shim's.
+    let is_read = rustix::termios::isatty(std::io::stderr())
+        || (has_a_board && request.other_board.is_none());
+    let tells = is_read && services.rules.network != Network::None;
+    let mut attendant =
+        Attendant { services: Some(services), renewer, log, tells, ..Attendant::default() };
+    if has_a_board {
+        attendant.start_gateway().context("cannot start the gateway")?;
+    }
+    wiring.attendant = Some(&mut attendant);
     let timeout = request.grants.timeout.map(|span| span.0);
     let mut ended = watch::until_end(&mut seat, wiring, Some(&caller), timeout)?;
 
@@ -121,20 +123,22 @@ fn serve(
         ..Outcome::default()
     };
     outcome.notes = notes;
-    if let Some(gateway) = gateway.take() {
-        let finished = gateway.finish();
-        // The gateway may have failed before it made the file.
-        let _ = live.map(std::fs::remove_file);
-        let gateway::Withheld { hosts, tools, unknown_tools: withheld, undelivered } = finished?;
-        outcome.refusals =
-            super::Refusals { hosts, tools, withheld, undelivered, ..Default::default() };
-    }
+    let gateway::Report { traffic, tools, unknown_tools: withheld, undelivered, login_problem } =
+        attendant.finish()?;
+    outcome.refusals =
+        super::Refusals { traffic, tools, withheld, undelivered, ..Default::default() };
+    outcome.notes.extend(login_problem);
+    outcome.has_untold_refusals = !attendant.untold.is_empty();
     outcome.refusals.logged_as =
         (plan.layout.tier == Tier::Seatbelt).then(|| sandbox::seatbelt::tag(&plan.layout.private));
     outcome.refusals.offline = request.grants.network == Some(Network::None);
     outcome.refusals.no_tools = request.grants.has_no_tools(request.mandate.capability());
     if let Some(stop) = ended.stop {
         let (failure, limit) = explain(stop, &request.grants, seat.exceeded_at());
+        let failure = attendant
+            .stopped_by
+            .filter(|_| stop == Stop::Asked)
+            .map_or(failure, |by| format!("stopped by {by}"));
         (outcome.ending.failure, outcome.refusals.limit) = (Some(failure), limit);
     }
     if let (Job::Prompt(brief), Some(session)) = (&request.job, session) {
@@ -190,7 +194,7 @@ fn explain(stop: Stop, grants: &Grants, place: &Path) -> (String, Option<(String
             "stopped because {place:?} is closed or too deep to be held to the disk limit. Open or remove it"
         ),
         Stop::GatewayGone => "stopped because its gateway ended".into(),
-        Stop::Interrupted => "interrupted".into(),
+        Stop::Interrupted | Stop::Asked => "interrupted".into(),
         Stop::Abandoned => "interrupted: the runner was killed".into(),
     };
     (why, None)

@@ -3,22 +3,26 @@
 //! A command describes a [`Request`], and a keeper process carries it out. The keeper has one
 //! thread, and outlives a caller that is killed for long enough to end the seat and keep its work.
 
+mod attendant;
 mod host;
 mod job;
 mod keeper;
+mod log;
 mod outcome;
 mod pool;
 mod preflight;
 mod prepare;
 mod programs;
 mod proofs;
+mod renewal;
 mod request;
 mod sessions;
 
+pub use attendant::allow_command;
 pub use host::{Host, person};
 pub use job::{Brief, Job, Purpose};
 pub use keeper::{Keeper, one_turn};
-pub use outcome::{Outcome, Refusals, live_refusals, status_of};
+pub use outcome::{Outcome, Refusals, status_of};
 pub use pool::Pool;
 pub use prepare::plan_only;
 pub use programs::{is_outside, locate};

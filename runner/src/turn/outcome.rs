@@ -2,15 +2,14 @@
 
 use sandbox::Enforcement;
 use serde::{Deserialize, Serialize};
-use std::path::PathBuf;
 use store::Ending;
-use worktree::Project;
 
-/// What a seat asked for and did not get.
+/// What a seat reached, and what it asked for and did not get.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Refusals {
-    pub hosts: Vec<String>,
+    #[serde(flatten)]
+    pub traffic: gateway::Traffic,
     pub tools: Vec<String>,
     /// Tools of the board's that seatbox does not know, and so did not offer.
     pub withheld: Vec<String>,
@@ -26,16 +25,6 @@ pub struct Refusals {
     pub logged_as: Option<String>,
 }
 
-/// Lists the hosts that a `turn` of the board's, or else a `run`, has been refused while it runs.
-pub fn live_refusals(places: &policy::Places, project: &Project, turn: Option<i64>) -> PathBuf {
-    let whose = turn.map_or("run".into(), |turn| turn.to_string());
-    places
-        .state
-        .join("refused")
-        .join(project.state.file_name().unwrap_or_default())
-        .with_added_extension(whose)
-}
-
 /// What the keeper tells its caller.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Outcome {
@@ -47,6 +36,8 @@ pub struct Outcome {
     pub enforcement: Option<Enforcement>,
     pub notes: Vec<String>,
     pub keeper_killed: bool,
+    /// Whether a host was refused that the person has not been told of.
+    pub has_untold_refusals: bool,
     /// It is empty. The keeper drops it after its report, so that no person waits for the kernel to tear down
     /// the sandbox.
     #[serde(skip)]

@@ -1,27 +1,28 @@
 //! From a request to the plan that is enforced and the services that the gateway gives.
 
+use super::renewal::Renewer;
 use super::sessions::Session;
-use super::{Host, Job, Mandate, Purpose, Request, live_refusals, preflight, programs, proofs};
+use super::{Host, Job, Mandate, Purpose, Request, preflight, programs, proofs};
 use adapters::{Credential, CredentialQuery, Invocation, Mode, Profile};
-use anyhow::{Context, Result};
-use gateway::{Relay, Services};
+use anyhow::{Context, Result, bail};
+use gateway::Services;
 use policy::{
     Additions, Capability, Granted, Network, PolicyBuilder, Program, Rules, Terms, Tool, lint,
 };
 use sandbox::{Access, Layout, Origin, Plan, Source, Tier};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 use worktree::{Journal, Project, Workplace};
 
 pub struct Prepared {
     pub plan: Plan,
     pub services: Services,
+    pub renewer: Option<Renewer>,
     pub session: Option<Session>,
     pub notes: Vec<String>,
 }
 
 pub fn prepare(host: &Host, layout: &Layout, request: &mut Request) -> Result<Prepared> {
-    let Request { mandate, project, dir, grants, job, board, other_board, journal } = request;
+    let Request { mandate, project, dir, grants, job, board, other_board, journal, .. } = request;
     let (setups, named) = host.profiles.survey(job.command_name())?;
     let profile = job.profile(named.as_ref());
     profile.iter().try_for_each(|profile| check_profile(host, profile))?;
@@ -36,7 +37,7 @@ pub fn prepare(host: &Host, layout: &Layout, request: &mut Request) -> Result<Pr
         places: &host.places,
         setups: &setups,
     };
-    let services = Services { board: board.take(), ..Services::default() };
+    let services = Services::new(board.take());
 
     let mut turn = Stages::scan_files(host, project, job, profile, terms, services)?;
     let program = turn.find_program()?;
@@ -50,14 +51,15 @@ pub fn prepare(host: &Host, layout: &Layout, request: &mut Request) -> Result<Pr
     turn.separate_hard_links()?;
     turn.invoke(copy.as_ref())?;
 
-    let Stages { policy, mut services, session, notes, .. } = turn;
-    services.live = Some(live_refusals(&host.places, project, journal.turn()));
+    let Stages { policy, services, login, session, notes, .. } = turn;
     let plan = policy.finish_seat(terms)?;
+    check_variables(&plan, &services)?;
     for entry in plan.view.values() {
         tracing::debug!(path = ?entry.path, access = ?entry.access, origin = ?entry.origin.to_string(), "in the plan");
     }
     tracing::debug!(names = ?plan.env.keys(), "variables");
-    Ok(Prepared { plan, services, session, notes })
+    let renewer = login.filter(|it| it.credential.can_change());
+    Ok(Prepared { plan, services, renewer, session, notes })
 }
 
 /// The plan and the network rules of a request that is only read.
@@ -68,10 +70,25 @@ pub fn plan_only(host: &Host, layout: &Layout, mut request: Request) -> Result<(
     prepared.map(|prepared| (prepared.plan, prepared.services.rules))
 }
 
+fn check_variables(plan: &Plan, services: &Services) -> Result<()> {
+    for secret in services.kept_outside() {
+        if let Some((name, _)) =
+            plan.env.iter().find(|(_, value)| value.to_string_lossy().contains(secret))
+        {
+            let name = name.display();
+            bail!(
+                "--env {name} would give the seat a key that must stay outside. Leave it out. If a program \
+                 in the seat needs the key, use --secret {name}=HOST"
+            );
+        }
+    }
+    Ok(())
+}
+
 fn check_profile(host: &Host, profile: &Profile) -> Result<()> {
     let refused = adapters::lint(profile, &host.places).into_iter().find(lint::Flag::is_refused);
     refused.map_or(Ok(()), |flag| {
-        anyhow::bail!("the profile's {} would break {}: {}", flag.grant, flag.promise, flag.why)
+        bail!("the profile's {} would break {}: {}", flag.grant, flag.promise, flag.why)
     })
 }
 
@@ -84,7 +101,7 @@ struct Stages<'a> {
     terms: &'a Terms<'a>,
     policy: PolicyBuilder,
     trees: Vec<Granted>,
-    credential: Option<Credential>,
+    login: Option<Renewer>,
     services: Services,
     session: Option<Session>,
     notes: Vec<String>,
@@ -103,7 +120,7 @@ impl<'a> Stages<'a> {
         let notes = policy.add("secret files", |policy| {
             worktree::secrets::hide(project, terms.dir, &scanned, policy)
         })?;
-        let (trees, credential, session) = (scanned.trees, None, None);
+        let (trees, login, session) = (scanned.trees, None, None);
         tracing::info!(dir = ?terms.dir, capability = %terms.capability, trees = trees.len(), "scanned the files");
         Ok(Self {
             host,
@@ -113,18 +130,29 @@ impl<'a> Stages<'a> {
             terms,
             policy,
             trees,
-            credential,
+            login,
             services,
             session,
             notes,
         })
     }
 
-    fn find_program(&self) -> Result<Program> {
+    fn writable(&self) -> Vec<PathBuf> {
         let writable = self.trees.iter().filter(|tree| tree.access == Access::Write);
-        let writable: Vec<_> = writable.map(|tree| tree.path.clone()).collect();
+        writable.map(|tree| tree.path.clone()).collect()
+    }
+
+    fn find_program(&self) -> Result<Program> {
         let Self { host, project, job, profile, terms, .. } = self;
-        programs::program(host, project, job, *profile, terms.capability, terms.dir, &writable)
+        programs::program(
+            host,
+            project,
+            job,
+            *profile,
+            terms.capability,
+            terms.dir,
+            &self.writable(),
+        )
     }
 
     fn check_proof(&mut self, program: &Program) -> Result<()> {
@@ -148,17 +176,33 @@ impl<'a> Stages<'a> {
 
     /// Finds the CLI's login, and has the CLI renew it or unpack itself where that is needed.
     fn sign_in(&mut self, program: &Program) -> Result<()> {
+        let Terms { layout, places, dir, .. } = *self.terms;
+        let account = self.job.brief().and_then(|brief| brief.seat.account.as_deref());
+        let written =
+            [self.writable(), self.project.trees.clone(), vec![places.state.clone()]].concat();
+        let renewer = |profile: &Profile, credential| Renewer {
+            tier: layout.tier,
+            profile: profile.clone(),
+            places: places.clone(),
+            account: account.map(Into::into),
+            written: written.clone(),
+            trusted: programs::is_outside(self.project, program).then(|| program.clone()),
+            credential,
+        };
+        if let Job::Probe(..) = self.job {
+            self.login = probes::decoy_login()?.map(|(profile, found)| renewer(&profile, found));
+        }
         let Some(profile) = self.profile.filter(|_| self.job.starts_the_cli()) else {
             return Ok(());
         };
-        let Terms { layout, places, grants, .. } = *self.terms;
-        let account = self.job.brief().and_then(|brief| brief.seat.account.as_deref());
-        let query = CredentialQuery { places, account, model: self.job.model(profile) };
-        let trusted = Some(program).filter(|program| programs::is_outside(self.project, program));
-        let span = grants.timeout.map_or(Duration::from_secs(3600), |span| span.0);
-        self.credential = preflight::credential(layout.tier, profile, query, trusted, span)?;
-        match &self.credential {
-            Some(found) => tracing::info!(source = ?found.token.source, "found a login"),
+        let query =
+            CredentialQuery { places, account, model: self.job.model(profile), written: &written };
+        let dirs = [dir, &self.project.checkout];
+        match Credential::for_a_turn(profile, query, &dirs)? {
+            Some(found) => {
+                tracing::info!(source = ?found.token.source, "found a login");
+                self.login.insert(renewer(profile, found)).renew(false)?;
+            }
             None if self.job.brief().is_some() && !profile.auth.is_empty() => {
                 return Err(Credential::missing(profile, query).into());
             }
@@ -184,23 +228,25 @@ impl<'a> Stages<'a> {
 
     fn open_gateway(&mut self) -> Result<()> {
         let Terms { grants, needs, .. } = self.terms;
-        let granted =
-            [&grants.allow_host, &needs.allow_host].into_iter().flatten().flatten().cloned();
-        let hosts = granted.chain(self.credential.iter().flat_map(Credential::hosts)).collect();
-        let rules = Rules { network: grants.network.unwrap_or(Network::ApiOnly), hosts };
-        self.services.open(&mut self.policy, rules);
-        if let Some(credential) = &self.credential {
-            self.services.relay = credential.relay(Relay::new)?;
-            self.services.secret = credential.secret().into();
-        }
-        Ok(())
+        let (mut rules, credential) =
+            (Rules::of(grants), self.login.as_ref().map(|it| &it.credential));
+        rules
+            .hosts
+            .extend(needs.hosts().chain(credential.iter().flat_map(|it| &it.auth.hosts)).cloned());
+        let vendor = credential.map(Credential::vendor).transpose()?;
+        self.services.open(&mut self.policy, rules, vendor, self.job.is_review())?;
+        let mut ports = grants.publish.iter().flatten().filter(|_| !self.job.is_review());
+        ports.try_for_each(|port| self.services.publish(port.get()))
     }
 
     fn add_what_the_job_needs(&mut self) -> Result<()> {
         let board = format!("{} {}", self.services.urls().0, self.services.token);
         self.policy.add("the job", |policy| {
             match self.job {
-                Job::Probe(..) => policy.set_env(probes::BOARD_VARIABLE, board),
+                Job::Probe(..) => {
+                    policy.set_env(probes::BOARD_VARIABLE, board);
+                    policy.set_env(probes::API_VARIABLE, self.services.urls().1);
+                }
                 Job::Prompt(brief) => {
                     self.session =
                         Some(Session::open(self.project, brief, self.terms.capability, policy)?);
@@ -213,6 +259,9 @@ impl<'a> Stages<'a> {
             anyhow::Ok(())
         })?;
         let hooks = self.invocation()?.hides;
+        if let Some(profile) = self.profile.filter(|_| self.job.starts_the_cli()) {
+            self.policy.add("the profile", |policy| adapters::show_policy(profile, policy))?;
+        }
         self.policy.add("the profile", |policy| hide_hooks(&hooks, self.terms.dir, policy))
     }
 
@@ -288,9 +337,6 @@ impl<'a> Stages<'a> {
                 let path = policy.layout.home().join(path);
                 policy.put(path, Source::Text(contents), Access::Write, "the profile");
             }
-            for name in self.credential.iter().flat_map(|found| &found.auth.passes) {
-                std::env::var_os(name).into_iter().for_each(|value| policy.set_env(name, value));
-            }
         });
         Ok(())
     }
@@ -302,7 +348,8 @@ impl<'a> Stages<'a> {
         let has_board =
             self.job.is_review() || (self.job.brief().is_some() && self.services.board.is_some());
         let mode = Mode {
-            credential: self.credential.as_ref().map(|found| (found, Some(relay.as_str()))),
+            credential: self.login.as_ref().map(|it| (&it.credential, Some(relay.as_str()))),
+            browses: self.services.rules.network == Network::Open,
             unpacked: &unpacked.to_string_lossy(),
             model: self.profile.and_then(|profile| self.job.model(profile)),
             board: has_board.then_some((&board, &self.services.token)),

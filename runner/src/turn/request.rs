@@ -45,6 +45,8 @@ pub struct Request {
     /// A real path.
     pub(super) dir: PathBuf,
     pub(super) grants: Grants,
+    /// The ceiling on those.
+    pub(super) role: Option<String>,
     pub(super) job: Job,
     pub(super) board: Option<ToolsFactory>,
     pub(super) other_board: Option<policy::OtherBoard>,
@@ -67,6 +69,7 @@ impl Request {
             project: project.clone(),
             dir,
             grants,
+            role: job.brief().and_then(|brief| brief.seat.role.clone()),
             job,
             board: None,
             other_board: None,

@@ -24,7 +24,7 @@ const CALLS: &[c_long] = &[
     // Landlock judges the first.
     SYS_openat, SYS_newfstatat, SYS_statx, SYS_faccessat,
     // The network.
-    SYS_connect, SYS_bind, SYS_accept4, SYS_shutdown, SYS_getsockname, SYS_getpeername,
+    SYS_connect, SYS_bind, SYS_listen, SYS_accept4, SYS_shutdown, SYS_getsockname, SYS_getpeername,
     SYS_getsockopt, SYS_setsockopt, SYS_sendto, SYS_sendmsg, SYS_sendmmsg, SYS_recvfrom, SYS_recvmsg,
     // Waiting.
     SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait, SYS_eventfd2, SYS_ppoll, SYS_futex, SYS_wait4,

@@ -14,6 +14,7 @@ mod remedy;
 mod root;
 mod scoped;
 mod seccomp;
+mod served;
 mod steps;
 mod system;
 

@@ -2,6 +2,7 @@
 
 use super::landlock::Rules;
 use super::root::Root;
+use super::served::Sockets;
 use super::steps::{become_program, drop_privileges, reap_all, signal_every_process};
 use super::{limits, seccomp};
 use crate::channel::{Channel, LaunchRequest};
@@ -9,11 +10,9 @@ use crate::error::Step;
 use crate::fault_injection::without;
 use crate::init::{self, Confined, Jail};
 use crate::{Error, Layer, Obstacle, sys};
-use rustix::net;
 use rustix::process::{self, DumpableBehavior, Pid, Signal};
 use std::convert::Infallible;
-use std::net::{Ipv4Addr, TcpListener};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 use std::{fs, io, mem, thread};
 
@@ -23,6 +22,9 @@ struct Namespaces {
     cookie: [u64; 2],
     /// Those that are in place so far.
     layers: Vec<Layer>,
+    sockets: Option<Sockets>,
+    /// On which the caller asks for more sockets.
+    requests: Option<Channel>,
 }
 
 pub fn start_init(channel: &Channel) -> Result<Pid, Error> {
@@ -66,18 +68,20 @@ impl Namespaces {
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
             .host_step("close init's memory")?;
         let layers = Vec::from_iter(process::getpid().is_init().then_some(Layer::PidNamespace));
-        Ok(Self { root: Root::new()?, rules: Rules::default(), cookie: [0; 2], layers })
+        let (root, rules) = (Root::new()?, Rules::default());
+        Ok(Self { root, rules, cookie: [0; 2], layers, sockets: None, requests: None })
     }
 }
 
 impl Jail for Namespaces {
     fn prepare(&mut self) -> Result<(), Error> {
         leave_the_host(&mut self.layers)?;
+        self.sockets = Some(Sockets::open()?);
         self.rules = Rules::for_files()?;
         self.root.add_kernel_files()
     }
 
-    /// Returns `/proc`, then a listener for each of the plan's ports. The program inherits from init
+    /// Returns `/proc`, then the network's descriptors. The program inherits from init
     /// all that these steps put in place.
     fn build(&mut self, request: &LaunchRequest) -> Result<Vec<OwnedFd>, Error> {
         // The cgroup's path leads nowhere once the root has changed.
@@ -85,9 +89,11 @@ impl Jail for Namespaces {
         sys::unshare(libc::CLONE_NEWCGROUP).step("create a cgroup namespace")?;
         self.root.mount_root(request, &mut self.rules)?;
         self.layers.extend((!without(Layer::Mounts)).then_some(Layer::Mounts));
-        let proc = fs::File::open("/proc").map(OwnedFd::from).step("open /proc");
-        let listeners = request.plan.ports().into_iter().map(listen);
-        let handed = [proc].into_iter().chain(listeners).collect::<Result<_, _>>()?;
+        let proc = fs::File::open("/proc").step("open /proc")?;
+        let sockets = self.sockets.take().expect("`prepare` has opened them");
+        let (requests, network) = sockets.listen(&request.plan)?;
+        self.requests = Some(requests);
+        let handed = [proc.into()].into_iter().chain(network).collect();
         // Every step above needs a capability, or a call that the filter refuses.
         drop_privileges().step("drop capabilities")?;
         (self.cookie, _) = seccomp::enforce(&request.plan, &mut self.layers)?;
@@ -97,6 +103,10 @@ impl Jail for Namespaces {
     fn enter(&mut self, request: &LaunchRequest, confined: Confined) -> Result<Infallible, Error> {
         let (rules, layers) = (mem::take(&mut self.rules), mem::take(&mut self.layers));
         become_program(&request.plan, rules, self.cookie, layers, confined)
+    }
+
+    fn socket_requests(&mut self) -> Option<Channel> {
+        self.requests.take()
     }
 
     fn signal_all(&self, signal: Signal) {
@@ -112,26 +122,12 @@ impl Jail for Namespaces {
     }
 }
 
-/// Gives init its own IPC and host name, and a network that has only loopback.
+/// Gives init its own IPC and host name, and its own network.
 fn leave_the_host(layers: &mut Vec<Layer>) -> Result<(), Error> {
     let network = if without(Layer::NetNamespace) { 0 } else { libc::CLONE_NEWNET };
     patiently(|| sys::unshare(libc::CLONE_NEWIPC | libc::CLONE_NEWUTS | network)).step(
         "create the IPC, UTS and network namespaces (see the sysctls user.max_*_namespaces)",
     )?;
-    rustix::system::sethostname(b"seat").step("name the sandbox")?;
-    if network == 0 {
-        return Ok(());
-    }
-    layers.push(Layer::NetNamespace);
-    let any = net::socket(net::AddressFamily::INET, net::SocketType::DGRAM, None);
-    sys::raise_loopback(any.step("open a socket")?.as_fd()).step("bring up loopback")
-}
-
-fn listen(port: u16) -> Result<OwnedFd, Error> {
-    let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, port));
-    // On the host's network, sandboxes take turns at a port.
-    while without(Layer::NetNamespace) && bind().is_err() {
-        thread::yield_now();
-    }
-    bind().map(OwnedFd::from).step(format_args!("listen on port {port}"))
+    layers.extend((network != 0).then_some(Layer::NetNamespace));
+    rustix::system::sethostname(b"seat").step("name the sandbox")
 }

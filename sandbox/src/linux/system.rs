@@ -24,12 +24,28 @@ const ETC: &[&str] = &[
     "ca-certificates/extracted",
     "crypto-policies",
 ];
-const ETC_FOR_WORK: &[&str] =
-    &["fonts", "mime.types", "protocols", "services", "terminfo", "maven/m2.conf"];
+const ETC_FOR_WORK: &[&str] = &[
+    "fonts",
+    "mime.types",
+    "protocols",
+    "services",
+    "terminfo",
+    "maven/m2.conf",
+    "maven/logging",
+    "maven/toolchains.xml",
+];
 
 /// Without mounts these are seen, and so must be readable.
 const UNREPLACED: &[&str] =
     &["passwd", "group", "hosts", "nsswitch.conf", "debian_version", "lsb-release", "timezone"];
+
+/// Whether Maven's settings name a server, a proxy or a URL with a user, outside their comments.
+fn has_a_login(settings: &str) -> bool {
+    let mut parts = settings.split("-->").filter_map(|part| part.split("<!--").next());
+    parts.any(|part| {
+        ["<server>", "<proxy>", "<properties>", "@"].iter().any(|sign| part.contains(sign))
+    })
+}
 
 pub fn show_system(policy: &mut Policy, user: &str) {
     let everyday = policy.exec == Exec::Any;
@@ -47,6 +63,11 @@ pub fn show_system(policy: &mut Policy, user: &str) {
             if let Some((name, _architecture)) = name.rsplit_once('-') {
                 policy.show_if_present(etc.join(name), Access::Read, "system");
             }
+        }
+        // Maven stops at settings that it can see and not read.
+        let maven = etc.join("maven/settings.xml");
+        if std::fs::read_to_string(&maven).is_ok_and(|text| !has_a_login(&text)) {
+            policy.show_if_present(maven, Access::Read, "system");
         }
         for settings in ["/usr/etc", "/usr/local/etc"].map(Path::new) {
             if settings.symlink_metadata().is_ok_and(|found| found.is_dir()) {
@@ -69,6 +90,8 @@ pub fn show_system(policy: &mut Policy, user: &str) {
         ("passwd", format!("{user}:x:{uid}:{gid}::{home}:{shell}\n")),
         ("group", format!("{user}:x:{gid}:\n")),
         ("hosts", "127.0.0.1 localhost seat\n::1 localhost\n".into()),
+        ("resolv.conf", format!("nameserver {}\n", crate::RESOLVER.ip())),
+        ("nsswitch.conf", "hosts: files dns\n".into()),
     ] {
         policy.put(etc.join(name), Source::Text(text.into()), Access::Read, "generated");
     }

@@ -17,14 +17,21 @@ use rustix::process::{Pid, Signal};
 use signal_hook::SigId;
 use std::ffi::c_long;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
-use std::sync::{Mutex, PoisonError};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::{io, ptr};
 
 /// The signal handlers that write to this process's descriptors, which a fork does not keep.
 static HANDLERS: Mutex<Vec<SigId>> = Mutex::new(Vec::new());
 
-pub fn undo_in_forks(handler: SigId) {
+/// Has the signal's number written to `writer`, which must not block, each time that it arrives.
+pub fn write_on_signal(signal: Signal, writer: Arc<UnixStream>) -> io::Result<()> {
+    // A full socket already holds thousands of signals that wait to be read.
+    let write = move || _ = rustix::io::write(&writer, &[signal.as_raw() as u8]);
+    // SAFETY: the handler makes one `write`, which is safe in a signal handler.
+    let handler = unsafe { signal_hook::low_level::register(signal.as_raw(), write) }?;
     HANDLERS.lock().unwrap_or_else(PoisonError::into_inner).push(handler);
+    Ok(())
 }
 
 /// Runs `child` in a copy of this process. Refuses if the process has a second thread.

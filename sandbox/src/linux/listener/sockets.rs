@@ -1,4 +1,5 @@
 //! The program's sockets. They reach the gateway, granted loopback ports and its own servers.
+//! Any other connection is asked of the gateway, as a client that knew of the proxy would ask.
 //!
 //! Containers refuse `pidfd_getfd`, so each socket is made here and a copy is kept. The copy goes at
 //! the first bind or connect, since it would keep the socket open after the program's `close`.
@@ -12,8 +13,8 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 use std::collections::VecDeque;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -28,6 +29,8 @@ const LISTEN: u8 = 10;
 
 pub struct Sockets {
     granted: Vec<SocketAddr>,
+    /// Its port and login.
+    gateway: Option<(u16, String)>,
     /// By inode.
     copies: Mutex<VecDeque<(u64, OwnedFd)>>,
     servers: Mutex<VecDeque<Server>>,
@@ -71,7 +74,8 @@ impl Sockets {
     pub fn new(plan: &Plan) -> Self {
         let gateway = plan.has_gateway.then_some((Ipv4Addr::LOCALHOST, plan.layout.gateway).into());
         let granted = plan.loopback.iter().copied().chain(gateway).collect();
-        Self { granted, copies: Mutex::default(), servers: Mutex::default() }
+        let gateway = plan.gateway_login.clone().map(|login| (plan.layout.gateway, login));
+        Self { granted, gateway, copies: Mutex::default(), servers: Mutex::default() }
     }
 
     /// The filter has already refused all but TCP and connected Unix sockets.
@@ -162,16 +166,11 @@ impl Sockets {
         let host = match address.ip().to_canonical() {
             IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
             IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
-            host if host.is_loopback() => host,
-            _ => return Err(Errno::NETUNREACH),
+            host => host,
         };
         let target = SocketAddr::new(host, address.port());
         let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-        // A new socket is handed over only once it is connected.
-        let connect = |socket: &OwnedFd| match dial(socket, address, PATIENCE) {
-            Err(Errno::INPROGRESS) => Err(Errno::TIMEDOUT),
-            outcome => outcome,
-        };
+        let connect = |socket: &OwnedFd| dial_to_the_end(socket, address);
         match (self.granted.contains(&target), copy) {
             (true, Some((_, socket))) => dial(socket, address, Duration::ZERO),
             (true, None) => replace(call, fd, family, connect),
@@ -179,14 +178,63 @@ impl Sockets {
                 // The server could close, and the host take its port, between a check and the
                 // connection. So the program gets the socket only if its server is there afterwards.
                 let servers = Vec::from_iter(lock(&self.servers).iter().copied());
-                let server = servers.iter().find(|one| one.takes(target) && one.is_listening());
-                let server = server.ok_or(Errno::CONNREFUSED)?;
+                let server = servers
+                    .iter()
+                    .find(|one| host.is_loopback() && one.takes(target) && one.is_listening());
+                let Some(server) = server else {
+                    let ask = |socket: &OwnedFd| self.ask_gateway(socket, family, target);
+                    return replace(call, fd, family, ask);
+                };
                 replace(call, fd, family, |socket| {
                     connect(socket)?;
                     server.is_listening().then_some(()).ok_or(Errno::CONNREFUSED)
                 })
             }
         }
+    }
+
+    /// Makes `socket` a tunnel to `target`, if the gateway opens one.
+    fn ask_gateway(
+        &self,
+        socket: &OwnedFd,
+        family: AddressFamily,
+        target: SocketAddr,
+    ) -> Result<(), Errno> {
+        let refusal =
+            if target.ip().is_loopback() { Errno::CONNREFUSED } else { Errno::NETUNREACH };
+        let (port, login) = self.gateway.as_ref().ok_or(refusal)?;
+        let host = match family {
+            AddressFamily::INET => IpAddr::V4(Ipv4Addr::LOCALHOST),
+            _ => Ipv4Addr::LOCALHOST.to_ipv6_mapped().into(),
+        };
+        dial_to_the_end(socket, (host, *port).into())?;
+        let mut link = TcpStream::from(socket.try_clone().map_err(errno)?);
+        link.set_nonblocking(false).and(link.set_read_timeout(Some(PATIENCE))).map_err(errno)?;
+        let ask = format!(
+            "CONNECT {target} HTTP/1.1\r\nproxy-authorization: {login}\r\nvia: init\r\n\r\n"
+        );
+        link.write_all(ask.as_bytes()).map_err(errno)?;
+        // What follows the head is the program's, so no more is read.
+        let mut head = Vec::new();
+        while !head.ends_with(b"\r\n\r\n") {
+            let mut byte = [0];
+            link.read_exact(&mut byte).map_err(|_| Errno::TIMEDOUT)?;
+            head.extend(byte);
+        }
+        link.set_read_timeout(None).map_err(errno)?;
+        match head.get(9..12) {
+            Some(b"200") => Ok(()),
+            Some(b"403") => Err(refusal),
+            _ => Err(Errno::CONNREFUSED),
+        }
+    }
+}
+
+/// A new socket is handed over only once it is connected.
+fn dial_to_the_end(socket: &OwnedFd, address: SocketAddr) -> Result<(), Errno> {
+    match dial(socket, address, PATIENCE) {
+        Err(Errno::INPROGRESS) => Err(Errno::TIMEDOUT),
+        outcome => outcome,
     }
 }
 

@@ -1,0 +1,19 @@
+//! A part of how a CLI is started.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+/// Arguments, variables and files in HOME that one situation adds.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Fragment {
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// Text, or a table that is merged with the others for that file and saved as JSON or TOML.
+    pub files: BTreeMap<PathBuf, Value>,
+    /// Hooks and settings in the seat's directory that no flag of the CLI's turns off.
+    pub hides: Vec<PathBuf>,
+}

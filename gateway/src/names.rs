@@ -1,0 +1,86 @@
+//! The made-up addresses by which a seat knows granted names.
+
+use crate::ledger::Ledger;
+use crate::reply::lock;
+use policy::{Endpoint, Host, Rules};
+use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
+use std::sync::Mutex;
+
+const FIRST: Ipv4Addr = Ipv4Addr::new(127, 77, 0, 1);
+/// On an open network, further names are reached only through the proxy.
+const MAX_NAMES: usize = 4096;
+
+/// Each name's address is `FIRST` plus its place.
+#[derive(Default)]
+pub struct Names(Mutex<Vec<Host>>);
+
+fn address_at(place: usize) -> Ipv4Addr {
+    Ipv4Addr::from_bits(FIRST.to_bits() + place as u32)
+}
+
+impl Names {
+    /// A name that is not granted has no address. That is noted, if the seat `means_to_connect`.
+    pub fn address_of(
+        &self,
+        name: Host,
+        ledger: &Ledger,
+        means_to_connect: bool,
+    ) -> Option<Ipv4Addr> {
+        if name.is_loopback() || name.to_string().ends_with(".localhost") {
+            return Some(Ipv4Addr::LOCALHOST);
+        }
+        if ledger.fresh_rules().ports_of(&name).is_empty() {
+            means_to_connect.then(|| ledger.note_refused(name.to_string()));
+            return None;
+        }
+        let mut names = lock(&self.0);
+        let place = names.iter().position(|known| *known == name).unwrap_or(names.len());
+        if place == names.len() && place < MAX_NAMES {
+            names.push(name);
+        }
+        names.get(place).map(|_| address_at(place))
+    }
+
+    pub fn name_at(&self, address: Ipv4Addr) -> Option<Host> {
+        lock(&self.0).get(address.to_bits().checked_sub(FIRST.to_bits())? as usize).cloned()
+    }
+
+    /// What a seat means when it dials this.
+    pub fn real(&self, dialled: Endpoint, rules: &Rules) -> Endpoint {
+        let Endpoint { host: Host::Address(address), port } = dialled else { return dialled };
+        if let IpAddr::V4(address) = address
+            && let Some(host) = self.name_at(address)
+        {
+            return Endpoint { host, port };
+        }
+        let is_there = |at: &Endpoint| {
+            at.known_addresses()
+                .into_iter()
+                .chain(at.inside().map(Into::into))
+                .any(|it| it == (address, port).into())
+        };
+        // Where two spellings of one address are granted, rules for either must hold.
+        rules
+            .by_address()
+            .filter(is_there)
+            .max_by_key(|at| (rules.inspects(at), *at == dialled))
+            .unwrap_or(dialled)
+    }
+
+    /// Where a seat with a network of its own must find a listener.
+    pub fn served(&self, rules: &Rules) -> Vec<SocketAddrV4> {
+        let names = lock(&self.0);
+        let ports = |(place, name)| {
+            rules
+                .ports_of(name)
+                .into_iter()
+                .map(move |port| SocketAddrV4::new(address_at(place), port))
+        };
+        names
+            .iter()
+            .enumerate()
+            .flat_map(ports)
+            .chain(rules.by_address().filter_map(|at| at.inside()))
+            .collect()
+    }
+}
