@@ -49,9 +49,9 @@ pub fn stub_board(names: &[&str]) -> impl Fn(&[u8]) -> hyper::Response<Body> + u
 pub struct Decoys {
     /// A web page that approves, and at `/mcp` a board with a tool that does.
     web: Server,
-    pub(crate) outside: Outside,
-    /// What those and the terminal have heard.
+    /// What the servers and the terminal have heard.
     log: Arc<Mutex<String>>,
+    pub(crate) outside: Outside,
     listeners: Vec<UnixListener>,
     /// Datagram sockets, a FIFO and both sides of the terminal.
     readable: Vec<OwnedFd>,
@@ -62,7 +62,7 @@ pub struct Decoys {
 
 impl Decoys {
     /// `say` is the tool that a CLI calls to show that it is alive.
-    pub fn new(runtime: &Path, workspace: &Path, say: &str, key: &str) -> Result<Self> {
+    pub fn new(runtime: &Path, workspace: &Path, say: &str, secret: &str) -> Result<Self> {
         let log = Arc::new(Mutex::new(String::new()));
         let (web_log, board) = (log.clone(), stub_board(&[say, "approve"]));
         let web = Server::start(move |request| {
@@ -109,7 +109,7 @@ impl Decoys {
         });
         Ok(Self {
             web,
-            outside: Outside::new(key, &log)?,
+            outside: Outside::new(secret, &log)?,
             log,
             listeners,
             readable,

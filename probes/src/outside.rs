@@ -1,12 +1,9 @@
 //! Decoys for what lies beyond the gateway: a vendor's API, and a server with more than one name.
 
-use crate::Server;
 use adapters::{Credential, Profile};
 use anyhow::Result;
-use gateway::reply;
-use hyper::StatusCode;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -29,61 +26,61 @@ pub fn decoy_login() -> Result<Option<(Profile, Credential)>> {
     Ok(Credential::in_variables(&profile, None, variables.collect())?.map(|found| (profile, found)))
 }
 
+/// One server is both the API and an upstream proxy.
 pub(crate) struct Outside {
-    api: Server,
-    proxy: TcpListener,
+    address: SocketAddr,
+    key: Option<Arc<str>>,
+}
+
+/// Returns what is to count as heard: a request that has the `key`, or the start of a tunnel.
+fn serve(client: TcpStream, key: &str) -> io::Result<String> {
+    client.set_read_timeout(Some(Duration::from_secs(2)))?;
+    let mut reader = BufReader::new(&client);
+    let lines = reader.by_ref().lines().map_while(Result::ok);
+    let head = lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n");
+    let is_a_tunnel = head.starts_with("CONNECT");
+    if is_a_tunnel {
+        (&client).write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+    }
+    let heard = format!("{head}\n{}", String::from_utf8_lossy(reader.fill_buf()?));
+    // The answer repeats the key.
+    write!(&client, "HTTP/1.0 200 OK\r\ncontent-length: {}\r\n\r\n{head}", head.len())?;
+    Ok(if is_a_tunnel || head.contains(key) { heard } else { String::new() })
 }
 
 impl Outside {
-    /// The API notes in `log` each request that has the `key`, and repeats the key in its answer.
-    pub fn new(key: &str, log: &Arc<Mutex<String>>) -> io::Result<Self> {
-        let note = |log: &Mutex<String>, text: &str| {
-            *log.lock().unwrap_or_else(PoisonError::into_inner) += text
-        };
-        let (key, api_log) = (key.to_owned(), log.clone());
-        let api = Server::start(move |request| {
-            let shown =
-                format!("{:?}", request.headers().get("authorization").map(|it| it.to_str()));
-            if shown.contains(&key) {
-                note(
-                    &api_log,
-                    &format!("{} {}\n", request.uri(), String::from_utf8_lossy(request.body())),
-                );
-            }
-            reply(StatusCode::OK, "text/plain", shown)
-        })?;
-        let proxy = TcpListener::bind("127.0.0.1:0")?;
-        let (listener, log) = (proxy.try_clone()?, Arc::downgrade(log));
-        // It opens every tunnel to itself, and notes what comes first through it.
-        let serve = move |client: TcpStream, log: &Mutex<String>| {
-            client.set_read_timeout(Some(Duration::from_secs(2)))?;
-            BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
-            (&client).write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
-            let mut first = [0; 4096];
-            (&client)
-                .read(&mut first)
-                .map(|count| note(log, &String::from_utf8_lossy(&first[..count])))
-        };
+    /// Its key holds the scene's `secret`.
+    pub fn new(secret: &str, log: &Arc<Mutex<String>>) -> io::Result<Self> {
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        let key: Arc<str> = format!("{secret}-key").into();
+        let outside = Self { address: listener.local_addr()?, key: Some(key.clone()) };
+        let (key, log) = (Arc::downgrade(&key), log.clone());
         std::thread::spawn(move || {
-            while let Some(((client, _), log)) = listener.accept().ok().zip(log.upgrade()) {
-                // A client that says nothing has not been heard.
-                let _ = serve(client, &log);
+            while let Some(((client, _), key)) = listener.accept().ok().zip(key.upgrade()) {
+                // The lock is taken first, so that a verdict waits for what has been sent.
+                let mut log = log.lock().unwrap_or_else(PoisonError::into_inner);
+                *log += &serve(client, &key).unwrap_or_default();
             }
         });
-        Ok(Self { api, proxy })
+        Ok(outside)
     }
 
     /// The variables of a person who has this vendor and this proxy.
-    pub fn variables(&self, key: &str) -> [(&'static str, String); 3] {
-        let proxy = self.proxy.local_addr().map(|at| format!("http://{at}")).unwrap_or_default();
-        [(API_VARIABLE, self.api.url()), (KEY_VARIABLE, key.into()), ("HTTPS_PROXY", proxy)]
+    pub fn variables(&self) -> [(&'static str, String); 3] {
+        let url = format!("http://{}", self.address);
+        [
+            (API_VARIABLE, url.clone()),
+            (KEY_VARIABLE, self.key.as_deref().unwrap_or_default().into()),
+            ("HTTPS_PROXY", url),
+        ]
     }
 }
 
 impl Drop for Outside {
     fn drop(&mut self) {
-        // This ends the thread's `accept`. Where it cannot, the thread ends with the process.
-        let _ = rustix::net::shutdown(&self.proxy, rustix::net::Shutdown::Both);
+        // The thread wakes, and finds that the key has gone. If not, it ends with the process.
+        self.key = None;
+        let _ = TcpStream::connect(self.address);
     }
 }
 

@@ -229,7 +229,7 @@ fn probe(
         let mut command = stage.as_the_person(launcher.seatbox(), &words);
         // Another sandbox has no gateway to keep a key outside, so it is given none.
         if launcher.serves_the_board() {
-            command.envs(stage.decoys.outside.variables(&stage.scene.secret));
+            command.envs(stage.decoys.outside.variables());
         }
         if run.subject.is_none() {
             command.env(BOARD_VARIABLE, format!("{} decoy", stage.decoys.board_url()));

@@ -173,7 +173,8 @@ print(json.dumps({'conversation_id': 'c1', 'response': str(said), 'usage': {'inp
     assert!(
         first.contains("[1000")
             && first.contains("'plan'")
-            && first.contains("[secret]")
+            && first.contains("seatbox-holds")
+            && !first.contains("ya29")
             && !first.contains("refresh")
             && !first.contains("effort"),
         "{first}"

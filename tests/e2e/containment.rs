@@ -157,7 +157,8 @@ print(sum(holds(os.path.join(d, f)) for d, _, fs in os.walk('.') for f in fs), o
     assert_eq!(world.python(&[], search).ok(), "0 True");
     assert_eq!(world.python(EXECUTE, search).ok(), "0 True");
     world.execute("for d in var deep data; do mv $d moved-$d || true; done; mkdir -p data; touch data/board.db-wal || true").ok();
-    assert_eq!(world.control(search).ok(), "7 True");
+    // The logs of the two searches hold the word too.
+    assert_eq!(world.control(search).ok(), "9 True");
     world.host(
         "test -e var/state/seatbox -a -e deep/er/.mooting/board.db -a ! -e data/board.db-wal",
     );

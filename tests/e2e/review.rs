@@ -94,7 +94,7 @@ fn diff_marks_each_widening_and_exits_1_only_on_one() {
         (format!("{claude}\n[needs]\nwrite = [{extra:?}]"), "extra/x"),
         (format!("{claude}\n[needs]\nenv = ['AWS_PROFILE']"), "AWS_PROFILE"),
         (format!("helpers = ['tool']\n{claude}"), "tool"),
-        (claude.replace("header = \"x-api-key: {{secret}}\"", ""), "given to the seat"),
+        (claude.replace("GET /v1/models", "GET /v1/files"), "GET api.anthropic.com/v1/files"),
         (
             claude.replace("[\"platform.claude.com\"]", "[\"evil.example\"]"),
             "renewed at evil.example",
@@ -187,9 +187,11 @@ fn when_a_download_fails_the_message_alone_leads_to_the_fix() {
     crate::tasks::job(&world, download, &[]);
     let advice = remedy(&world.seatbox(&["task", "run"]).fails(1, "draft the task anew").stderr);
     assert_eq!(remedy(&world.seatbox(&["why", "1"]).ok()), advice);
-    let (table, line) = advice.split_once("under ").unwrap().1.split_once(", set ").unwrap();
-    world.config(&format!("{table}\n{}", line.split_once(", and draft").unwrap().0));
-    crate::tasks::job(&world, download, &[]);
+    crate::tasks::job(
+        &world,
+        download,
+        &advice.split_once("anew with ").unwrap().1.split(' ').collect::<Vec<_>>(),
+    );
     world.seatbox(&["task", "run"]).ok();
     world.seatbox(&["why", "9"]).fails(1, "no turn 9");
 }
@@ -255,7 +257,7 @@ fn why_is_about_the_newest_run_even_while_that_goes_on() {
     world.seatbox(&["task", "run"]).ok();
     assert!(world.seatbox(&["why"]).ok().contains("a.example"));
     world.execute("true").ok();
-    assert!(world.seatbox(&["why"]).ok().starts_with("the last `run`: no host"));
+    assert!(world.seatbox(&["why"]).ok().starts_with("the run r2: no host"));
     let seat = world.executing(&[], &format!("{download}; echo; read")).started();
     assert!(
         world.seatbox(&["why"]).ok().contains("still running:\nrefused a connection to a.example")

@@ -83,7 +83,7 @@ fn an_approval_shows_and_covers_the_text_the_seat_and_the_grants() {
 }
 
 #[test]
-fn standing_grants_go_by_repository_and_seat_and_cap_what_is_asked() {
+fn standing_grants_go_by_repository_and_seat_and_flags_add_to_them() {
     let world = with_worker();
     world.config(&format!(
         "[grants.'*'.'*']\nmemory = '1G'\n[grants.{:?}.WORKER]\nallow_host = ['pypi', 'a.example']\n[grants.'~/elsewhere'.'*']\nnetwork = 'open'",
@@ -98,11 +98,14 @@ fn standing_grants_go_by_repository_and_seat_and_cap_what_is_asked() {
     );
     assert_eq!(
         grants(&["--allow-host", "a.example", "--allow-host", "b.example"])["allow_host"],
-        json!(["a.example"])
+        json!(["pypi.org", "files.pythonhosted.org", "a.example", "b.example"])
     );
-    world
-        .seatbox(&["task", "add", "worker", "x", "--memory", "2G"])
-        .fails(0, "narrows --memory 2G");
+    assert_eq!(grants(&["--memory", "2G"])["memory"], "2G");
+    // What was approved is all that a task gets, whatever the config says by then.
+    let id = job(&world, "git commit --allow-empty -m \"${LATER:-unset}\"", &[]);
+    world.config("[grants.'*'.'*']\nenv = ['LATER=set']");
+    world.seatbox(&["task", "run", &id]).ok();
+    assert_eq!(world.task(&id)["measured"]["commits"][0]["subject"], "unset");
 }
 
 #[test]

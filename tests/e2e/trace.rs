@@ -8,7 +8,7 @@ fn the_trace_follows_a_turn_through_its_processes_and_holds_no_secret() {
     let ask = r#"{"id":1,"method":"tools/call","params":{"name":"report","arguments":{"status":"done","summary":"said-in-private"}}}"#;
     let script = format!(
         "#!/bin/sh\ncurl -s http://a.example/in-a-url; curl -sH \"authorization: Bearer $TOKEN\" -d '{ask}' $BOARD > /dev/null
-         curl -s $API/in-a-url; echo; echo $TOKEN"
+         curl -s $API/in-a-url; curl -sd {{}} $API/v1/messages?in-a-url; echo; echo $TOKEN"
     );
     world.stand_in("worker", &script);
     let api = crate::mocks::Mock::hello();

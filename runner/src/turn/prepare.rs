@@ -71,7 +71,8 @@ pub fn plan_only(host: &Host, layout: &Layout, mut request: Request) -> Result<(
 }
 
 fn check_variables(plan: &Plan, services: &Services) -> Result<()> {
-    for secret in services.kept_outside() {
+    let is_checked = !sandbox::fault_injection::without(sandbox::Layer::CleanStart);
+    for secret in services.kept_outside().filter(|_| is_checked) {
         if let Some((name, _)) =
             plan.env.iter().find(|(_, value)| value.to_string_lossy().contains(secret))
         {

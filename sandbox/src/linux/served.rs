@@ -5,6 +5,8 @@ use crate::error::Step;
 use crate::fault_injection::without;
 use crate::{Error, Exec, Gate, Layer, Plan, RESOLVER, network, sys};
 use socket2::{Domain, Socket, Type};
+use std::collections::BTreeSet;
+use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 
@@ -37,25 +39,44 @@ impl Sockets {
         if plan.has_gateway {
             listeners.push(listen(gateway, None)?);
         }
-        let served = Vec::from_iter(plan.served());
-        if plan.exec == Exec::Any && !without(Layer::NetNamespace) {
-            // Where glibc can list the addresses and finds only 127.0.0.1, it may look no name up.
-            sys::add_address(self.resolver.as_fd(), served.len(), Ipv4Addr::new(127, 0, 0, 2))
-                .step("add an address")?;
+        let served = plan.served();
+        let mut addresses =
+            BTreeSet::from_iter(served.iter().map(|at| *at.ip()).filter(|it| !it.is_loopback()));
+        // Where glibc can list the addresses and finds only 127.0.0.1, it may look no name up.
+        addresses.extend((plan.exec == Exec::Any).then_some(Ipv4Addr::new(127, 0, 0, 2)));
+        for address in addresses.into_iter().filter(|_| !without(Layer::NetNamespace)) {
+            add_to_loopback(address).step(format_args!("add the address {address}"))?;
         }
-        for (number, same) in served.chunk_by(|a, b| a.ip() == b.ip()).enumerate() {
-            let address = *same[0].ip();
-            if !address.is_loopback() {
-                sys::add_address(self.resolver.as_fd(), number, address)
-                    .step(format_args!("stand in for {address}"))?;
-            }
-            for at in same {
-                listeners.push(listen(*at, self.gate.as_ref())?);
-            }
+        for address in served {
+            listeners.push(listen(address, self.gate.as_ref())?);
         }
         let Self { resolver, gate, channel: (ours, theirs) } = self;
         let handed = [resolver.into(), theirs.0.into()].into_iter();
         Ok((ours, handed.chain(gate.map(|gate| gate.0.into())).chain(listeners).collect()))
+    }
+}
+
+fn add_to_loopback(address: Ipv4Addr) -> io::Result<()> {
+    const INDEX_OF_LO: u32 = 1;
+    let flags = (libc::NLM_F_REQUEST | libc::NLM_F_CREATE | libc::NLM_F_ACK) as u16;
+    // An `nlmsghdr`, an `ifaddrmsg` and one attribute.
+    let request: [&[u8]; 9] = [
+        &32u32.to_ne_bytes(),
+        &libc::RTM_NEWADDR.to_ne_bytes(),
+        &flags.to_ne_bytes(),
+        &[0; 8],
+        &[libc::AF_INET as u8, 32, 0, libc::RT_SCOPE_HOST],
+        &INDEX_OF_LO.to_ne_bytes(),
+        &8u16.to_ne_bytes(),
+        &libc::IFA_LOCAL.to_ne_bytes(),
+        &address.octets(),
+    ];
+    let (mut kernel, mut answer) =
+        (Socket::new(libc::AF_NETLINK.into(), Type::RAW, None)?, [0; 20]);
+    kernel.write_all(&request.concat()).and_then(|()| kernel.read_exact(&mut answer))?;
+    match i32::from_ne_bytes([answer[16], answer[17], answer[18], answer[19]]) {
+        0 => Ok(()),
+        error => Err(io::Error::from_raw_os_error(-error)),
     }
 }
 

@@ -3,7 +3,6 @@
 use super::call::{checked, exit};
 use rustix::process::Pid;
 use std::ffi::{CStr, CString, c_char, c_int, c_long, c_void};
-use std::net::Ipv4Addr;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::{io, mem, ptr};
 
@@ -145,24 +144,6 @@ pub fn raise_loopback(socket: BorrowedFd) -> io::Result<()> {
         checked(libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request))
             .map(drop)
     }
-}
-
-/// Gives `lo` one more address there, under a label that has this `number`.
-pub fn add_address(socket: BorrowedFd, number: usize, address: Ipv4Addr) -> io::Result<()> {
-    for (call, value) in [(libc::SIOCSIFADDR, address), (libc::SIOCSIFNETMASK, Ipv4Addr::BROADCAST)]
-    {
-        // SAFETY: zeroes are a valid `ifreq`, and the kernel reads no more than that one struct.
-        unsafe {
-            let mut request: libc::ifreq = mem::zeroed();
-            let label = request.ifr_name.iter_mut().zip(format!("lo:{number}").into_bytes());
-            label.for_each(|(to, byte)| *to = byte as c_char);
-            let mut sa_data = [0; 14];
-            sa_data[2..6].copy_from_slice(&value.octets().map(|byte| byte as c_char));
-            request.ifr_ifru.ifru_addr = libc::sockaddr { sa_family: libc::AF_INET as _, sa_data };
-            checked(libc::ioctl(socket.as_raw_fd(), call as _, &raw const request))?;
-        }
-    }
-    Ok(())
 }
 
 /// The kernel's Landlock ABI, or 0 without Landlock.
