@@ -47,10 +47,7 @@ impl CredentialQuery<'_> {
         let variables = variables.filter(|(name, _)| self.account.is_none() || is_an_address(name));
         let mut lookup = Lookup::of(&profile.settings, variables.collect());
         for path in &profile.settings.files {
-            let path = match path.strip_prefix("~/.config") {
-                Ok(rest) => self.places.config.with_file_name(rest),
-                Err(_) => self.setup(profile).join(self.places.expand(path)),
-            };
+            let path = self.places.beside(&self.setup(profile), path);
             files_in(&path).iter().try_for_each(|file| lookup.add(&profile.settings, file))?;
         }
         Ok(choose_model(profile, lookup, self.model))
@@ -134,7 +131,7 @@ fn token(
         && let Some(token) = login.read(
             &query.setup(profile),
             profile.setup.moved_to().is_some(),
-            query.account.is_none(),
+            query.account.is_none().then_some(query.written),
         )?
     {
         return Ok(Some(token));

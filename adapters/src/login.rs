@@ -125,16 +125,15 @@ impl Login {
         Some(Self { token: lookup.fill(&self.token)?, ..self.clone() })
     }
 
+    /// A keyring is asked only if `written` is given, and by no program in those trees.
     pub(crate) fn read(
         &self,
         setup: &Path,
         is_moved: bool,
-        ask_keyring: bool,
+        written: Option<&[PathBuf]>,
     ) -> Result<Option<Token>, Error> {
         // Where a CLI uses the keychain, a file beside it may be an old copy.
-        if let Some(token) =
-            ask_keyring.then(|| self.ask_keychain(is_moved.then_some(setup))).flatten()
-        {
+        if let Some(token) = written.and_then(|_| self.ask_keychain(is_moved.then_some(setup))) {
             return Ok(Some(token));
         }
         for file in self.files.iter().map(|file| setup.join(file)) {
@@ -147,7 +146,7 @@ impl Login {
                 return Ok(Some(Token { file: Some(file), ..token }));
             }
         }
-        Ok(ask_keyring.then(|| self.ask_keyring()).flatten())
+        Ok(written.and_then(|written| self.ask_keyring(written)))
     }
 
     fn ask_keychain(&self, moved: Option<&Path>) -> Option<Token> {
@@ -166,9 +165,12 @@ impl Login {
         )
     }
 
-    fn ask_keyring(&self) -> Option<Token> {
+    fn ask_keyring(&self, written: &[PathBuf]) -> Option<Token> {
         let (name, arguments) = self.keyring.split_first()?;
-        self.ask(&Program::trusted(name, &policy::surroundings()).ok()?, arguments)
+        self.ask(
+            &Program::trusted(name, &[&policy::surroundings(), written].concat()).ok()?,
+            arguments,
+        )
     }
 
     fn ask(&self, program: &Path, arguments: &[String]) -> Option<Token> {

@@ -30,11 +30,9 @@ pub fn turns() {
 /// The command on PATH, with a turn's arguments and settings, and a HOME that stays warm.
 fn usual(world: &World, adapter: &str, model: &Model, board: Option<&str>) -> Command {
     let (profile, variables) = (world.profile(adapter), model.env(KEY));
-    let variable = |name: &str| {
-        variables.iter().find(|(known, _)| known == name).map(|(_, value)| value.clone())
-    };
     let named = profile.probe.as_ref().and_then(|probe| probe.model.as_deref());
-    let credential = Credential::for_control(&profile, named, &variable).unwrap();
+    let credential =
+        Credential::in_variables(&profile, named, variables.into_iter().collect()).unwrap();
     let home = world.root.join(if board.is_some() { "with-board" } else { "without" });
     let mode = Mode {
         turn: Some(Capability::Deliberate),

@@ -51,6 +51,13 @@ impl Places {
         path.strip_prefix("~").map_or(path.into(), |rest| self.home.join(rest))
     }
 
+    /// Where a profile's `path` is. One that is relative is in the `setup` directory, and `~/.config`
+    /// follows `XDG_CONFIG_HOME`.
+    pub fn beside(&self, setup: &Path, path: &Path) -> PathBuf {
+        path.strip_prefix("~/.config")
+            .map_or(setup.join(self.expand(path)), |rest| self.config.with_file_name(rest))
+    }
+
     /// Whether `path` is HOME or holds it. Such a place is never granted without being named.
     pub fn holds_home(&self, path: &Path) -> bool {
         self.home.starts_with(path)

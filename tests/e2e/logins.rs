@@ -109,6 +109,36 @@ outlive! {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
+fn each_cli_trusts_the_gateway_where_the_environment_names_no_authority() {
+    for (adapter, wire) in [
+        ("claude", None),
+        ("codex", None),
+        ("gemini", None),
+        ("copilot", None),
+        ("pi", Some(Wire::Anthropic)),
+    ] {
+        let (mut world, vendor) = logged_in(adapter, A_DAY);
+        world.env.retain(|(name, _)| name != "SSL_CERT_FILE" && name != "NODE_EXTRA_CA_CERTS");
+        vendor.script(&world, adapter, wire, vec![answer("signed in")]);
+        // The mock's authority is the system's own here.
+        let flags = match adapter {
+            "codex" => "exec x",
+            "claude" => "-p x",
+            "pi" => "-p x --model anthropic/claude-opus-4-6",
+            "gemini" => "--skip-trust -m gemini-2.5-pro -p x",
+            _ => "--model gpt-5.5 -p x",
+        };
+        let script = format!(
+            "mount --bind ../authority.pem /etc/ssl/certs/ca-certificates.crt; {SEATBOX} run {adapter} {flags}"
+        );
+        let ran = world.command("unshare").args(["-rm", "sh", "-ec", &script]).ran();
+        assert!(ran.stdout.contains("signed in"), "{adapter}: {ran:#?}");
+    }
+}
+
+#[test]
 #[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn two_seats_on_a_login_that_expires_cause_one_refresh_and_the_host_stays_logged_in() {
     for (adapter, lasts, refreshes) in

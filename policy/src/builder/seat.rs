@@ -365,9 +365,12 @@ impl Terms<'_> {
         paths.extend(absolute_variable("MOOTING_DB"));
         for setup in self.setups.iter().filter(|setup| !setup.runs.is_empty()) {
             let place = setup.directory_in(self.places);
-            if place.exists() {
-                paths.extend(setup.runs.iter().map(|file| place.join(file)).chain([place.clone()]));
-            }
+            let is_there = place.exists();
+            let runs = setup.runs.iter().filter(|file| is_there || file.starts_with("~"));
+            paths.extend(
+                runs.map(|file| self.places.beside(&place, file))
+                    .chain(is_there.then(|| place.clone())),
+            );
         }
         for path in paths {
             policy

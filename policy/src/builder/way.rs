@@ -72,8 +72,9 @@ impl Way<'_> {
                 format!("-Djavax.net.ssl.trustStore={}", store.display()),
             );
         }
-        // Node starts more slowly with its variable set.
-        match is_private || is_for_a_grant || self.vendor_trust.is_empty() {
+        // Node starts more slowly with its variable set. A CLI's own list was found on Linux.
+        let is_listed = !self.vendor_trust.is_empty() && policy.layout.tier != Tier::Seatbelt;
+        match is_private || is_for_a_grant || !is_listed {
             true => CA_VARIABLES.iter().for_each(|name| policy.set_env(name, &file)),
             false => self.vendor_trust.iter().for_each(|name| policy.set_env(name, &file)),
         }

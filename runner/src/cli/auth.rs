@@ -39,7 +39,7 @@ fn statuses(profile: &Profile, query: CredentialQuery) -> Vec<Status> {
         Status {
             adapter: profile.name.clone(),
             account: query.account.map(Into::into),
-            provider: provider,
+            provider,
             source: credential.map(|found| found.token.source.clone()),
             expires: expires.map(|since| show::time(since.as_millis() as i64).to_string()),
             expired: credential.is_some_and(|found| !found.token.lasts(Duration::ZERO)),

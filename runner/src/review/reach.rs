@@ -174,8 +174,14 @@ impl Reach {
         if let Some(Profile { auth, sessions, setup, settings, deliberate, execute, .. }) = &profile
         {
             for (files, never) in [(&setup.secrets, "shown"), (&setup.runs, "writable")] {
-                for file in files.iter().map(|file| setup.directory.join(file)) {
-                    let guard = format!("~/{} is never {never}", file.display());
+                for file in files.iter().map(|file| {
+                    if file.starts_with("~") {
+                        file.clone()
+                    } else {
+                        Path::new("~").join(&setup.directory).join(file)
+                    }
+                }) {
+                    let guard = format!("{} is never {never}", file.display());
                     add(Kind::Guard, &guard, "the profile's setup");
                 }
             }
@@ -226,7 +232,12 @@ impl Reach {
                 }
                 way.passes.iter().for_each(|name| add(Kind::Variable, name, &from));
                 for host in way.destinations().iter().filter(|_| online) {
-                    add(Kind::Reach, host, &from);
+                    let is_whole = way.hosts.iter().any(|it| it.to_string() == *host);
+                    add(
+                        Kind::Reach,
+                        host,
+                        &format!("{from}{}", if is_whole { "" } else { ", for inference only" }),
+                    );
                 }
             }
         }

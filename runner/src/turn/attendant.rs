@@ -96,9 +96,9 @@ impl watch::Attendant for Attendant<'_> {
                     allow_command(&host, turn)
                 ));
                 // While a terminal is relayed it is raw. With stderr gone there is nobody to tell.
-                let _ = write!(
+                let _ = writeln!(
                     io::stderr(),
-                    "seatbox: {line}{}\n",
+                    "seatbox: {line}{}",
                     if isatty(io::stderr()) { "\r" } else { "" }
                 );
             }
