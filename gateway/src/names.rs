@@ -2,7 +2,7 @@
 
 use crate::ledger::Ledger;
 use crate::reply::lock;
-use policy::{Endpoint, Host, Rules};
+use policy::{Endpoint, Host, Rules, Standing};
 use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 use std::sync::Mutex;
 
@@ -65,6 +65,23 @@ impl Names {
             .filter(is_there)
             .max_by_key(|at| (rules.inspects(at), *at == dialled))
             .unwrap_or(dialled)
+    }
+
+    /// A seat on the host's network reads the host's `/etc/hosts`, and dials what that gives for a name.
+    pub fn listed_for(dialled: Endpoint, rules: &Rules) -> Endpoint {
+        let is_named = |at: &Endpoint| rules.standing(at) == Some(Standing::Named);
+        if !matches!(dialled.host, Host::Address(_)) || is_named(&dialled) || rules.hosts.is_empty()
+        {
+            return dialled;
+        }
+        let table = std::fs::read_to_string("/etc/hosts").unwrap_or_default();
+        let lines =
+            table.lines().filter_map(|line| line.split('#').next()?.trim().split_once([' ', '\t']));
+        let names = lines.filter(|(address, _)| {
+            address.parse().map(Host::Address).as_ref() == Ok(&dialled.host)
+        });
+        let names = names.flat_map(|(_, names)| names.split_whitespace()).filter_map(Host::parse);
+        names.map(|host| Endpoint { host, port: dialled.port }).find(is_named).unwrap_or(dialled)
     }
 
     /// Where a seat with a network of its own must find a listener.

@@ -2,6 +2,7 @@
 
 use crate::client::Origin;
 use crate::direct::{Direct, next_client};
+use crate::names::Names;
 use crate::reply::{Body, Failure, reply};
 use crate::requests::{Slot, http_server};
 use crate::{filters, mcp};
@@ -104,6 +105,7 @@ impl Proxy {
         }
         // Without namespaces, init asks for each connection that it cannot make itself.
         let is_inits = request.headers().get(VIA).is_some_and(|via| via == "init");
+        let endpoint = if is_inits { Names::listed_for(endpoint, &rules) } else { endpoint };
         let is_local = is_inits
             && endpoint.host.is_loopback()
             && rules.standing(&endpoint) != Some(policy::Standing::Named);
