@@ -2,6 +2,7 @@
 
 use crate::login::Token;
 use crate::settings::{Lookup, files_in};
+use crate::template::placeholders;
 use crate::way::ANY_PROVIDER;
 use crate::{Auth, Profile, helper};
 use policy::{Error, Places, endpoint};
@@ -60,7 +61,10 @@ fn choose_model(profile: &Profile, lookup: Lookup, asked: Option<&str>) -> Looku
         asked.map(String::from).or_else(|| lookup.text("model")).filter(|_| profile.many_providers);
     match model.as_ref().and_then(|model| Some((model, model.split_once('/')?.0))) {
         Some((model, provider)) => lookup.with("model", model).with("provider", provider),
-        None => lookup,
+        None => match lookup.text("default_provider") {
+            Some(provider) if profile.many_providers => lookup.with("provider", &provider),
+            _ => lookup,
+        },
     }
 }
 
@@ -97,11 +101,7 @@ pub struct Credential {
 }
 
 fn source(lookup: &Lookup, name: &str) -> String {
-    if lookup.is_a_value(name) {
-        format!("the CLI's settings ({name})")
-    } else {
-        format!("${name}")
-    }
+    if lookup.is_a_value(name) { "the CLI's settings".into() } else { format!("${name}") }
 }
 
 fn token(
@@ -181,6 +181,15 @@ impl Credential {
         if let Some(why) = &auth.unsupported {
             return Err(Error::Refused(lookup.fill(why).unwrap_or(why.clone())));
         }
+        let own = profile.auth.iter().filter(|other| other.provider == auth.provider);
+        let addresses = own.flat_map(|it| &it.url_variables).filter(|it| lookup.is_a_value(it));
+        if let Some(variable) = addresses.filter_map(|name| lookup.unset_variable(name)).next() {
+            return Err(Error::Refused(format!(
+                "{}'s settings take the API's address from {variable}, which is not set or which an \
+                 account does not use. Set it, or write the address there",
+                profile.name
+            )));
+        }
         token(auth, &lookup, profile, query)?
             .map(|token| Self::new(auth, token, lookup))
             .transpose()
@@ -225,7 +234,8 @@ impl Credential {
             ways.iter().flat_map(|(auth, _)| &auth.variables).filter(|it| !lookup.is_a_value(it));
         let mut variables: Vec<_> = variables.map(String::as_str).collect();
         variables.dedup();
-        let model = lookup.text("model").filter(|_| profile.many_providers);
+        let model = lookup.text("model").filter(|it| it.contains('/'));
+        let model = model.or(lookup.text("provider")).filter(|_| profile.many_providers);
         let chosen = ways.first().map(|(auth, _)| auth).filter(|auth| !auth.when.is_empty());
         let or_set = match variables.is_empty() {
             true => String::new(),
@@ -297,7 +307,9 @@ impl Credential {
             let names = profile.auth.iter().flat_map(pick);
             names.map(|name| name.split('=').next().unwrap_or(name)).collect::<Vec<_>>()
         };
-        let secrets = names(|auth| auth.variables.iter().chain(&auth.headers).collect());
+        let mut secrets = names(|auth| auth.variables.iter().chain(&auth.headers).collect());
+        secrets
+            .extend(profile.auth.iter().flat_map(|it| &it.helper).flat_map(|it| placeholders(it)));
         let choices = names(|auth| auth.when.iter().chain(&auth.url_variables).collect());
         let (person, mut inside) = (query.lookup(profile)?, Lookup::of(settings, BTreeMap::new()));
         let blank = inside.clone();

@@ -53,6 +53,8 @@ impl Invocation {
         values =
             values.with("model", model).with("model_name", name).with("unpacked", mode.unpacked);
         values = values.with("board", mode.server.unwrap_or(BOARD_SERVER));
+        // These are blank unless a credential gives them.
+        values = profile.every_auth.passes.iter().fold(values, |all, name| all.with(name, ""));
         let mut fragments = vec![&profile.always];
         fragments.extend((!mode.browses).then_some(&profile.no_browsing));
         if let Some(capability) = mode.turn {

@@ -12,7 +12,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -175,12 +175,8 @@ impl Login {
 
     fn ask(&self, program: &Path, arguments: &[String]) -> Option<Token> {
         let name = program.file_name()?.display();
-        let printed = Command::new(program)
-            .args(arguments)
-            .current_dir("/")
-            .stdin(Stdio::null())
-            .output()
-            .ok()?;
+        let printed =
+            crate::helper::output(Command::new(program).args(arguments).current_dir("/")).ok()?;
         let text = String::from_utf8(printed.stdout)
             .ok()
             .filter(|text| printed.status.success() && !text.trim().is_empty())?;

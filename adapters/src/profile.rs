@@ -192,7 +192,7 @@ impl Profile {
     fn check(&self) -> Result<(), String> {
         let signing = vec!["secret", "api_url", "provider"];
         let mut fragments = vec![
-            ("always", &self.always, vec![]),
+            ("always", &self.always, self.every_auth.passes.iter().map(String::as_str).collect()),
             ("no_browsing", &self.no_browsing, vec![]),
             ("turn", &self.turn, vec![]),
             ("deliberate", &self.deliberate, vec![]),

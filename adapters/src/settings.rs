@@ -36,6 +36,8 @@ pub struct Lookup {
     document: Value,
     variables: BTreeMap<String, String>,
     values: BTreeMap<String, Vec<String>>,
+    /// Whether a setting that refers to a variable which is not set stays as it is written.
+    keeps_unset: bool,
 }
 
 /// The file itself, or the JSON files in the directory.
@@ -56,7 +58,7 @@ fn pairs(table: Option<&Value>) -> impl Iterator<Item = (String, String)> {
 impl Lookup {
     /// With these variables, and no settings.
     pub fn of(settings: &Settings, variables: BTreeMap<String, String>) -> Self {
-        Self { document: Value::Null, variables, values: settings.values.clone() }
+        Self { variables, values: settings.values.clone(), ..Self::default() }
     }
 
     /// Lays one more file over what is known.
@@ -89,6 +91,12 @@ impl Lookup {
 
     pub fn text(&self, name: &str) -> Option<String> {
         self.get(name).as_ref().map(document::text)
+    }
+
+    /// The variable that the setting behind `name` refers to, if that is not set.
+    pub fn unset_variable(&self, name: &str) -> Option<String> {
+        let written = Self { keeps_unset: true, ..self.clone() }.text(name);
+        written.filter(|text| text.starts_with('$') && Some(text) != self.text(name).as_ref())
     }
 
     pub fn first_set<'a>(&self, names: &'a [String]) -> Option<(&'a str, String)> {
@@ -177,6 +185,9 @@ impl Lookup {
                 .filter(|(before, name)| ["", "Bearer "].contains(before) && is_a_name(name))
         };
         match reference.or_else(|| bare().map(|(before, name)| (before, name, ""))) {
+            Some((_, name, _)) if self.keeps_unset && self.variable(name).is_none() => {
+                Some(format!("${name}").into())
+            }
             Some((before, name, after)) => {
                 Some([before, self.variable(name)?.as_str()?, after].concat().into())
             }
@@ -223,6 +234,7 @@ fn a_value_is_the_first_of_its_sources_that_is_there() {
         document: serde_json::json!({ "provider": "own", "providers": { "own": provider } }),
         variables: variables.map(|(name, value)| (name.into(), value.into())).into(),
         values: values.map(|(name, sources)| (name.into(), sources)).into(),
+        keeps_unset: false,
     };
     let found = ["key", "url", "circle"].map(|name| lookup.text(name));
     assert_eq!(found, [Some("k".into()), Some("https://h/v1".into()), None]);

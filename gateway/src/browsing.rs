@@ -41,40 +41,51 @@ fn plain(name: &str) -> String {
 
 /// `value` is the member `name`, or an item of that list.
 fn search(name: &str, value: &RawValue, depth: usize) -> serde_json::Result<Option<String>> {
-    let inner = match value.get().as_bytes()[0] {
-        b'[' | b'{' if depth == MAX_DEPTH => {
-            return Ok(Some("a body that is nested too deeply".into()));
+    let first = |found: serde_json::Result<Option<String>>| found.transpose();
+    match value.get().as_bytes()[0] {
+        b'[' | b'{' if depth == MAX_DEPTH => Ok(Some("a body that is nested too deeply".into())),
+        b'[' => {
+            let mut items = serde_json::from_str::<Vec<_>>(value.get())?.into_iter();
+            items.find_map(|item| first(examine(name, name, item, depth))).transpose()
         }
-        b'[' => serde_json::from_str::<Vec<_>>(value.get())?
-            .into_iter()
-            .map(|it| (name.into(), it))
-            .collect(),
-        b'{' => value.deserialize_map(Members)?,
-        _ => Vec::new(),
-    };
-    for (member, value) in inner {
-        let text = || serde_json::from_str::<String>(value.get()).unwrap_or_default();
-        let is_a_file = FILES.contains(&&*member)
-            || (member == "url" && (name == "source" || FILES.contains(&name)));
-        let asks = match &*member {
-            "type" if name == "tools" => TOOLS.iter().any(|part| plain(&text()).contains(part)),
-            "model" => text().contains(":online"),
-            _ if is_a_file => !text().starts_with("data:") && text().contains(':'),
-            other => SWITCHES.contains(&other) && !["null", "[]"].contains(&value.get()),
-        };
-        if asks {
-            return Ok(Some(if ["type", "model"].contains(&&*member) { text() } else { member }));
+        b'{' => {
+            let mut members = value.deserialize_map(Members)?.into_iter();
+            members.find_map(|(member, it)| first(examine(name, &member, it, depth))).transpose()
         }
-        // A tool call's `input` is an object, where a conversation's is a list.
-        let is_call = member == "input" && name != "input" && value.get().starts_with('{');
-        if !OPAQUE.contains(&&*member)
-            && !is_call
-            && let Some(found) = search(&member, value, depth + 1)?
-        {
-            return Ok(Some(found));
-        }
+        _ => Ok(None),
     }
-    Ok(None)
+}
+
+/// `value` is the `member` of the object `name`.
+fn examine(
+    name: &str,
+    member: &str,
+    value: &RawValue,
+    depth: usize,
+) -> serde_json::Result<Option<String>> {
+    // A vendor may read a string that cannot be decoded here, so that is an error.
+    let text = || match value.get().starts_with('"') {
+        true => serde_json::from_str::<String>(value.get()),
+        false => Ok(String::new()),
+    };
+    let is_a_file =
+        FILES.contains(&member) || (member == "url" && (name == "source" || FILES.contains(&name)));
+    let asked = match member {
+        "type" if name == "tools" => {
+            Some(text()?).filter(|kind| TOOLS.iter().any(|part| plain(kind).contains(part)))
+        }
+        "model" | "models" => Some(text()?).filter(|model| model.contains(":online")),
+        _ if is_a_file => text()
+            .map(|it| (!it.starts_with("data:") && it.contains(':')).then(|| member.into()))?,
+        _ => (SWITCHES.contains(&member) && !["null", "[]"].contains(&value.get()))
+            .then(|| member.into()),
+    };
+    // A tool call's `input` is an object, where a conversation's is a list.
+    let is_call = member == "input" && name != "input" && value.get().starts_with('{');
+    match asked.is_some() || is_call || OPAQUE.contains(&member) {
+        true => Ok(asked),
+        false => search(member, value, depth + 1),
+    }
 }
 
 struct Members;
@@ -109,6 +120,9 @@ fn each_vendors_way_to_the_web_is_found_and_ordinary_work_is_not() {
         r#"{"tools":{"url_context":{}}}"#,
         r#"{"contents":[{"parts":[{"file_data":{"file_uri":"https://a.example"}}]}]}"#,
         r#"{"model":"a/b:online"}"#,
+        r#"{"models":["a/b:online"]}"#,
+        r#"{"image_url":"https://a.example/#\ud800"}"#,
+        &format!(r#"{{"{}":[{}0],"plugins":1}}"#, "n".repeat(1 << 20), "0,".repeat(100_000)),
         "{tools:[{googleSearch:{}}]}",
         &format!("{}{}", "[".repeat(100_000), "]".repeat(100_000)),
     ] {

@@ -98,8 +98,11 @@ impl Ledger {
         self.note_refused(endpoint.to_string());
         let host = policy::shell_word(policy::as_granted(&endpoint.to_string()).as_ref());
         let log = self.log.as_ref().filter(|_| self.rules().network != Network::None);
-        let remedy = log.map(|(_, turn)| {
-            format!(". The person can grant it now, with: seatbox allow {host} --turn {turn}")
+        let remedy = log.map(|(log, turn)| {
+            let role = lock(log).began().and_then(|began| began.role);
+            let role =
+                role.map(|role| format!(" if the role {role} allows it")).unwrap_or_default();
+            format!(". The person can grant it now{role}, with: seatbox allow {host} --turn {turn}")
         });
         Failure::Refused(format!(
             "{endpoint} is not granted to this seat{}",

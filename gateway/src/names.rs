@@ -59,20 +59,21 @@ impl Names {
                 .chain(at.inside().map(Into::into))
                 .any(|it| it == (address, port).into())
         };
-        // Where two spellings of one address are granted, rules for either must hold.
+        // Where two spellings of one address are granted, a secret for either must be sent.
+        let is_read = |at: &Endpoint| rules.inspected().any(|host| host.matches(at));
         rules
             .by_address()
             .filter(is_there)
-            .max_by_key(|at| (rules.inspects(at), *at == dialled))
+            .max_by_key(|at| (is_read(at), *at == dialled))
             .unwrap_or(dialled)
     }
 
-    /// A seat on the host's network reads the host's `/etc/hosts`, and dials what that gives for a name.
-    pub fn listed_for(dialled: Endpoint, rules: &Rules) -> Endpoint {
+    /// A seat on the host's network reads the host's `/etc/hosts`, and dials what that gives for a
+    /// name. Returns the likeliest name, and all those that it may have meant.
+    pub fn listed_for(dialled: Endpoint, rules: &Rules) -> (Endpoint, Vec<Host>) {
         let is_named = |at: &Endpoint| rules.standing(at) == Some(Standing::Named);
-        if !matches!(dialled.host, Host::Address(_)) || is_named(&dialled) || rules.hosts.is_empty()
-        {
-            return dialled;
+        if !matches!(dialled.host, Host::Address(_)) || is_named(&dialled) {
+            return (dialled, Vec::new());
         }
         let table = std::fs::read_to_string("/etc/hosts").unwrap_or_default();
         let lines =
@@ -81,7 +82,13 @@ impl Names {
             address.parse().map(Host::Address).as_ref() == Ok(&dialled.host)
         });
         let names = names.flat_map(|(_, names)| names.split_whitespace()).filter_map(Host::parse);
-        names.map(|host| Endpoint { host, port: dialled.port }).find(is_named).unwrap_or(dialled)
+        let names = Vec::from_iter(names);
+        let mut endpoints = names.iter().cloned().map(|host| Endpoint { host, port: dialled.port });
+        // A refusal is to suggest a name, which is the narrower grant.
+        let is_refused = rules.standing(&dialled).is_none() && !dialled.host.is_loopback();
+        let granted = endpoints.clone().find(is_named);
+        let likeliest = granted.or_else(|| endpoints.next().filter(|_| is_refused));
+        (likeliest.unwrap_or(dialled), names)
     }
 
     /// Where a seat with a network of its own must find a listener.

@@ -17,6 +17,21 @@ pub enum Opening {
     Malformed,
 }
 
+impl Opening {
+    /// The server that the client's `first` bytes ask for.
+    pub fn name(&self, first: &[u8]) -> Option<policy::Host> {
+        match self {
+            Self::Tls(name) => policy::Host::parse(name.as_deref()?),
+            Self::Http => {
+                let head = String::from_utf8_lossy(first).to_lowercase();
+                let value = head.lines().find_map(|line| line.strip_prefix("host:"))?;
+                policy::Host::parse(value.split(':').next()?.trim())
+            }
+            _ => None,
+        }
+    }
+}
+
 /// Returns `None` while more bytes are needed.
 pub fn read(bytes: &[u8]) -> Option<Opening> {
     let opening = match bytes {

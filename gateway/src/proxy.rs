@@ -11,7 +11,7 @@ use hyper::header::{HeaderValue, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, VIA};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use policy::Endpoint;
-use std::convert::Infallible;
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use tokio::net::TcpListener;
@@ -33,10 +33,17 @@ impl Proxy {
             let slot = self.direct.slot().await;
             let (client, this) = (next_client(&listener).await, self.clone());
             tokio::spawn(async move {
-                let service = hyper::service::service_fn(|request| async {
-                    Ok::<_, Infallible>(
-                        this.route(request, slot.clone()).await.unwrap_or_else(Into::into),
-                    )
+                let service = hyper::service::service_fn(|request: Request<Incoming>| async {
+                    let is_plain = request.uri().scheme_str() == Some("http");
+                    match this.route(request, slot.clone()).await {
+                        // A client would take any reply for the server's own, so it gets none.
+                        Err(Failure::Unreachable(_, cause))
+                            if is_plain && cause.kind() == ErrorKind::ConnectionRefused =>
+                        {
+                            Err(cause)
+                        }
+                        served => Ok(served.unwrap_or_else(Into::into)),
+                    }
                 });
                 // A malformed request or a dropped connection concerns only the seat that sent it.
                 let _ = http_server()
@@ -105,7 +112,8 @@ impl Proxy {
         }
         // Without namespaces, init asks for each connection that it cannot make itself.
         let is_inits = request.headers().get(VIA).is_some_and(|via| via == "init");
-        let endpoint = if is_inits { Names::listed_for(endpoint, &rules) } else { endpoint };
+        let (endpoint, other_names) =
+            if is_inits { Names::listed_for(endpoint, &rules) } else { (endpoint, Vec::new()) };
         let is_local = is_inits
             && endpoint.host.is_loopback()
             && rules.standing(&endpoint) != Some(policy::Standing::Named);
@@ -113,7 +121,7 @@ impl Proxy {
             true if endpoint.port == sandbox::RESOLVER.port() => None,
             // A seat that waits for its own server to start has not been refused anything.
             true => return Err(Failure::Refused(String::new())),
-            false => Some(direct.tunnels.open(endpoint).await?),
+            false => Some(direct.tunnels.open(endpoint).await?.or_to(other_names)),
         };
         tokio::spawn(async move {
             match (hyper::upgrade::on(request).await.map(TokioIo::new), tunnel) {

@@ -121,9 +121,12 @@ impl Requests {
         }
         let standing = ledger.standing(endpoint)?;
         if !rules.allow(head.method.as_str(), endpoint, head.uri.path()) {
-            return Err(refuse("no rule of --allow-request, or of the role's, lets it pass"));
+            return Err(refuse(
+                "no rule lets it pass. Add one with --allow-request, within any role",
+            ));
         }
-        if rules.inspects(endpoint) && (is_overridden(&head) || head.method == Method::TRACE) {
+        // An echo could hold a secret, or the password of an upstream proxy.
+        if head.method == Method::TRACE || (rules.inspects(endpoint) && is_overridden(&head)) {
             return Err(refuse("it asks to be echoed, or to be read as another request"));
         }
         let mask = make_real(&self.secrets, origin, &mut head.headers);

@@ -32,6 +32,14 @@ pub struct Tunnel {
     /// Absent where each request is read, and is then sent on a connection of the gateway's own.
     wire: Option<Wire>,
     sending: watch::Receiver<()>,
+    other_names: Vec<Host>,
+}
+
+impl Tunnel {
+    /// The client dialled an address that these `names` share. Its first words say which it meant.
+    pub fn or_to(self, names: Vec<Host>) -> Self {
+        Self { other_names: names, ..self }
+    }
 }
 
 impl Tunnels {
@@ -42,12 +50,12 @@ impl Tunnels {
             true => dialler.ledger.standing(&endpoint).map(|_| None)?,
             false => Some(dialler.tunnel(&endpoint, dialler.ledger.standing(&endpoint)?).await?),
         };
-        Ok(Tunnel { endpoint, wire, sending: self.senders.subscribe() })
+        Ok(Tunnel { endpoint, wire, sending: self.senders.subscribe(), other_names: Vec::new() })
     }
 
     /// Returns when both sides have closed.
     pub async fn carry(&self, mut client: impl Connection + 'static, tunnel: Tunnel, slot: Slot) {
-        let Tunnel { endpoint, mut wire, sending } = tunnel;
+        let Tunnel { mut endpoint, mut wire, sending, other_names } = tunnel;
         // An address is granted with all that answers there.
         let is_by_name = endpoint.known_addresses().is_empty()
             && !sandbox::fault_injection::without(sandbox::Layer::Gateway);
@@ -55,6 +63,11 @@ impl Tunnels {
             return splice(client, wire, sending).await;
         }
         let Ok((first, opening)) = read_opening(&mut client, &mut wire).await else { return };
+        let meant = opening.name(&first).filter(|it| other_names.contains(it));
+        if let Some(host) = meant.filter(|host| *host != endpoint.host) {
+            let Ok(other) = self.open(Endpoint { host, ..endpoint }).await else { return };
+            (endpoint, wire) = (other.endpoint, other.wire);
+        }
         let (from_client, to_client) = split(client);
         let mut client = join(Cursor::new(first).chain(from_client), to_client);
         let is_web = [443, 80].contains(&endpoint.port);

@@ -121,14 +121,7 @@ impl Signer {
     /// Where a request to the relay goes. `rest` is its path and query.
     pub fn relayed(&self, rest: &str) -> Option<(Origin, Uri)> {
         let (origin, path) = self.base.as_ref().filter(|_| rest.starts_with('/'))?;
-        let joint = if self.vendor.query.is_empty() {
-            ""
-        } else if rest.contains('?') {
-            "&"
-        } else {
-            "?"
-        };
-        Some((origin.clone(), format!("{path}{rest}{joint}{}", self.vendor.query).parse().ok()?))
+        Some((origin.clone(), format!("{path}{rest}").parse().ok()?))
     }
 
     pub fn standing(&self, endpoint: &Endpoint) -> Option<Standing> {
@@ -197,6 +190,14 @@ impl Signer {
         let mut mask = Mask::default();
         let extras = self.vendor.headers.iter().filter(|(name, _)| names_a_secret(name));
         extras.for_each(|(_, value)| mask.add(value.rsplit(' ').next().unwrap_or(value)));
+        let query = &self.vendor.query;
+        if !query.is_empty() {
+            let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
+            pairs.filter(|(name, _)| names_a_secret(name)).for_each(|(_, value)| mask.add(value));
+            let joint = if head.uri.query().is_some() { '&' } else { '?' };
+            let target = format!("{}{joint}{query}", head.uri).parse();
+            head.uri = target.map_err(|_| refuse("its path cannot be read"))?;
+        }
         let (mut key, mut may_retry) = (self.key(None).await, true);
         loop {
             mask.add(&key);

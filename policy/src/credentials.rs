@@ -135,5 +135,9 @@ pub fn names_a_secret(name: &str) -> bool {
         "TOKEN", "KEY", "APIKEY", "SECRET", "PASSWORD", "PASSWD", "CREDENTIAL", "CREDENTIALS",
         "AUTH", "AUTHORIZATION", "PAT",
     ];
-    name.to_uppercase().split(['_', '-']).any(|word| WORDS.contains(&word))
+    let starts = name.match_indices(char::is_uppercase).map(|(at, _)| at);
+    // The last word of a name like `authToken`.
+    let last =
+        starts.rev().find(|at| name[..*at].ends_with(char::is_lowercase)).map(|at| &name[at..]);
+    name.split(['_', '-']).chain(last).any(|word| WORDS.contains(&&*word.to_uppercase()))
 }

@@ -260,7 +260,14 @@ impl Grants {
             let is_within = |host: &HostPattern| {
                 hosts.iter().any(|wider| host.within(wider).as_ref() == Some(host))
             };
-            self.allow_request.iter_mut().for_each(|rules| rules.retain(|it| is_within(&it.host)));
+            // A rule that was dropped would leave its host open to every request.
+            self.allow_request = self.allow_request.map(|rules| {
+                let narrowed = |rule: &RequestRule| {
+                    let left = common(std::slice::from_ref(&rule.host), hosts, HostPattern::within);
+                    Vec::from_iter(left.into_iter().map(|host| rule.at(host)))
+                };
+                rules.iter().flat_map(narrowed).collect()
+            });
             self.secret.iter_mut().for_each(|secrets| secrets.retain(|it| is_within(&it.host)));
         }
         let beneath = |a: &OsText, b: &OsText| a.starts_with(&**b).then(|| a.clone());
@@ -466,6 +473,19 @@ mod tests {
             for list in [4, 5] {
                 prop_assert_eq!(added[list], levels.iter().filter_map(|level| allows(level)[list]).max());
             }
+        }
+    }
+
+    #[test]
+    fn a_ceiling_on_hosts_never_lifts_a_rule_for_requests() {
+        let hosts = |host: &str| Some(vec![host.parse().unwrap()]);
+        let at = Endpoint::of(&"a.x:443".parse().unwrap()).unwrap();
+        for (rule, ceiling) in [("GET *.x/v1/*", "a.x"), ("GET a.x/v1/*", "a.x:443")] {
+            let allow_request = Some(vec![rule.parse().unwrap()]);
+            let granted = Grants { allow_host: hosts("a.x"), allow_request, ..Grants::default() };
+            let ceiling = Grants { allow_host: hosts(ceiling), ..Grants::default() };
+            let rules = crate::Rules::of(&granted.intersect(ceiling));
+            assert!(rules.allow("GET", &at, "/v1/a") && !rules.allow("GET", &at, "/b"), "{rule}");
         }
     }
 

@@ -82,5 +82,11 @@ pub fn user_name() -> String {
     let plain = |name: &String| {
         !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "._-@".contains(c))
     };
-    env::var("USER").ok().filter(plain).unwrap_or_else(|| "user".into())
+    let listed = || {
+        let id = rustix::process::geteuid().as_raw().to_string();
+        let table = std::fs::read_to_string("/etc/passwd").ok()?;
+        let line = table.lines().find(|line| line.split(':').nth(2) == Some(&id))?;
+        line.split(':').next().map(String::from)
+    };
+    env::var("USER").ok().or_else(listed).filter(plain).unwrap_or_else(|| "user".into())
 }

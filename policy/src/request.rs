@@ -64,12 +64,17 @@ fn fits(pattern: &str, path: &str) -> bool {
 }
 
 impl RequestRule {
+    /// The same rule for another `host`.
+    pub fn at(&self, host: HostPattern) -> Self {
+        Self { host, ..self.clone() }
+    }
+
     /// `path` is without its query.
     pub fn matches(&self, method: &str, endpoint: &Endpoint, path: &str) -> bool {
         let fits_decoded = || {
             decoded(&self.path).zip(decoded(path)).is_some_and(|(rule, path)| fits(&rule, &path))
         };
-        (self.method == "*" || self.method == method)
+        (["*", method].contains(&&*self.method) || (self.method == "GET" && method == "HEAD"))
             && self.host.matches(endpoint)
             && fits(&self.path, path)
             && fits_decoded()

@@ -54,6 +54,14 @@ pub enum Standing {
     Stranger,
 }
 
+/// `endpoint` as `pattern` spells it, if that names it. All spellings of loopback lead to one server.
+fn spelt_as(pattern: &HostPattern, endpoint: &Endpoint) -> Option<Endpoint> {
+    let own = Endpoint { port: endpoint.port, ..pattern.first_endpoint() };
+    let spelt =
+        if own.host.is_loopback() && endpoint.host.is_loopback() { own } else { endpoint.clone() };
+    pattern.matches(&spelt).then_some(spelt)
+}
+
 impl Rules {
     pub fn of(grants: &Grants) -> Self {
         Self {
@@ -76,14 +84,14 @@ impl Rules {
 
     /// Whether the gateway reads each request to `endpoint`, and so ends its TLS.
     pub fn inspects(&self, endpoint: &Endpoint) -> bool {
-        self.inspected().chain(&self.vendor_hosts).any(|host| host.matches(endpoint))
+        self.inspected().chain(&self.vendor_hosts).any(|host| spelt_as(host, endpoint).is_some())
     }
 
     /// Whether the rules for requests let this one pass, to a host that is granted.
     pub fn allow(&self, method: &str, endpoint: &Endpoint, path: &str) -> bool {
         self.requests.iter().all(|list| {
-            !list.iter().any(|rule| rule.host.matches(endpoint))
-                || list.iter().any(|rule| rule.matches(method, endpoint, path))
+            let ruling = list.iter().filter_map(|it| Some((it, spelt_as(&it.host, endpoint)?)));
+            ruling.map(|(rule, at)| rule.matches(method, &at, path)).max().unwrap_or(true)
         })
     }
 

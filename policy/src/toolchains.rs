@@ -92,6 +92,12 @@ impl Toolchains<'_> {
             self.policy.set_env(name, value);
         }
         self.policy.set_env("RUSTUP_AUTO_INSTALL", "0");
+        if !self.policy.layout.tier.has_mounts() {
+            // Java takes its home from the host's list of users, and not from HOME.
+            let home = self.policy.layout.home();
+            self.policy.set_env("MAVEN_OPTS", format!("-Duser.home={}", home.display()));
+            self.policy.set_env("GRADLE_USER_HOME", home.join(".gradle"));
+        }
     }
 
     fn show_programs(&mut self, directory: &Path, covered: &mut Vec<PathBuf>) {

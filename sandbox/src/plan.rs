@@ -170,6 +170,17 @@ impl PlanContents {
         }
     }
 
+    /// The path to start. That is the program's link, if it was named by one and may be a script,
+    /// since some tell from that name what to do.
+    pub(crate) fn program_as_named(&self) -> &Path {
+        let leads_there = |name: &&Path| {
+            *name != self.program
+                && name.is_absolute()
+                && name.canonicalize().is_ok_and(|real| real == self.program)
+        };
+        self.argv.first().map(Path::new).filter(leads_there).unwrap_or(&self.program)
+    }
+
     /// Whether `path` is one of the programs that the plan names.
     pub fn may_start(&self, path: &Path) -> bool {
         path == self.program

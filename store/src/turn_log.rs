@@ -30,6 +30,8 @@ pub struct Began {
     pub executes: bool,
     /// Whether its network is `none`.
     pub offline: bool,
+    /// The rules for requests: those of its grants, and those of its role.
+    pub requests: [Vec<String>; 2],
     pub dir: String,
     pub command: String,
 }

@@ -156,6 +156,9 @@ fn a_closed_port_looks_refused_as_it_does_bare() {
             "ECONNREFUSED"
         );
     }
+    let (plain, closed) = (World::new(), format!("127.0.0.1:{port}"));
+    let through_the_proxy = format!("curl -sS --noproxy '' {closed}");
+    plain.executing(&["--allow-host", &closed], &through_the_proxy).ran().fails(52, "Empty reply");
     let open = Mock::hello();
     let address = format!("192.0.2.1:{}", open.port);
     let script = format!("{NO_PROXY}; curl -sS {address}");
@@ -250,4 +253,22 @@ print(link.recv(999).split()[1]); link.sendall(b'frame'); print(link.recv(99))"
         "b'101'\nb'frame'"
     );
     ended(server).ok();
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs a user namespace of its own: run tests/run"]
+fn names_that_share_an_address_in_the_hosts_file_are_told_apart() {
+    let (world, site) = (World::new(), Mock::hello());
+    world.write("../hosts", "127.0.0.1 localhost a.example b.example c.example\n");
+    let at = |name: &str| format!("{name}.example:{}", site.port);
+    let (a, b, c) = (at("a"), at("b"), at("c"));
+    let script = format!(
+        "mount --bind ../hosts /etc/hosts
+         {SEATBOX} run --tier landlock --capability execute --allow-host {a} --allow-host {b} -- \
+           curl -s --noproxy '*' {b} {c}"
+    );
+    let ran = world.command("unshare").args(["-rm", "sh", "-ec", &script]).ran();
+    assert!(ran.stdout == "hello" && ran.stderr.contains(&format!("--allow-host {c}")), "{ran:?}");
+    assert!(site.heard().contains(&b) && !site.heard().contains(&a), "{}", site.heard());
 }

@@ -88,7 +88,11 @@ fn a_role_bounds_what_can_be_allowed_and_flags_add_to_standing_grants() {
         "curl -sSf https://a.example/mine https://a.example/theirs",
     );
     world.seatbox(&["allow", "c.example"]).fails(1, "the role r does not allow c.example");
-    world.seatbox(&["allow", "a.example"]).ok();
+    world.seatbox(&["allow", "a.example"]).fails(0, "only for GET a.example/mine");
+    let wider = role.to_string().replace("\"GET a", "\"GET c.example/docs\",\"GET a");
+    world.write("../home/.config/seatbox/roles/r.json", &wider);
+    world.seatbox(&["allow", "c.example"]).fails(1, "Start it again");
+    world.write("../home/.config/seatbox/roles/r.json", &role.to_string());
     assert_eq!(go_on(seat).fails(22, "refused GET a.example/theirs").stdout, "hello");
     assert!(!site.heard().contains("theirs"));
     let seat = waiting(&world, &["--network", "none"], "curl -sS https://a.example/");

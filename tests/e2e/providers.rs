@@ -125,6 +125,22 @@ fn claude_uses_bedrock_vertex_azure_or_a_companys_gateway() {
 
 #[test]
 #[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
+fn claude_asks_its_provider_for_the_model_in_the_persons_settings() {
+    let settings = r#"echo '{"model": "chosen-model"}' > .claude/settings.json"#;
+    let (world, vendor) = configured(
+        "claude",
+        None,
+        settings,
+        "CLAUDE_CODE_USE_BEDROCK=1\nAWS_REGION=eu-west-1\nAWS_BEARER_TOKEN_BEDROCK=$KEY",
+    );
+    vendor.script(&world, "claude", None, vec![report_done()]);
+    let ran = world.seatbox(&["run", "--timeout", "15s", "--", "claude", "-p", "x"]);
+    let heard = vendor.site.heard();
+    assert!(heard.contains("/model/chosen-model/"), "{ran:?} {heard}");
+}
+
+#[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn codex_uses_the_provider_in_its_own_config() {
     let azure = r#"cat > .codex/config.toml <<E
 profile = "work"
@@ -200,6 +216,8 @@ fn opencode_and_pi_use_the_provider_that_their_own_settings_define() {
 fn what_cannot_be_supported_is_refused_by_name_and_nothing_is_sent() {
     let in_the_project = r#"mkdir '../my project/.claude'; echo '{"env": {"CLAUDE_CODE_USE_VERTEX": "1"}}' > '../my project/.claude/settings.local.json'"#;
     let helper_in_the_project = r#"echo 'touch ~/ran' > '../my project/key'; ln -s '../my project/key' key; echo '{"apiKeyHelper": "sh ~/key"}' > .claude/settings.json"#;
+    let helper =
+        |line: &str| format!(r#"echo '{{"apiKeyHelper": "{line}"}}' > .claude/settings.json"#);
     for (adapter, script, variables, message) in [
         (
             "claude",
@@ -216,6 +234,32 @@ fn what_cannot_be_supported_is_refused_by_name_and_nothing_is_sent() {
         ),
         ("claude", in_the_project, "", "settings.local.json\" sets CLAUDE_CODE_USE_VERTEX"),
         ("claude", helper_in_the_project, "", "which a seat could change"),
+        ("claude", &helper("sh \\\"$WORK/later\\\""), "WORK=../my project", "a seat could change"),
+        ("claude", &helper("sh ../my*/later"), "", "a seat could change"),
+        (
+            "claude",
+            &format!("cd '../my project'; mkdir .claude; {}", helper("true")),
+            "",
+            "sets key_helper",
+        ),
+        (
+            "gemini",
+            r#"echo '{"security": {"auth": {"selectedType": "odd"}}}' > .gemini/settings.json"#,
+            "",
+            "sign in by odd",
+        ),
+        (
+            "pi",
+            r#"echo '{"defaultProvider": "odd"}' > .pi/agent/settings.json"#,
+            "",
+            "no provider for odd",
+        ),
+        (
+            "opencode",
+            r#"echo '{"model": "openai/x", "provider": {"openai": {"options": {"baseURL": "{env:CORP}"}}}}' > .config/opencode/opencode.json"#,
+            "",
+            "address from $CORP, which is not set",
+        ),
         (
             "claude",
             r#"echo '{"apiKeyHelper": "false"}' > .claude/settings.json"#,
@@ -286,16 +330,14 @@ fn an_administrators_policy_holds_in_the_seat_and_its_key_stays_outside() {
 #[test]
 #[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
 fn a_cli_offers_the_vendors_search_only_on_an_open_network() {
-    for (adapter, tool) in
-        [("claude", "\"WebSearch\""), ("gemini", "\"google_web_search\""), ("codex", "web")]
-    {
+    for (adapter, tool) in [("claude", "\"WebSearch\""), ("gemini", "\"google_web_search\"")] {
         let mut world = World::seated(&[adapter]);
         let model = world.script(adapter, vec![report_done()]);
         for network in ["api-only", "open"] {
             world.approved(adapter, &["--network", network]);
             world.seatbox(&["task", "run"]).ok();
             let is_offered = model.seen().pop().unwrap().body.contains(tool);
-            assert!(adapter == "codex" || is_offered == (network == "open"), "{adapter} {network}");
+            assert_eq!(is_offered, network == "open", "{adapter} {network}");
         }
     }
 }

@@ -133,3 +133,19 @@ fn a_node_project_installs_and_passes() {
     let printed = world.executing(&["--allow-host", &address], &script).ran().ok();
     assert!(printed.contains("pass 1") && printed.contains(".nvm"), "{printed}");
 }
+
+#[test]
+fn a_script_is_started_by_the_name_of_its_link() {
+    let world = World::new();
+    world.host(
+        "printf '#!/bin/sh\\nbasename \"$0\"' > wrapper; chmod +x wrapper; ln -s wrapper tool",
+    );
+    assert_eq!(world.seatbox(&["run", "--capability=execute", "./tool"]).ok(), "tool");
+}
+
+#[test]
+fn the_login_name_is_the_persons_own_with_no_variable_for_it() {
+    let world = World::new();
+    let name = world.executing(&[], "id -un; echo $USER").env_remove("USER").ran().ok();
+    assert_eq!(name, world.host("id -un; id -un"));
+}

@@ -131,6 +131,7 @@ impl World {
         let env = vec![
             ("HOME".into(), home.clone().into()),
             ("PATH".into(), std::env::var_os("PATH").unwrap()),
+            ("USER".into(), "user".into()),
         ];
         Self { root, home, dir, env, _scratch: scratch }
     }

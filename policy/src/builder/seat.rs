@@ -138,7 +138,12 @@ impl Terms<'_> {
     pub(super) fn pass_variables(&self, policy: &mut Policy) {
         for (grants, origin) in [(self.needs, "the profile"), (self.grants, "--env")] {
             for (name, value) in grants.env.iter().flatten().map(|grant| grant.parts()) {
-                let value = value.map(Into::into).or_else(|| env::var_os(name));
+                let mut value = value.map(Into::into).or_else(|| env::var_os(name));
+                // These hold lists of options, and Java needs seatbox's own as well.
+                let is_a_list = name == "JAVA_TOOL_OPTIONS" || name == "MAVEN_OPTS";
+                if let Some(own) = policy.env.get(name).filter(|_| is_a_list) {
+                    value = value.map(|more| [own.clone(), more].join(" ".as_ref()));
+                }
                 policy.env.extend(value.map(|value| (name.into(), value)));
                 policy.env_origins.insert(name.into(), origin.into());
             }

@@ -6,7 +6,7 @@ use crate::review::Past;
 use crate::show;
 use crate::turn::person;
 use anyhow::{Context, Result, bail, ensure};
-use policy::{Grants, HostPattern, Network, Role, config, lint};
+use policy::{Grants, HostPattern, Network, RequestRule, Role, config, lint};
 use serde_json::json;
 use store::{Step, Turn};
 
@@ -58,9 +58,13 @@ pub fn allow(here: &Here, Allow { host: asked, turn, always }: Allow) -> Result<
     let report = json!({ "hosts": names, "turn": running.map(|past| &past.name), "table": table });
     show::report(*json, &report, |_| {
         let names = names.join(", ");
-        running
-            .iter()
-            .for_each(|past| show::note(format_args!("{} may now reach {names}", past.title())));
+        running.iter().for_each(|past| {
+            show::note(format_args!(
+                "{} may now reach {names}{}",
+                past.title(),
+                limits(past, &hosts)
+            ))
+        });
         table.iter().for_each(|table| {
             show::note(format_args!("config.toml now grants {names}, under {table}"))
         });
@@ -84,6 +88,26 @@ fn only_running(Here { host, project, .. }: &Here, hosts: &[String]) -> Result<O
     Ok(running.pop())
 }
 
+/// Those of `rules` that bear on any of `hosts`.
+fn rules_for<'a>(hosts: &[HostPattern], rules: &'a [String]) -> Vec<&'a str> {
+    let bears = |rule: RequestRule| {
+        hosts.iter().any(|host| host.within(&rule.host).or(rule.host.within(host)).is_some())
+    };
+    rules.iter().map(String::as_str).filter(|rule| rule.parse().is_ok_and(bears)).collect()
+}
+
+/// What still keeps a running turn from these hosts.
+fn limits(past: &Past, hosts: &[HostPattern]) -> String {
+    let lists = past.began.requests.iter().map(|rules| rules_for(hosts, rules).join(", "));
+    let lists = lists.filter(|list| !list.is_empty()).map(|list| format!(", only for {list}"));
+    let is_an_address = |host: &HostPattern| {
+        let host = host.first_endpoint().host;
+        matches!(host, policy::Host::Address(_)) && !host.is_loopback()
+    };
+    let direct = ". A client that ignores the proxy may need the address granted before the start";
+    lists.chain(hosts.iter().any(is_an_address).then(|| direct.into())).collect()
+}
+
 /// The role is read as it is now, so a person can widen it and ask again.
 fn check(here: &Here, past: &Past, hosts: &[HostPattern]) -> Result<()> {
     if let Some(name) = &past.began.role {
@@ -94,6 +118,13 @@ fn check(here: &Here, past: &Past, hosts: &[HostPattern]) -> Result<()> {
         if let Some(host) = hosts.iter().find(|host| !is_left(*host)) {
             bail!("the role {name} does not allow {host}. Widen it there first");
         }
+        let now = Vec::from_iter(left.only_requests.iter().map(ToString::to_string));
+        ensure!(
+            !past.is_running()
+                || rules_for(hosts, &now) == rules_for(hosts, &past.began.requests[1]),
+            "the role {name} has other rules for requests there than {} began with. Start it again",
+            past.title()
+        );
     }
     let is_offline = past.began.offline && past.is_running();
     ensure!(

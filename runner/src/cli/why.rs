@@ -51,7 +51,11 @@ pub fn why(
                 project,
                 &wanted.to_string(),
                 reach.rules.network == Network::None,
-            );
+            ) + &seat
+                .role
+                .as_ref()
+                .map(|it| format!(", if the role {it} allows it"))
+                .unwrap_or_default();
             (
                 allowed,
                 if allowed {

@@ -14,6 +14,8 @@ pub enum Progress {
     Running,
     Done,
     Failed,
+    /// A person ended it with `stop`.
+    Stopped,
     /// Its keeper died before it could write the end.
     Killed,
 }
@@ -164,6 +166,9 @@ impl Past {
     pub fn progress(&self) -> Progress {
         match self.end().map(|end| &end.step) {
             Some(Step::Ended { status: 0, failure: None, .. }) => Progress::Done,
+            Some(_) if self.steps.iter().any(|it| matches!(it.step, Step::Stopped { .. })) => {
+                Progress::Stopped
+            }
             Some(_) => Progress::Failed,
             None if self.is_running() => Progress::Running,
             None => Progress::Killed,

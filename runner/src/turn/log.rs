@@ -25,6 +25,9 @@ pub fn begin(places: &Places, request: &Request) -> Option<(TurnLog, String)> {
         role: request.role.clone(),
         executes: request.mandate.capability() == Capability::Execute,
         offline: request.grants.network == Some(Network::None),
+        requests: policy::Rules::of(&request.grants)
+            .requests
+            .map(|rules| rules.iter().map(ToString::to_string).collect()),
         dir: request.dir.to_string_lossy().into(),
         command: text::clipped(&command, MAX_COMMAND),
     };

@@ -33,7 +33,9 @@ pub fn become_program(
     confined: Confined,
 ) -> Result<Infallible, Error> {
     let text = |bytes: Vec<u8>| CString::new(bytes).step("pass text that holds a NUL byte");
-    let program = text(plan.program.as_os_str().as_bytes().into())?;
+    let program =
+        if plan.exec == crate::Exec::Any { plan.program_as_named() } else { &plan.program };
+    let program = text(program.as_os_str().as_bytes().into())?;
     let argv = plan.argv.iter().map(|word| text(word.as_bytes().into()));
     let env = plan
         .env

@@ -125,17 +125,9 @@ impl Jail for Seatbelt {
                 .arg("-D")
                 .arg(OsString::from_iter([format!("P{number}=").as_ref(), path.as_os_str()]));
         }
-        // It cannot give a program another name, and a link's name is how some know what to do.
-        let named = plan.argv.first().map(Path::new);
-        let named = named.filter(|name| {
-            name.is_absolute() && name.canonicalize().is_ok_and(|real| real == plan.program)
-        });
         confined(vec![Layer::Seatbelt, Layer::Watcher])?;
-        let cause = command
-            .arg("--")
-            .arg(named.unwrap_or(&plan.program))
-            .args(plan.argv.iter().skip(1))
-            .exec();
+        let cause =
+            command.arg("--").arg(plan.program_as_named()).args(plan.argv.iter().skip(1)).exec();
         Err(cause).step(format_args!("run {:?}", self.launcher))
     }
 
