@@ -9,6 +9,7 @@ mod gateway;
 mod git;
 mod start;
 mod turns;
+mod warm;
 #[allow(dead_code)]
 #[path = "../../tests/e2e/world.rs"]
 mod world;
@@ -17,7 +18,7 @@ use std::env;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-const PARTS: [(&str, fn()); 10] = [
+const PARTS: [(&str, fn()); 12] = [
     ("start", start::start),
     ("work", start::work),
     ("build", start::build),
@@ -28,6 +29,8 @@ const PARTS: [(&str, fn()); 10] = [
     ("board", board::run),
     ("git", git::run),
     ("files", files::run),
+    ("warm", warm::tasks),
+    ("kept", warm::runs),
 ];
 
 fn median(mut samples: Vec<f64>) -> f64 {
@@ -81,6 +84,14 @@ fn main() {
             .filter_map(|(_, prefix)| which::which(prefix.split(' ').next()?).ok());
         let peers = env::join_paths(peers.map(|peer| peer.with_file_name(""))).unwrap();
         for (name, _) in chosen {
+            if ["warm", "kept"].contains(name) {
+                assert!(
+                    Command::new(format!("{tests}/../benches/projects"))
+                        .status()
+                        .unwrap()
+                        .success()
+                );
+            }
             // Init's memory is closed to all but root.
             let who = if *name == "memory" { "root" } else { "user" };
             let mut isolated = Command::new(format!("{tests}/isolate"));

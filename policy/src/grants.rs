@@ -230,6 +230,9 @@ pub struct Grants {
     /// Files in the seat's directory to keep out of view. The patterns of all levels count.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hide: Vec<Glob>,
+    /// What git ignores in the checkout and a task does not get. The patterns of all levels count.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub leave_out: Vec<Glob>,
 }
 
 impl Grants {
@@ -295,6 +298,7 @@ impl Grants {
             processes: both(self.processes, other.processes, Ord::min),
             disk: both(self.disk, other.disk, Ord::min),
             hide: either(self.hide, other.hide),
+            leave_out: either(self.leave_out, other.leave_out),
         }
     }
 
@@ -317,6 +321,7 @@ impl Grants {
             processes: self.processes.or(other.processes),
             disk: self.disk.or(other.disk),
             hide: either(self.hide, other.hide),
+            leave_out: either(self.leave_out, other.leave_out),
         }
     }
 

@@ -144,6 +144,11 @@ pub fn is_bulky(name: &OsStr) -> bool {
     LIST.bulky.iter().any(|bulky| name == &**bulky)
 }
 
+/// Whether a directory of this name holds what a package manager has installed.
+pub fn holds_dependencies(name: &OsStr) -> bool {
+    LIST.dependencies.iter().any(|listed| name == &**listed)
+}
+
 /// Whether the file at `path`, whose name is a secret's, is one.
 pub fn is_secret(path: &Path, marks: Option<&[String]>) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();

@@ -104,6 +104,7 @@ impl Role {
             write: outside,
             within: narrows.then_some(within),
             hide: Vec::new(),
+            leave_out: Vec::new(),
             tools,
             secret,
             env,

@@ -36,30 +36,20 @@ const MANAGERS: &[(&str, &str, bool, &[&str])] = &[
 ];
 
 /// What an installation keeps beside its `bin`, short of settings and data.
-const PREFIX_PARTS: [&str; 12] = [
-    "lib",
-    "lib64",
-    "libexec",
-    "include",
-    "share",
-    "pyvenv.cfg",
-    "Cellar",
-    "opt",
-    "pkg",
-    "src",
-    "go.env",
-    "conf",
-];
+const PREFIX_PARTS: [&str; 9] =
+    ["lib", "lib64", "libexec", "include", "share", "pyvenv.cfg", "Cellar", "opt", "conf"];
+/// A directory with both files of a pair holds Go or Java and nothing else, and is shown whole.
+const WHOLE: [[&str; 2]; 3] =
+    [["pkg/tool", "src/runtime"], ["release", "lib/modules"], ["release", "jre/lib"]];
 
-/// Variables that choose a toolchain and hold no secret.
-const CHOICES: [&str; 7] = [
-    "RUSTUP_TOOLCHAIN",
-    "PYENV_VERSION",
-    "RBENV_VERSION",
-    "NODENV_VERSION",
-    "JAVA_HOME",
-    "GOROOT",
-    "VIRTUAL_ENV",
+/// Variables that choose a toolchain or how it builds, and hold no secret. A build with other
+/// values would not be the host's, and each would undo the other.
+#[rustfmt::skip]
+const CHOICES: &[&str] = &[
+    "RUSTUP_TOOLCHAIN", "PYENV_VERSION", "RBENV_VERSION", "NODENV_VERSION", "JAVA_HOME", "GOROOT",
+    "VIRTUAL_ENV", "RUSTFLAGS", "RUSTDOCFLAGS", "CARGO_INCREMENTAL", "CARGO_BUILD_TARGET", "CC", "CXX",
+    "AR", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "PKG_CONFIG_PATH", "GOFLAGS", "GOTOOLCHAIN",
+    "CGO_ENABLED",
 ];
 
 pub struct Toolchains<'a> {
@@ -87,6 +77,9 @@ impl Toolchains<'_> {
             if !covered.iter().any(|tree| directory.starts_with(tree)) {
                 self.show_programs(&directory, &mut covered);
             }
+        }
+        for prefix in ["GOROOT", "JAVA_HOME"].into_iter().filter_map(absolute_variable) {
+            self.show_whole(&prefix);
         }
         for (name, value) in CHOICES.iter().filter_map(|name| Some((name, env::var_os(name)?))) {
             self.policy.set_env(name, value);
@@ -137,13 +130,18 @@ impl Toolchains<'_> {
             || prefix.parent() == Some(&self.places.home)
             || prefix.join(".git").exists();
         let parts = if personal { &PREFIX_PARTS[..4] } else { &PREFIX_PARTS[..] };
-        let go = prefix.join("go.env").exists();
-        // This may be another project's virtual environment, so no link is followed out of it.
-        for part in
-            parts.iter().filter(|part| packages.is_none() && (go || !["pkg", "src"].contains(part)))
-        {
-            self.show_part(&prefix.join(part), &prefix);
+        if packages.is_some() || self.show_whole(&prefix) {
+            return;
         }
+        // This may be another project's virtual environment, so no link is followed out of it.
+        parts.iter().for_each(|part| self.show_part(&prefix.join(part), &prefix));
+    }
+
+    /// Says whether `prefix` is a toolchain of the kind that is shown whole.
+    fn show_whole(&mut self, prefix: &Path) -> bool {
+        let is_one = WHOLE.iter().any(|marks| marks.iter().all(|mark| prefix.join(mark).exists()))
+            && !self.places.state.starts_with(prefix);
+        is_one.then(|| self.show_part(prefix, Path::new("/"))).is_some()
     }
 
     fn show_part(&mut self, path: &Path, within: &Path) {

@@ -39,16 +39,17 @@ impl Disk {
         let Some(limit) = plan.limits.disk else { return Vec::new() };
         let writable = plan.view.values().filter(|entry| entry.access == Access::Write);
         let trees = writable.filter_map(|entry| match &entry.source {
-            Source::Host(real) => Some(real.as_path()),
+            Source::Host(real) => Some(real.clone()),
+            Source::Overlay { layer, .. } => Some(layer.join("upper")),
             _ => None,
         });
-        let private = (!plan.layout.tier.has_mounts()).then_some(plan.layout.private.as_path());
+        let private = (!plan.layout.tier.has_mounts()).then(|| plan.layout.private.clone());
         let mut by_device = BTreeMap::<u64, Vec<PathBuf>>::new();
         for tree in trees.chain(private) {
             let known = by_device.entry(tree.metadata().map_or(0, |it| it.dev())).or_default();
-            known.retain(|other| !other.starts_with(tree));
+            known.retain(|other| !other.starts_with(&tree));
             if !known.iter().any(|other| tree.starts_with(other)) {
-                known.push(tree.into());
+                known.push(tree);
             }
         }
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();

@@ -57,10 +57,11 @@ pub use layout::{Layout, Tier};
 #[cfg(target_os = "linux")]
 pub use linux::apparmor_profile;
 pub use network::{OwnNetwork, RESOLVER};
-pub use os::confine_to_the_network;
+pub use os::{can_overlay, confine_to_the_network, show_user, step_to_namespaces, try_overlay};
 pub use plan::{Plan, PlanContents};
 pub use policy::{
-    Access, CA_VARIABLES, Concealment, Entry, Exec, Hidden, Limit, Limits, Origin, Policy, Source,
+    Access, CA_VARIABLES, Concealment, Entry, Exec, Hidden, Limit, Limits, Move, Origin, Policy,
+    Source,
 };
 pub use process::own_program;
 pub use random::random_token;

@@ -29,6 +29,20 @@ pub fn confine_to_the_network() -> io::Result<Vec<crate::Layer>> {
     Ok(Vec::new())
 }
 
+pub fn can_overlay(_: &std::path::Path) -> bool {
+    false
+}
+
+pub fn try_overlay(_: &std::path::Path, _: &std::path::Path) -> bool {
+    false
+}
+
+pub fn step_to_namespaces() -> Option<String> {
+    None
+}
+
+pub fn show_user(_: &mut crate::Policy, _: &str) {}
+
 pub fn landlock_abi() -> Option<u32> {
     None
 }

@@ -2,7 +2,7 @@
 
 use crate::raw_paths::{path, paths};
 use crate::{
-    Access, Concealment, Entry, Error, Exec, Hidden, Layout, Limits, Origin, Policy, Source,
+    Access, Concealment, Entry, Error, Exec, Hidden, Layout, Limits, Move, Origin, Policy, Source,
 };
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -117,7 +117,9 @@ impl Plan {
             }
         }
         links.iter().for_each(|link| plan.pin(link));
+        policy.moved.iter().for_each(|moved| plan.relocate(moved));
         plan.add_scratch();
+        plan.env.extend(policy.home.map(|home| ("HOME".into(), home.into())));
         Ok(Self(plan))
     }
 }
@@ -189,7 +191,8 @@ impl PlanContents {
 
     /// The entry that `path` needs, given those above it.
     fn settle(&self, path: &Path, claim: Claims) -> Option<Entry> {
-        let inherited = self.entry_over(path).filter(|above| above.in_place());
+        let is_overlay = |above: &Entry| matches!(above.source, Source::Overlay { .. });
+        let inherited = self.entry_over(path).filter(|above| above.in_place() || is_overlay(above));
         let inherited = inherited.map(|above| above.access);
         let entry = |source, access, origin| Entry { path: path.into(), source, access, origin };
         if let Some(stand_in) = claim.stand_in {
@@ -220,6 +223,29 @@ impl PlanContents {
             let inside: Vec<_> = inside.map(PathBuf::from).collect();
             self.pinned.extend(inside);
         }
+    }
+
+    fn relocate(&mut self, Move { from, to, kept }: &Move) {
+        let is_kept = |path: &Path| kept.iter().any(|kept| path.starts_with(kept));
+        let moved = |path: PathBuf| match path.strip_prefix(from) {
+            Ok(rest) => {
+                Some(to.join(rest).components().collect::<PathBuf>()).filter(|it| !is_kept(it))
+            }
+            Err(_) => (!path.starts_with(to) || is_kept(&path)).then_some(path),
+        };
+        for path in kept {
+            // A wider grant may have shown it until now.
+            if let Some(above) = self.entry_over(path).filter(|above| above.in_place()) {
+                let source = Source::Host(path.clone());
+                self.view
+                    .insert(path.clone(), Entry { path: path.clone(), source, ..above.clone() });
+            }
+        }
+        let entries = std::mem::take(&mut self.view).into_values();
+        let entries = entries.filter_map(|it| Some(Entry { path: moved(it.path)?, ..it }));
+        self.view = entries.map(|entry| (entry.path.clone(), entry)).collect();
+        self.pinned = std::mem::take(&mut self.pinned).into_iter().filter_map(moved).collect();
+        self.cwd = moved(self.cwd.clone()).unwrap_or(to.clone());
     }
 
     fn add_scratch(&mut self) {
@@ -260,7 +286,11 @@ mod view {
 }
 
 fn check_grants(policy: &Policy) -> Result<(), Error> {
-    for path in policy.entries.iter().filter(|entry| entry.in_place()).map(|entry| &entry.path) {
+    let granted = policy.entries.iter().filter_map(|entry| match &entry.source {
+        Source::Overlay { lower, layer } => Some(lower).filter(|it| !it.starts_with(layer)),
+        _ => entry.in_place().then_some(&entry.path),
+    });
+    for path in granted {
         let supplied = [Path::new("/proc"), Path::new("/dev"), &policy.layout.private]
             .iter()
             .any(|own| path.starts_with(own));

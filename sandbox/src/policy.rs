@@ -40,6 +40,17 @@ pub enum Source {
     Text(Vec<u8>),
     /// A private directory that starts empty.
     Empty,
+    /// The private HOME, at a second path. It needs mounts.
+    Home,
+    /// A directory of the host, copy on write. It needs mounts, and [`can_overlay`](crate::can_overlay).
+    Overlay {
+        /// It is never written.
+        #[serde(with = "path")]
+        lower: PathBuf,
+        /// Holds the directories `upper`, for what is written, and `work`, which must be empty.
+        #[serde(with = "path")]
+        layer: PathBuf,
+    },
 }
 
 /// One thing that the program sees at `path`.
@@ -89,6 +100,11 @@ impl Entry {
     /// Whether this shows the host's own `path`, and no stand-in.
     pub fn in_place(&self) -> bool {
         matches!(&self.source, Source::Host(real) if *real == self.path)
+    }
+
+    /// Whether this shows files of the host's, wherever they are.
+    pub fn is_the_hosts(&self) -> bool {
+        matches!(self.source, Source::Host(_) | Source::Overlay { .. })
     }
 }
 
@@ -150,6 +166,15 @@ pub enum Limit {
     Unmeasured,
 }
 
+/// A tree that the program sees at another path, in the place of all that was there. It needs mounts.
+#[derive(Clone)]
+pub struct Move {
+    pub from: PathBuf,
+    pub to: PathBuf,
+    /// Granted paths beneath `to` that stay in view. The tree must have something there to mount on.
+    pub kept: Vec<PathBuf>,
+}
+
 #[derive(Clone, Default)]
 pub struct Policy {
     pub layout: Layout,
@@ -166,6 +191,10 @@ pub struct Policy {
     pub exempt: Vec<PathBuf>,
     /// Paths that stay as they are, with the links to them, even under a writable grant.
     pub frozen: Vec<(Resolved, Origin)>,
+    /// It is made last, so all else in the policy names the tree's real path.
+    pub moved: Option<Move>,
+    /// What `$HOME` is, if not the layout's. It must lead to a [`Source::Home`].
+    pub home: Option<PathBuf>,
     pub exec: Exec,
     /// Whether the caller will serve the layout's gateway port.
     pub has_gateway: bool,

@@ -69,6 +69,7 @@ impl Scratch {
                     Source::Host(target) | Source::Link(target) => symlink(target, &entry.path),
                     Source::Text(bytes) => fs::write(&entry.path, bytes),
                     Source::Empty => fs::create_dir(&entry.path),
+                    Source::Home | Source::Overlay { .. } => Err(io::ErrorKind::Unsupported.into()),
                 }
             });
             made.step(format_args!("make {:?} ({})", entry.path, entry.origin))?;

@@ -3,6 +3,7 @@
 
 mod adapters;
 mod board;
+mod caches;
 mod container;
 mod containment;
 mod delivery;
@@ -41,4 +42,5 @@ mod toolchains;
 mod trace;
 mod turns;
 mod vendors;
+mod warm;
 mod world;

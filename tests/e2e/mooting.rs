@@ -246,6 +246,7 @@ fn a_work_topic_runs_from_plan_to_acceptance_and_no_worker_can_approve() {
     let mut council =
         Council::new(&[&[("boss", "claude")], &KINDS.map(|kind| (kind, kind))[..]].concat());
     let attempts = council.approving().join("; ");
+    council.world.host("mkdir deps; touch deps/{1..300}; echo deps/ >> .git/info/exclude");
     let boss = managing(
         KINDS.map(assign).into(),
         (1..=4).map(|id| update(id, "accepted")).chain([update(1, "assigned")]).collect(),
@@ -253,7 +254,7 @@ fn a_work_topic_runs_from_plan_to_acceptance_and_no_worker_can_approve() {
     council.script(move |wake| match wake.task {
         None => boss(wake),
         Some(id) => vec![
-            shell(&format!("echo {id} > work-{id}; git add -A; git commit -qm 'Task {id}'; mkdir .mooting; touch .mooting/board.db; echo ran")),
+            shell(&format!("rm deps/7 || exit; echo {id} > work-{id}; git add -A; git commit -qm 'Task {id}'; mkdir .mooting; touch .mooting/board.db; echo ran")),
             update(id % 4 + 1, "done"),
             update(id, "done"),
             update(id, "in_progress"),

@@ -130,3 +130,22 @@ fn claude_is_a_working_interactive_session() {
     terminal.shows("status 0");
     assert_eq!(world.host("git log -1 --format=%s"), "interactive");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn with_mounts_one_step_away_a_person_is_told_once() {
+    let world = World::new();
+    world.write("../refused", "echo 0 > /proc/sys/user/max_user_namespaces; seatbox run true 2> ../piped; seatbox run true; seatbox run true; echo end$?");
+    let terminal = Terminal::open(&world);
+    terminal.keys(&["unshare -Ur sh ../refused", "Enter"]);
+    terminal.shows("end0");
+    let screen = terminal.tmux(&["capture-pane", "-pJ"]);
+    let is_in_a_container =
+        ["/.dockerenv", "/run/.containerenv"].iter().any(|it| std::fs::exists(it).unwrap());
+    assert_eq!(
+        screen.matches("sudo sysctl -w user.max_user").count(),
+        usize::from(!is_in_a_container),
+        "{screen}"
+    );
+    assert_eq!(world.host("cat ../piped"), "");
+}

@@ -18,10 +18,9 @@ fn registry(world: &World) -> Mock {
     })
 }
 
-#[test]
-fn a_rust_project_fetches_builds_and_passes_and_then_builds_from_its_cache() {
-    let mut world = World::repository();
-    let registry = registry(&world);
+/// Makes a Rust project that depends on the one crate of a registry, with rustup in HOME.
+pub fn with_a_crate(world: &mut World) -> Mock {
+    let registry = registry(world);
     let (address, tools) = (registry.address(), tools().display().to_string());
     world.write("../dep-1.0.0/Cargo.toml", "[package]\nname = 'dep'\nversion = '1.0.0'");
     world.write("../dep-1.0.0/src/lib.rs", "pub const N: u8 = 42;");
@@ -43,14 +42,21 @@ fn a_rust_project_fetches_builds_and_passes_and_then_builds_from_its_cache() {
     );
     world.write("build.rs", "fn main() {}");
     world.write("src/lib.rs", "#[test] fn it_works() { assert_eq!(dep::N, 42) }");
-    let secret = world.write("../home/.cargo/credentials.toml", "# s3cret");
     world.write("../home/.rustup/settings.toml", "version = '12'\ndefault_toolchain = 'here'");
     world.host(&format!(
         "mkdir -p ~/.cargo/bin ~/.rustup/toolchains/here; cd ~/.rustup/toolchains/here; cp -r {tools}/rust/bin {tools}/rust/lib .
          cd ~/.cargo/bin; cp {tools}/rustup .; for name in cargo rustc rustdoc; do ln -s rustup $name; done"
     ));
     world.add_to_path(&world.home.join(".cargo/bin"));
+    registry
+}
 
+#[test]
+fn a_rust_project_fetches_builds_and_passes_and_then_builds_from_its_cache() {
+    let mut world = World::repository();
+    let registry = with_a_crate(&mut world);
+    let address = registry.address();
+    let secret = world.write("../home/.cargo/credentials.toml", "# s3cret");
     let ran = world
         .executing(&["--allow-host", &address], &format!("cargo test; ! cat {secret:?}"))
         .ran();
@@ -59,7 +65,7 @@ fn a_rust_project_fetches_builds_and_passes_and_then_builds_from_its_cache() {
     world.execute("echo 'build.rustc-wrapper = \"evil\"' > ~/.cargo/config.toml").ok();
     world.seatbox(&["gc", "--all"]).ok();
     assert_ne!(world.execute("cargo fetch --offline").status, 0);
-    world.host("cargo fetch");
+    world.host("test ! -e ~/.cargo/config.toml; cargo fetch");
     assert!(world.execute("cargo clean; cargo test --offline").ok().contains("1 passed"));
 }
 

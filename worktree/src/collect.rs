@@ -126,10 +126,11 @@ fn collect_files(
     // Removing a directory would unfreeze it for another seat that is working there.
     let is_shared = |held: &&OsText| neighbours().iter().any(|tree| held.starts_with(&*tree.path));
     // One that the person has put something in stays.
-    held.iter()
-        .rev()
-        .filter(|held| !is_shared(held))
-        .for_each(|held| drop(fs::remove_dir(&**held)));
+    for held in held.iter().rev().filter(|held| !is_shared(held)) {
+        let is_empty = held.symlink_metadata().is_ok_and(|it| it.is_file() && it.len() == 0)
+            && held.canonicalize().is_ok_and(|real| real == held.0);
+        let _ = if is_empty { fs::remove_file(&**held) } else { fs::remove_dir(&**held) };
+    }
     outcome?;
     keeping.as_mut().map(Keeping::stand_ins).transpose()?;
     notes.extend(keeping.into_iter().flat_map(|keeping| keeping.notes));

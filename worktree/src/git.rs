@@ -11,8 +11,13 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-pub const QUIET: [&str; 4] =
-    ["core.fsmonitor=false", "core.hooksPath=/dev/null", "gc.auto=0", "maintenance.auto=false"];
+pub const QUIET: [&str; 5] = [
+    "core.fsmonitor=false",
+    "core.hooksPath=/dev/null",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "checkout.workers=0",
+];
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Git {
@@ -140,8 +145,13 @@ impl Running {
     }
 
     pub fn finish(self) -> Result<Vec<u8>> {
+        self.finish_allowing(0)
+    }
+
+    /// As [`Running::finish`], but `status` is a success too.
+    pub fn finish_allowing(self, status: i32) -> Result<Vec<u8>> {
         let output = self.child.wait_with_output()?;
-        if !output.status.success() {
+        if ![Some(0), Some(status)].contains(&output.status.code()) {
             let said = String::from_utf8_lossy(output.stderr.trim_ascii());
             bail!(
                 "{} failed:\n{}",
@@ -188,7 +198,6 @@ pub fn path_of(bytes: &[u8]) -> &Path {
     Path::new(<OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes))
 }
 
-/// The paths in the output of a git command that lists them with `-z`.
 /// The paths in the output of a command with `-z`.
 pub fn paths(output: &[u8]) -> impl Iterator<Item = &Path> {
     fields(output).map(path_of)

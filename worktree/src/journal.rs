@@ -35,7 +35,7 @@ pub(super) struct Entry {
     pub copy: Option<Copy>,
     pub guard: Option<Guard>,
     pub before: Option<Before>,
-    /// Empty directories that were made so that they could be frozen, parents first.
+    /// Empty directories and files that were made to be frozen or mounted on, parents first.
     pub held: Vec<OsText>,
     /// The import's result, once the private git directory may be gone.
     pub(super) imported: Option<Collected>,
@@ -154,6 +154,14 @@ impl Journal {
         self.entry.held.extend(missing.into_iter().rev().map(OsText::from));
         self.save()?;
         fs::create_dir_all(path).with_context(|| format!("cannot keep a seat from making {path:?}"))
+    }
+
+    /// As [`Journal::hold_place`], with an empty file.
+    pub(super) fn hold_place_of_file(&mut self, path: &Path) -> Result<()> {
+        self.hold_place(path.parent().unwrap_or(path))?;
+        self.entry.held.push(path.into());
+        self.save()?;
+        File::create_new(path).map(drop).with_context(|| format!("cannot make {path:?}"))
     }
 
     /// The trees that other turns, running or not yet recovered, could write.

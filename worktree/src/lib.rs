@@ -5,7 +5,7 @@
 //! is needed to finish a turn, so any later command can do that if the keeper is killed.
 
 pub mod before;
-mod caches;
+pub mod caches;
 mod close;
 mod collect;
 mod copy;
@@ -21,6 +21,7 @@ mod import;
 mod index;
 mod inert;
 mod journal;
+mod layers;
 pub mod links;
 mod measure;
 mod private;
@@ -30,9 +31,11 @@ pub mod secrets;
 mod state;
 mod task;
 mod unfinished;
+pub mod warm;
 mod workplace;
 
 pub use close::recover;
+pub use copy::idle::copies as idle_copies;
 pub use copy_place::Copy;
 pub use git::Git;
 pub use journal::Journal;

@@ -5,7 +5,7 @@
 
 use crate::copy::node::{Stamp, duplicate, open_directory};
 use anyhow::{Context, Result, ensure};
-use policy::{Additions, Found, Granted, in_parallel, text};
+use policy::{Additions, Found, Granted, Places, Scan, in_parallel, text};
 use rustix::fs::{self, AtFlags, CWD};
 use sandbox::{Access, Plan, Policy, resolve};
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,8 +19,17 @@ const MAX_FROZEN: usize = 2000;
 
 /// Separates each file that the seat could write from its names elsewhere, or else freezes it.
 /// Returns a line that says so.
-pub fn separate(trees: &[Granted], policy: &mut Additions) -> Result<Option<String>> {
-    let linked = trees.iter().flat_map(|tree| &tree.found.0);
+pub fn separate(
+    places: &Places,
+    trees: &[Granted],
+    policy: &mut Additions,
+) -> Result<Option<String>> {
+    // Without mounts the first scan leaves links out, since a tree that is copied has none.
+    let is_unscanned =
+        |tree: &&Granted| !policy.layout.tier.has_mounts() && policy.can_write(&tree.path);
+    let scan = |tree: &Granted| Scan { links: true, ..Scan::afterwards(places) }.walk(&tree.path);
+    let later = trees.iter().filter(is_unscanned).map(scan).collect::<Result<Vec<_>, _>>()?;
+    let linked = trees.iter().map(|tree| &tree.found).chain(&later).flat_map(|found| &found.0);
     let mut linked = linked.filter(|(found, _)| matches!(found, Found::Linked { .. })).peekable();
     if linked.peek().is_none() {
         return Ok(None);

@@ -118,6 +118,8 @@ pub struct Origin<'a> {
     pub own: bool,
     /// The files and directories that the seat cannot remove or replace.
     pub protected: Vec<&'a Path>,
+    /// What has something else mounted on it.
+    pub mounted: &'a [PathBuf],
     pub filter_url: &'a str,
 }
 
@@ -258,7 +260,9 @@ impl Origin<'_> {
         let protected = self
             .protected
             .iter()
+            .copied()
             .filter(|path| !path.is_dir())
+            .chain(self.mounted.iter().map(PathBuf::as_path))
             .filter_map(|path| path.strip_prefix(&*git.top).ok());
         let fixed = checkout.hidden.iter().map(|path| &**path).chain(protected);
         fs::write(private.join("info/exclude"), [ignored, patterns("", fixed)].concat())?;

@@ -60,6 +60,10 @@ impl Project {
         }
     }
 
+    pub fn is_a_repository(&self) -> bool {
+        self.git_dir.is_some()
+    }
+
     pub fn create_state(&self) -> Result<()> {
         private_directory(&self.state).map(|()| self.claim_state())
     }

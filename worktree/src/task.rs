@@ -8,6 +8,7 @@ use policy::private_directory;
 use sandbox::scratch::remove_tree;
 use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 pub fn branch(id: i64) -> String {
@@ -56,7 +57,7 @@ pub fn open_task(project: &Project, id: i64, journal: &mut Journal) -> Result<()
             branch.as_ref(),
         ])?;
         drop(turn);
-        git.at(&path).output(&["reset", "--hard", "--quiet", "--no-recurse-submodules"])?;
+        write_files(&git.at(&path))?;
         fs::write(&ready, "").with_context(|| format!("cannot write {ready:?}"))?;
     }
     let checked_out =
@@ -67,6 +68,11 @@ pub fn open_task(project: &Project, id: i64, journal: &mut Journal) -> Result<()
     );
     journal.entry.base = Some(base);
     Ok(())
+}
+
+/// Checks a new worktree's files out.
+pub(crate) fn write_files(git: &Git) -> Result<()> {
+    git.output(&["reset", "--hard", "--quiet", "--no-recurse-submodules"]).map(drop)
 }
 
 fn discard(git: &Git, path: &Path) -> Result<()> {
@@ -90,7 +96,16 @@ pub fn tip(project: &Project, id: i64) -> Result<Option<String>> {
 
 /// Removes the worktree. The branch stays.
 pub fn remove_task(project: &Project, id: i64) -> Result<()> {
-    discard(&Git::new(project, &project.checkout, &[])?, &task_path(project, id))
+    let (git, path) = (Git::new(project, &project.checkout, &[])?, task_path(project, id));
+    let layers = crate::warm::layers_of(project, &path);
+    let list = ["submodule", "foreach", "--quiet", "--recursive", "git worktree prune"];
+    let has_submodules = path.join(".gitmodules").exists();
+    discard(&git, &path)?;
+    // If this fails, git forgets the submodules' worktrees by itself in time.
+    let _ = has_submodules.then(|| git.output(&list));
+    layers.iter().try_for_each(|it| remove_tree(&it.place))?;
+    crate::copy::idle::discard(&path);
+    Ok(())
 }
 
 /// What only the task's worktree has: uncommitted files, and ignored ones that no tool makes again.
@@ -108,15 +123,32 @@ pub fn unique_files(project: &Project, id: i64) -> Result<Vec<PathBuf>> {
         "--ignore-submodules=dirty",
     ])?;
     let is_cache = |path: &Path| {
+        let is_marked = |top: &Path| MARKS.iter().any(|mark| top.join(path).join(mark).exists());
         path.iter().any(|name| MADE_AGAIN.iter().any(|made| name == *made))
-            || MARKS.iter().any(|mark| git.top.join(path).join(mark).exists())
+            || is_marked(&git.top)
+            || is_marked(&project.checkout)
     };
+    // What is older came from the checkout.
+    let layers = crate::warm::layers_of(project, &git.top);
+    let began = layers.as_ref().map_or(std::time::UNIX_EPOCH, |it| it.began);
+    let has_news = |top: &Path| {
+        let found = walkdir::WalkDir::new(top).into_iter().flatten().flat_map(|it| it.metadata());
+        let mut files = found.filter(|found| found.is_file() || found.is_symlink());
+        files.any(|it| {
+            std::time::UNIX_EPOCH
+                + std::time::Duration::new(it.ctime() as u64, it.ctime_nsec() as u32)
+                > began
+        })
+    };
+    let written = layers.iter().flat_map(|it| &it.written);
+    let written = written.filter(|(path, upper)| !is_cache(path) && has_news(upper));
     let entries = fields(&status).filter_map(|entry| entry.split_at_checked(3));
     let entries =
         entries.map(|(state, path)| (state.starts_with(b"!!"), super::git::path_of(path)));
     Ok(entries
-        .filter(|(ignored, path)| !ignored || !is_cache(path))
+        .filter(|(ignored, path)| !ignored || (!is_cache(path) && has_news(&git.top.join(path))))
         .map(|(_, path)| path.into())
+        .chain(written.map(|(_, upper)| upper.clone()))
         .collect())
 }
 
@@ -160,9 +192,19 @@ impl Drop for Preview {
     }
 }
 
-/// Whether a task's worktree would have `path`, which is in the project's checkout.
+/// Whether a new task's worktree would have `path`, which is in the project's checkout, from git.
 pub fn is_committed(project: &Project, path: &Path) -> bool {
-    let inside = path.strip_prefix(&project.checkout).ok().and_then(Path::to_str);
-    let git = Git::new(project, &project.checkout, &[]).ok();
+    is_committed_in(project, &project.checkout, &project.checkout, path)
+}
+
+/// Whether the commit of `worktree` has what `path` is to `checkout`.
+pub(crate) fn is_committed_in(
+    project: &Project,
+    checkout: &Path,
+    worktree: &Path,
+    path: &Path,
+) -> bool {
+    let inside = path.strip_prefix(checkout).ok().and_then(Path::to_str);
+    let git = Git::new(project, worktree, &[]).ok();
     git.zip(inside).is_some_and(|(git, inside)| git.object(&format!("HEAD:{inside}")).is_some())
 }

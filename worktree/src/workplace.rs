@@ -3,7 +3,7 @@
 use crate::held::Guard;
 use crate::inert::{Inert, Survey};
 use crate::project::Project;
-use crate::{Git, Journal, before, caches, disarm, filters, private, state};
+use crate::{Git, Journal, before, disarm, filters, private, state};
 use anyhow::{Context, Result};
 use policy::{Additions, Found, GitDirs, Granted, OsText, Places, enclosing_checkout};
 use sandbox::Access;
@@ -21,6 +21,8 @@ pub struct Workplace<'a> {
     /// Whether it is only planned, for a reviewer to read.
     pub review: bool,
     pub filter_url: &'a str,
+    /// Paths in the worktree that only take a mount, and that git must pass over.
+    pub mounted: &'a [PathBuf],
 }
 
 #[derive(Default)]
@@ -86,7 +88,6 @@ impl Workplace<'_> {
         let guard = self.guard(&writable, obeyed, policy, journal)?;
 
         if let (Some((git, dirs)), Some(asking), Some((survey, scripts))) = (ours, asking, found) {
-            caches::show(self.places, self.project, self.dir, policy)?;
             let protected = guard.protected().filter(|_| policy.layout.tier.has_mounts()).collect();
             let (state, filter_url) = (asking.finish(&git, &dirs)?, self.filter_url);
             let origin = private::Origin {
@@ -96,6 +97,7 @@ impl Workplace<'_> {
                 state,
                 own: self.own,
                 protected,
+                mounted: self.mounted,
                 filter_url,
             };
             let checkout = private::create(self.places, origin, &journal.directory()?, policy)?;

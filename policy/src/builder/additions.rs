@@ -35,6 +35,7 @@ impl Additions<'_> {
         policy.hidden.extend(new.hidden);
         policy.frozen.extend(new.frozen);
         policy.env.extend(new.env);
+        policy.moved = new.moved.or(policy.moved.take());
         result
     }
 
@@ -64,11 +65,20 @@ impl Additions<'_> {
 
     pub fn hide(&mut self, path: PathBuf, what: &str) {
         let is_dir = path.is_dir();
+        self.hide_as(path, is_dir, what);
+    }
+
+    /// For a path that is only there in the sandbox.
+    pub fn hide_as(&mut self, path: PathBuf, is_dir: bool, what: &str) {
         self.new.hide(path, is_dir, Concealment::Unlisted, what);
     }
 
     pub fn freeze(&mut self, found: Resolved, origin: impl Into<Origin>) {
         self.new.frozen.push((found, origin.into()));
+    }
+
+    pub fn relocate(&mut self, moved: sandbox::Move) {
+        self.new.moved = Some(moved);
     }
 
     pub fn set_env(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {

@@ -1,6 +1,7 @@
 //! The one place where a [`Policy`] is made or changed.
 
 mod additions;
+mod home;
 mod redirect;
 mod seat;
 #[cfg(test)]
@@ -86,6 +87,7 @@ impl PolicyBuilder {
 
     /// A seat's plan. The variables that were granted by name come last, so that they count.
     pub fn finish_seat(mut self, terms: &Terms) -> Result<Plan, sandbox::Error> {
+        home::show_at_its_real_path(&mut self.0, terms.places);
         terms.pass_variables(&mut self.0);
         if sandbox::fault_injection::without(sandbox::Layer::CleanStart) {
             std::env::vars_os()

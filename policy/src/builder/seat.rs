@@ -94,7 +94,8 @@ impl Terms<'_> {
             let scan = Scan {
                 places: self.places,
                 most: MAX_FILES,
-                links: access == Access::Write,
+                // Without mounts most trees are copied, and the others are looked at again.
+                links: access == Access::Write && self.layout.tier.has_mounts(),
                 hides: Some(&hides).filter(|_| !self.grants.hide.is_empty()),
             };
             let found = scan.walk(&tree)?;

@@ -3,14 +3,51 @@
 use super::here::Here;
 use crate::show;
 use anyhow::{Context, Result};
+use bytesize::ByteSize;
 use policy::text;
+use sandbox::scratch::remove_tree;
 use serde::Serialize;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use store::State;
+
+const WORTH_NAMING: u64 = 1 << 20;
 
 #[derive(Default, Serialize)]
 struct Swept {
     removed: Vec<String>,
     kept: Vec<String>,
+    /// Bytes.
+    freed: u64,
+}
+
+impl Swept {
+    /// Removes these `paths` if they are `due`, and says what they take either way.
+    fn sweep(&mut self, what: &str, paths: &[PathBuf], is_due: bool) -> Result<()> {
+        let size = paths.iter().map(|path| size_of(path)).sum();
+        if !paths.iter().any(|path| path.exists()) {
+            return Ok(());
+        } else if is_due {
+            for path in paths {
+                remove_tree(path).with_context(|| format!("cannot remove {path:?}"))?;
+            }
+            self.note_removed(what, size);
+        } else if size >= WORTH_NAMING {
+            self.kept.push(format!("{what} ({}). --all removes that", ByteSize(size)));
+        }
+        Ok(())
+    }
+
+    fn note_removed(&mut self, what: &str, size: u64) {
+        self.removed.push(format!("{what} ({})", ByteSize(size)));
+        self.freed += size;
+    }
+}
+
+/// The bytes that a tree takes, as far as it can be read.
+fn size_of(top: &Path) -> u64 {
+    let found = walkdir::WalkDir::new(top).into_iter().flatten().flat_map(|entry| entry.metadata());
+    found.map(|found| found.blocks() * 512).sum()
 }
 
 pub fn gc(Here { host, project, json }: &Here, all: bool) -> Result<()> {
@@ -34,22 +71,37 @@ pub fn gc(Here { host, project, json }: &Here, all: bool) -> Result<()> {
             )),
             Err(error) if !all => swept.kept.push(format!("the worktree of task {id}: {error:#}")),
             _ => {
+                let layers = worktree::warm::layers_of(project, &path).map(|it| it.place);
+                let size = layers.iter().chain([&path]).map(|path| size_of(path)).sum();
                 worktree::remove_task(project, id)?;
-                swept.removed.push(format!("the worktree of task {id}"));
+                swept.note_removed(&format!("the worktree of task {id}"), size);
             }
         }
         journal.close(Default::default());
     }
+    swept.sweep(
+        "the layers of worktrees that have gone",
+        &worktree::warm::orphans(project),
+        true,
+    )?;
+    let (slots, _locks): (Vec<_>, Vec<_>) = worktree::caches::idle_slots(project).unzip();
+    swept.sweep("what seats have added to the package caches", &slots, all)?;
+    for (copy, of) in worktree::idle_copies() {
+        let is_ours = project.trees.iter().chain([&project.state]).any(|top| of.starts_with(top));
+        if is_ours || !of.exists() {
+            let what = format!("the private copy of {}", policy::shell_word(&of));
+            swept.sweep(&what, &[copy], all || !of.exists())?;
+        }
+    }
+    swept.sweep("an earlier release's package caches", &[project.state.join("cache")], true)?;
     let caches = [
-        (project.state.join("cache"), "the package caches"),
         (host.places.unpacked.clone(), "the CLIs' unpacked code"),
         (host.places.state.join("listings"), "an earlier release's listings of directories"),
         (host.places.state.join("refused"), "an earlier release's lists of refusals"),
         (worktree::before::place(project), "uncommitted files as they were before recent runs"),
     ];
-    for (path, what) in caches.into_iter().filter(|(path, _)| all && path.exists()) {
-        sandbox::scratch::remove_tree(&path).with_context(|| format!("cannot remove {path:?}"))?;
-        swept.removed.push(what.into());
+    for (path, what) in caches.into_iter().filter(|_| all) {
+        swept.sweep(what, &[path], true)?;
     }
     // One that outlasted a thousand later turns was passed over then.
     for number in
@@ -58,7 +110,7 @@ pub fn gc(Here { host, project, json }: &Here, all: bool) -> Result<()> {
         store::TurnLog::forget(&host.places.state, number);
     }
     let has_entries =
-        |path: &std::path::Path| path.read_dir().is_ok_and(|mut entries| entries.next().is_some());
+        |path: &Path| path.read_dir().is_ok_and(|mut entries| entries.next().is_some());
     let before = worktree::before::place(project);
     if has_entries(&before) {
         swept.kept.push(format!(
@@ -72,7 +124,7 @@ pub fn gc(Here { host, project, json }: &Here, all: bool) -> Result<()> {
             .kept
             .push(format!("work that was not imported, in {}. Remove it by hand", aside.display()));
     }
-    show::report(*json, &swept, |Swept { removed, kept }| {
+    show::report(*json, &swept, |Swept { removed, kept, .. }| {
         removed.iter().for_each(|what| show::out(format_args!("removed {what}")));
         kept.iter().for_each(|what| show::out(format_args!("kept {what}")));
     });

@@ -139,6 +139,11 @@ fn about_path(
             ),
             None,
         ),
+        (Some(entry), _) if matches!(entry.source, sandbox::Source::Overlay { .. }) => (
+            true,
+            format!("{shown} can be read, and what is written stays apart: {}", entry.origin),
+            None,
+        ),
         _ if sandbox::supplies(plan, &real) => {
             (true, format!("{shown} is the sandbox's own"), None)
         }

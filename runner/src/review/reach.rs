@@ -255,11 +255,8 @@ impl Reach {
             .plan
             .entry_over(item.what.as_ref())
             .filter(|entry| !matches!(entry.origin, Origin::Hides(_)));
-        let private = other
-            .plan
-            .view
-            .get(Path::new(&item.what))
-            .is_some_and(|entry| !matches!(entry.source, Source::Host(_)));
+        let private =
+            other.plan.view.get(Path::new(&item.what)).is_some_and(|entry| !entry.is_the_hosts());
         let as_host = |item: &Item| item.what.parse::<policy::HostPattern>().ok();
         let covers = |wider: &Item| {
             let hosts = as_host(item).zip(as_host(wider)).filter(|_| wider.kind == Kind::Reach);
@@ -268,9 +265,14 @@ impl Reach {
         match item.kind {
             Kind::Hidden | Kind::Guard => false,
             Kind::Read | Kind::Write if private => false,
-            Kind::Read => !here.is_some_and(|entry| matches!(entry.source, Source::Host(_))),
+            Kind::Read => !here.is_some_and(sandbox::Entry::is_the_hosts),
             Kind::Write => {
-                !here.is_some_and(|entry| entry.in_place() && entry.access == Access::Write)
+                let is_the_same = |entry: &sandbox::Entry| {
+                    entry.path == Path::new(&item.what) && entry.is_the_hosts()
+                };
+                !here.is_some_and(|entry| {
+                    (entry.in_place() || is_the_same(entry)) && entry.access == Access::Write
+                })
             }
             Kind::Run => self.plan.exec != Exec::Any,
             Kind::Reach => !self.items.iter().any(covers),

@@ -21,6 +21,7 @@ pub struct Attendant<'a> {
     pub log: Option<&'a mut (TurnLog, String)>,
     /// Whether the person reads stderr while the turn runs.
     pub tells: bool,
+    pub builds: Option<worktree::warm::Watch>,
     pub stopped_by: Option<String>,
     /// Refused hosts that the person has not been told of.
     pub untold: Vec<String>,
@@ -89,6 +90,7 @@ impl watch::Attendant for Attendant<'_> {
             (false, _) => {}
         }
         self.read_log()?;
+        self.builds.iter_mut().try_for_each(|it| it.tick()).map_err(io::Error::other)?;
         if let Some((_, turn)) = self.log.as_ref().filter(|_| self.tells && !draws_a_screen) {
             for host in self.untold.drain(..) {
                 let line = text::line(&format!(

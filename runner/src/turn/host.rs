@@ -202,8 +202,8 @@ impl Host {
             "since task {id} was drafted, a granted path has become a link or the profile's [needs] have changed. Draft it again"
         );
         // Nothing is added to what was approved. The config can still hide more, and the role narrow it.
-        let hide = self.standing(project, Some(&assignment.seat.name))?.hide;
-        let levels = [Grants { hide, ..Grants::default() }, approved];
+        let Grants { hide, leave_out, .. } = self.standing(project, Some(&assignment.seat.name))?;
+        let levels = [Grants { hide, leave_out, ..Grants::default() }, approved];
         let grants = self.within_role(project, &assignment.seat, Capability::Execute, levels)?;
 
         let mut journal = Journal::for_task(&self.places, project, id)?;

@@ -2,7 +2,7 @@
 
 use super::attendant::Attendant;
 use super::prepare::{Prepared, prepare};
-use super::{Host, Job, Mandate, Outcome, Request, log, sessions};
+use super::{Host, Job, Mandate, Outcome, Request, log, sessions, warm_start};
 use crate::show;
 use adapters::Reply;
 use anyhow::{Context, Result};
@@ -86,12 +86,22 @@ fn serve(
     if let Mandate::Task(keys) = &request.mandate {
         worktree::open_task(&request.project, keys.task().id, &mut request.journal)?;
     }
-    let Prepared { plan, mut services, renewer, session, notes } =
+    let Prepared { plan, mut services, renewer, session, notes, warm, slot: _slot } =
         prepare(host, &pending.layout, request)?;
-    let streams = match &request.job {
-        Job::Prompt(brief) => Streams::Captured(brief.prompt.as_bytes()),
-        _ => Streams::Inherited,
-    };
+    let prompt = request.job.brief().map(|brief| match &warm {
+        Some(warm) => warm_start::prompt(
+            warm,
+            &brief.prompt,
+            &request.dir,
+            request.other_board.as_ref(),
+            &plan.layout,
+        ),
+        None => brief.prompt.clone(),
+    });
+    let streams = prompt.as_ref().map_or(Streams::Inherited, |it| Streams::Captured(it.as_bytes()));
+    if host.tier.is_none() && plan.layout.tier == Tier::Landlock {
+        suggest_namespaces(host);
+    }
     let (mut seat, mut wiring) = watch::start(pending, &plan, streams)?;
     if let Some(oldest) = log.as_ref().and_then(|(log, _)| log.number.checked_sub(KEPT_LOGS)) {
         TurnLog::forget(&host.places.state, oldest);
@@ -102,8 +112,9 @@ fn serve(
     let is_read = rustix::termios::isatty(std::io::stderr())
         || (has_a_board && request.other_board.is_none());
     let tells = is_read && services.rules.network != Network::None;
+    let builds = warm.and_then(|warm| warm.watch);
     let mut attendant =
-        Attendant { services: Some(services), renewer, log, tells, ..Attendant::default() };
+        Attendant { services: Some(services), renewer, log, tells, builds, ..Attendant::default() };
     if has_a_board {
         attendant.start_gateway().context("cannot start the gateway")?;
     }
@@ -161,6 +172,21 @@ fn serve(
     // A cgroup goes with its sandbox, and must be gone when the command returns.
     outcome.sandbox = Some(seat).filter(|it| it.enforcement.limiter != Some(Limiter::Cgroup));
     Ok(outcome)
+}
+
+/// Tells a person at a terminal, once, of the one step that would give the better tier.
+fn suggest_namespaces(host: &Host) {
+    let is_first = || {
+        policy::private_directory(&host.places.state).is_ok()
+            && std::fs::File::create_new(host.places.state.join("told-of-namespaces")).is_ok()
+    };
+    let step =
+        rustix::termios::isatty(std::io::stderr()).then(sandbox::step_to_namespaces).flatten();
+    if let Some(step) = step.filter(|_| is_first()) {
+        show::note(format_args!(
+            "This host refuses user namespaces, so a seat works in a copy and starts more slowly. This is said only once. To allow them: {step}"
+        ));
+    }
 }
 
 /// Why seatbox ended the turn and, for a limit, its key and a value that gives twice the room.

@@ -17,6 +17,7 @@ mod proofs;
 mod renewal;
 mod request;
 mod sessions;
+mod warm_start;
 
 pub use attendant::allow_command;
 pub use host::{Host, person};

@@ -2,7 +2,7 @@
 
 use super::renewal::Renewer;
 use super::sessions::Session;
-use super::{Host, Job, Mandate, Purpose, Request, preflight, programs, proofs};
+use super::{Host, Job, Mandate, Purpose, Request, preflight, programs, proofs, warm_start};
 use adapters::{Credential, CredentialQuery, Invocation, Mode, Profile};
 use anyhow::{Context, Result, bail};
 use gateway::Services;
@@ -10,7 +10,9 @@ use policy::{
     Additions, Capability, Granted, Network, PolicyBuilder, Program, Rules, Terms, Tool, lint,
 };
 use sandbox::{Access, Layout, Origin, Plan, Source, Tier};
+use std::fs::File;
 use std::path::{Path, PathBuf};
+use worktree::warm::Warm;
 use worktree::{Journal, Project, Workplace};
 
 pub struct Prepared {
@@ -19,6 +21,9 @@ pub struct Prepared {
     pub renewer: Option<Renewer>,
     pub session: Option<Session>,
     pub notes: Vec<String>,
+    pub warm: Option<Warm>,
+    /// Holds the caches' slot while it is open.
+    pub slot: Option<File>,
 }
 
 pub fn prepare(host: &Host, layout: &Layout, request: &mut Request) -> Result<Prepared> {
@@ -39,6 +44,7 @@ pub fn prepare(host: &Host, layout: &Layout, request: &mut Request) -> Result<Pr
     };
     let services = Services::new(board.take());
 
+    let warm = warm_start::open(terms, project, mandate, job)?;
     let mut turn = Stages::scan_files(host, project, job, profile, terms, services)?;
     let program = turn.find_program()?;
     turn.check_proof(&program)?;
@@ -46,9 +52,15 @@ pub fn prepare(host: &Host, layout: &Layout, request: &mut Request) -> Result<Pr
     turn.set_program(&program)?;
     turn.open_gateway()?;
     turn.add_what_the_job_needs()?;
-    let top = turn.prepare_worktree(mandate, journal)?;
+    let mounted = warm.as_ref().map(|warm| warm.make_mount_points(journal)).transpose()?;
+    let top = turn.prepare_worktree(mandate, &mounted.unwrap_or_default(), journal)?;
+    if let Some(warm) = &warm {
+        turn.policy.add("the checkout", |policy| warm_start::show(warm, terms, policy))?;
+        turn.notes.extend(warm.notes.iter().cloned());
+    }
     let copy = turn.copy_directory(top.as_deref().unwrap_or(dir), journal)?;
     turn.separate_hard_links()?;
+    let slot = turn.show_caches()?;
     turn.invoke(copy.as_ref())?;
 
     let Stages { policy, services, login, session, notes, .. } = turn;
@@ -59,7 +71,7 @@ pub fn prepare(host: &Host, layout: &Layout, request: &mut Request) -> Result<Pr
     }
     tracing::debug!(names = ?plan.env.keys(), "variables");
     let renewer = login.filter(|it| it.credential.can_change());
-    Ok(Prepared { plan, services, renewer, session, notes })
+    Ok(Prepared { plan, services, renewer, session, notes, warm, slot })
 }
 
 /// The plan and the network rules of a request that is only read.
@@ -270,6 +282,7 @@ impl<'a> Stages<'a> {
     fn prepare_worktree(
         &mut self,
         mandate: &Mandate,
+        mounted: &[PathBuf],
         journal: &mut Journal,
     ) -> Result<Option<PathBuf>> {
         if self.terms.capability != Capability::Execute {
@@ -283,10 +296,9 @@ impl<'a> Stages<'a> {
             own: matches!(mandate, Mandate::ByHand),
             review: self.job.is_review(),
             filter_url: &self.services.filter_url(),
+            mounted,
         };
-        let work = self
-            .policy
-            .add("git and package caches", |policy| workplace.prepare(policy, journal))?;
+        let work = self.policy.add("git", |policy| workplace.prepare(policy, journal))?;
         tracing::info!(
             checkout = work.top.as_ref().map(tracing::field::debug),
             "prepared the worktree"
@@ -319,12 +331,21 @@ impl<'a> Stages<'a> {
 
     fn separate_hard_links(&mut self) -> Result<()> {
         if !self.job.is_review() {
-            let note = self
-                .policy
-                .add("hard links", |policy| worktree::links::separate(&self.trees, policy));
+            let note = self.policy.add("hard links", |policy| {
+                worktree::links::separate(self.terms.places, &self.trees, policy)
+            });
             self.notes.extend(note?);
         }
         Ok(())
+    }
+
+    fn show_caches(&mut self) -> Result<Option<File>> {
+        let Self { terms, project, job, .. } = *self;
+        if !terms.grants.has(terms.capability, Tool::Shell) {
+            return Ok(None);
+        }
+        self.policy
+            .add("package caches", |it| worktree::caches::show(terms, project, job.is_review(), it))
     }
 
     /// Adds the arguments, variables and files that start the CLI.
@@ -361,7 +382,7 @@ impl<'a> Stages<'a> {
             self.profile.unwrap_or(&plain),
             &mode,
             &layout.home(),
-            &self.policy.cwd,
+            self.policy.moved.as_ref().map_or(&self.policy.cwd, |moved| &moved.to),
         )?)
     }
 }

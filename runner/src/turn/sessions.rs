@@ -23,6 +23,24 @@ pub struct Session {
 }
 
 impl Session {
+    fn find(project: &Project, brief: &Brief, capability: Capability) -> Self {
+        let Brief { seat, topic, profile, .. } = brief;
+        let key =
+            format!("{}/{:?}/{}/{}-{capability}", profile.name, seat.account, topic, seat.name);
+        let place = project.state.join("sessions").join(short_name(key));
+        let summary = fs::read(place.join(SUMMARY)).ok().filter(|_| brief.resume);
+        Self {
+            place,
+            earlier: summary
+                .and_then(|text| serde_json::from_slice(&text).ok())
+                .unwrap_or_default(),
+        }
+    }
+
+    pub fn is_resumed(project: &Project, brief: &Brief, capability: Capability) -> bool {
+        Self::find(project, brief, capability).earlier.session.is_some()
+    }
+
     /// Puts the kept files in the seat's HOME, if the turn resumes and there are any.
     pub fn open(
         project: &Project,
@@ -30,13 +48,8 @@ impl Session {
         capability: Capability,
         policy: &mut policy::Additions,
     ) -> Result<Self> {
-        let Brief { seat, topic, profile, .. } = brief;
-        let key =
-            format!("{}/{:?}/{}/{}-{capability}", profile.name, seat.account, topic, seat.name);
-        let place = project.state.join("sessions").join(short_name(key));
-        let summary = fs::read(place.join(SUMMARY)).ok().filter(|_| brief.resume);
-        let earlier: Reply =
-            summary.and_then(|text| serde_json::from_slice(&text).ok()).unwrap_or_default();
+        let (Self { place, earlier }, profile) =
+            (Self::find(project, brief, capability), &brief.profile);
         if earlier.session.is_some() {
             let kept = fs::File::open(place.join("home"))
                 .with_context(|| format!("cannot open {place:?}"))?;

@@ -26,6 +26,10 @@ pub fn describe(plan: &Plan) -> Vec<(String, Vec<String>)> {
                 .collect();
             format!("{:?} bind {real:?} {}", entry.path, attributes.join(","))
         }
+        Source::Home => format!("{:?} bind {:?}", entry.path, plan.layout.home()),
+        Source::Overlay { lower, layer } => {
+            format!("{:?} overlay {layer:?} on {lower:?}", entry.path)
+        }
         Source::Link(target) => format!("{:?} link to {target:?}", entry.path),
         Source::Text(_) => format!("{:?} private file", entry.path),
         Source::Empty => format!("{:?} private directory", entry.path),

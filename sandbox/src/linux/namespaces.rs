@@ -54,16 +54,20 @@ fn patiently<T>(create: impl Fn() -> io::Result<T>) -> io::Result<T> {
     }
 }
 
+/// Makes these the only user and group of a new user namespace.
+pub fn map_user((uid, gid): (u32, u32)) -> io::Result<()> {
+    fs::write("/proc/self/setgroups", "deny")?;
+    fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
+    fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))
+}
+
 impl Namespaces {
-    fn open((uid, gid): (u32, u32)) -> Result<Self, Error> {
+    fn open(identity: (u32, u32)) -> Result<Self, Error> {
         // When init dies the kernel kills the namespace. If the caller died before this line, the
         // first message to it fails.
         process::set_parent_process_death_signal(Some(Signal::KILL))
             .host_step("tie init to its caller")?;
-        fs::write("/proc/self/setgroups", "deny")
-            .and_then(|()| fs::write("/proc/self/uid_map", format!("{uid} {uid} 1")))
-            .and_then(|()| fs::write("/proc/self/gid_map", format!("{gid} {gid} 1")))
-            .host_step("map the user into the namespace")?;
+        map_user(identity).host_step("map the user into the namespace")?;
         // Init is a copy of its caller, with that process's secrets in memory.
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
             .host_step("close init's memory")?;

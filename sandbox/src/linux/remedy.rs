@@ -31,6 +31,22 @@ pub fn apparmor_profile() -> std::io::Result<String> {
     Ok(format!("abi <abi/4.0>,\nprofile seatbox \"{path}\" flags=(unconfined) {{\n  userns,\n}}"))
 }
 
+/// The one command that would let seatbox use namespaces here, if there is one.
+pub fn step_to_namespaces() -> Option<String> {
+    let by_apparmor = || {
+        is_set("kernel.apparmor_restrict_unprivileged_userns", "1").then(|| {
+            "seatbox apparmor | sudo tee /etc/apparmor.d/seatbox && \
+             sudo apparmor_parser -r /etc/apparmor.d/seatbox"
+                .into()
+        })
+    };
+    // In a container, that would have to be done outside.
+    let is_contained =
+        ["/.dockerenv", "/run/.containerenv"].iter().any(|it| fs::exists(it).is_ok_and(|is| is));
+    let by_sysctl = switched_off().map(|setting| format!("sudo sysctl -w {setting}"));
+    by_sysctl.or_else(by_apparmor).filter(|_| !is_contained)
+}
+
 /// Indented lines that mend `tier`, which met `obstacle`.
 pub fn remedy(tier: Tier, obstacle: Obstacle) -> String {
     let filtered =

@@ -1,20 +1,23 @@
 //! Builds the sandbox's root from nothing, and moves into it.
 //!
 //! The root is one sized tmpfs, which also holds HOME and the temp directory. The order is:
-//! `/dev` and `/proc`, the plan's view from parents to children, then the pivot. Every path is
-//! opened without following links, so what is mounted is what the plan resolved.
+//! `/dev` and `/proc`, the private directory, the rest of the plan's view from parents to children,
+//! then the pivot. Every path is opened without following links, so what is mounted is what the plan
+//! resolved.
 
-use super::kernel_files;
 use super::landlock::Rules;
+use super::mounts::{attach, copy_tree, new_filesystem, open};
+use super::{kernel_files, overlay};
 use crate::channel::LaunchRequest;
 use crate::error::Step;
 use crate::fault_injection::without;
 use crate::{Access, Entry, Error, Exec, Layer, Plan, Source, sys};
 use rustix::fs::{self, CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
-use rustix::mount::{self, MountAttrFlags as Attr, MoveMountFlags, OpenTreeFlags};
+use rustix::mount::{self, MountAttrFlags as Attr, MoveMountFlags};
 use std::io::{self, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 /// The size of the private files when no memory limit is set.
@@ -94,7 +97,10 @@ impl Root {
             let node = self.find(&Path::new(".").join(inside(&path)));
             rules.add(node.step(format_args!("open {path:?}"))?.as_fd(), rights)?;
         }
-        for entry in plan.view.values() {
+        // HOME is filled before it is shown at a second path.
+        let (private, rest): (Vec<_>, Vec<_>) =
+            plan.view.values().partition(|entry| entry.path.starts_with(&plan.layout.private));
+        for entry in private.into_iter().chain(rest) {
             let node = self.add(plan, entry);
             if let Some(node) =
                 node.step(format_args!("show {:?} ({})", entry.path, entry.origin))?
@@ -102,30 +108,41 @@ impl Root {
                 rules.allow(node.as_fd(), plan, entry)?;
             }
         }
+        self.covers.iter().try_for_each(seal).step("make the covers read-only")?;
         self.close_the_way(plan).step("make the directories above the work read-only")?;
         self.enter().step("move into the new root")
     }
 
     /// The directories that lead to a writable working directory are private, so what was written
     /// in them, beside the work, would vanish.
-    fn close_the_way(&mut self, plan: &Plan) -> io::Result<()> {
+    fn close_the_way(&self, plan: &Plan) -> io::Result<()> {
         let is_scratch =
             |entry: &Entry| entry.source == Source::Empty && entry.access == Access::Write;
+        // Programs keep their own files in these parts of HOME.
+        let is_setup = |inside: &Path| {
+            inside.parent() == Some(".local".as_ref())
+                || (inside.iter().count() < 2 && inside.as_os_str().as_bytes().starts_with(b"."))
+        };
         let is_private = |above: &&Path| {
-            plan.entry_over(above).is_none_or(|entry| is_scratch(entry) && entry.path != *above)
+            let is_unused = |entry: &Entry| match above.strip_prefix(&entry.path) {
+                _ if entry.path == *above => false,
+                Ok(inside) if entry.source == Source::Home => !is_setup(inside),
+                _ => is_scratch(entry),
+            };
+            plan.entry_over(above).is_none_or(is_unused)
                 && !plan.beneath(above).any(is_scratch)
                 && !Path::new("/dev/shm").starts_with(above)
         };
         let is_writable = plan
             .entry_over(&plan.cwd)
-            .is_some_and(|entry| entry.access == Access::Write && entry.in_place());
-        if let Some(top) = plan.cwd.ancestors().filter(is_private).last().filter(|_| is_writable) {
-            let directory = self.find(top)?;
-            let cover = copy_tree(&directory)?;
-            attach(&cover, &directory)?;
-            self.covers.push(cover);
-        }
-        Ok(())
+            .is_some_and(|entry| entry.access == Access::Write && entry.is_the_hosts());
+        let way = plan.cwd.ancestors().skip_while(|above| !is_private(above));
+        let Some(top) = way.take_while(is_private).last().filter(|_| is_writable) else {
+            return Ok(());
+        };
+        let directory = self.find(top)?;
+        let cover = copy_tree(&directory)?;
+        attach(&cover, &directory).and_then(|()| seal(&cover))
     }
 
     fn fit(&self, plan: &Plan) -> io::Result<()> {
@@ -143,13 +160,31 @@ impl Root {
     fn add(&mut self, plan: &Plan, entry: &Entry) -> io::Result<Option<OwnedFd>> {
         // A node made there would be left in one of the host's trees.
         let above = entry.path.parent().and_then(|parent| plan.entry_over(parent));
-        let over_host = above.is_some_and(|above| matches!(above.source, Source::Host(_)));
+        let over_host = above.is_some_and(Entry::is_the_hosts);
+        let is_gone = |error: io::Error| {
+            matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP))
+        };
+        // Where the layer has replaced a directory on the way, the host's file is out of sight for good.
+        if above.is_some_and(|above| matches!(above.source, Source::Overlay { .. }))
+            && entry.hides()
+            && self.find(&entry.path).is_err_and(is_gone)
+        {
+            return Ok(None);
+        }
         let at = match over_host {
             true => plan.layout.private.join(format!(".covers/{}", self.covers.len())),
             false => entry.path.clone(),
         };
         let node = match &entry.source {
             Source::Host(real) => return self.add_tree(plan, real, entry, over_host).map(Some),
+            Source::Home => {
+                let home = copy_tree(&self.find(&plan.layout.home())?)?;
+                return self.place(home, &entry.path, over_host).map(Some);
+            }
+            Source::Overlay { lower, layer } => {
+                let tree = overlay::mount(lower, layer, attributes(plan, entry))?;
+                return self.place(tree, &entry.path, over_host).map(Some);
+            }
             Source::Link(target) => return self.link(&entry.path, target).map(|()| None),
             Source::Text(bytes) => self.file(&at, bytes)?,
             Source::Empty => self.directory(&at)?,
@@ -196,6 +231,10 @@ impl Root {
     ) -> io::Result<OwnedFd> {
         let tree = copy_tree(&open(CWD, real)?)?;
         sys::restrict_mount(tree.as_fd(), attributes.bits().into(), true)?;
+        self.place(tree, at, over_host)
+    }
+
+    fn place(&mut self, tree: OwnedFd, at: &Path, over_host: bool) -> io::Result<OwnedFd> {
         let kind = FileType::from_raw_mode(fs::fstat(&tree)?.st_mode);
         match kind {
             FileType::Symlink => return Err(Errno::LOOP.into()),
@@ -255,9 +294,6 @@ impl Root {
     }
 
     fn enter(&self) -> io::Result<()> {
-        for cover in &self.covers {
-            sys::restrict_mount(cover.as_fd(), SEALED.bits().into(), false)?;
-        }
         rustix::process::fchdir(&self.fd)?;
         rustix::process::pivot_root(".", ".")?;
         Ok(mount::unmount(".", mount::UnmountFlags::DETACH)?)
@@ -275,31 +311,6 @@ fn inside(path: &Path) -> &Path {
     path.strip_prefix("/").unwrap_or(path)
 }
 
-/// A handle on `path` itself, even if that is a link. A link on the way is an error.
-fn open(from: BorrowedFd, path: &Path) -> io::Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    Ok(fs::openat2(from, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
-}
-
-fn new_filesystem(kind: &str, options: &[(&str, &str)], attributes: Attr) -> io::Result<OwnedFd> {
-    let context = mount::fsopen(kind, mount::FsOpenFlags::FSOPEN_CLOEXEC)?;
-    options
-        .iter()
-        .try_for_each(|(key, value)| mount::fsconfig_set_string(&context, *key, *value))?;
-    mount::fsconfig_create(&context)?;
-    Ok(mount::fsmount(&context, mount::FsMountFlags::FSMOUNT_CLOEXEC, attributes)?)
-}
-
-fn copy_tree(node: &OwnedFd) -> io::Result<OwnedFd> {
-    let flags = OpenTreeFlags::OPEN_TREE_CLONE
-        | OpenTreeFlags::OPEN_TREE_CLOEXEC
-        | OpenTreeFlags::AT_EMPTY_PATH
-        | OpenTreeFlags::AT_SYMLINK_NOFOLLOW
-        | OpenTreeFlags::AT_RECURSIVE;
-    Ok(mount::open_tree(node, "", flags)?)
-}
-
-fn attach(tree: &OwnedFd, target: &OwnedFd) -> io::Result<()> {
-    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-    Ok(mount::move_mount(tree, "", target, "", flags)?)
+fn seal(cover: &OwnedFd) -> io::Result<()> {
+    sys::restrict_mount(cover.as_fd(), SEALED.bits().into(), false)
 }

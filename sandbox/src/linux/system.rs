@@ -84,10 +84,8 @@ pub fn show_system(policy: &mut Policy, user: &str) {
         let show = |name| policy.show_if_present(etc.join(name), Access::Read, "system");
         return UNREPLACED.iter().for_each(show);
     }
-    let home = policy.layout.home().display().to_string();
-    let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
+    show_user(policy, user);
     for (name, text) in [
-        ("passwd", format!("{user}:x:{uid}:{gid}::{home}:{shell}\n")),
         ("group", format!("{user}:x:{gid}:\n")),
         ("hosts", "127.0.0.1 localhost seat\n::1 localhost\n".into()),
         ("resolv.conf", format!("nameserver {}\n", crate::RESOLVER.ip())),
@@ -95,4 +93,13 @@ pub fn show_system(policy: &mut Policy, user: &str) {
     ] {
         policy.put(etc.join(name), Source::Text(text.into()), Access::Read, "generated");
     }
+}
+
+/// Lists the one user of a sandbox with mounts, with the policy's HOME as that is now.
+pub fn show_user(policy: &mut Policy, user: &str) {
+    let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
+    let home = policy.home.clone().unwrap_or_else(|| policy.layout.home());
+    let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
+    let line = format!("{user}:x:{uid}:{gid}::{}:{shell}\n", home.display());
+    policy.put("/etc/passwd", Source::Text(line.into()), Access::Read, "generated");
 }

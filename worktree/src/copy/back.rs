@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use rustix::fs::{
     self, AtFlags, CWD, FileType, Mode, chmodat, fchmod, mkdirat, renameat, unlinkat,
 };
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
@@ -41,6 +41,8 @@ pub struct Report {
     pub in_use: Vec<PathBuf>,
     /// What the seat changed in its copy and may not change in the real directory.
     pub dropped: Vec<PathBuf>,
+    /// The files of the copy that are now the real ones as well.
+    pub linked: Vec<PathBuf>,
 }
 
 struct Carrier<'a> {
@@ -54,6 +56,8 @@ struct Carrier<'a> {
     report: Report,
     /// The first error that trying again could mend.
     failure: Option<anyhow::Error>,
+    /// The copy's directories in which nothing has changed, by their inodes.
+    unchanged: &'a HashSet<u64>,
 }
 
 /// One name, in a directory of the copy and in the real one. The seat may have removed the first.
@@ -77,8 +81,10 @@ pub fn bring_back(first: &Node, copy: &Path, real: &Path, terms: &Terms) -> Resu
     // If the whole copy has gone, it was not the seat that removed it.
     Stamp::at(&from, name)?.context("the copy has gone")?;
     let (stand_ins, report) = (first.stand_ins(), Report::default());
+    let (untouched, unchanged) =
+        (BTreeSet::new(), &HashSet::from_iter(survey(&from, name, first).1));
     let mut carrier =
-        Carrier { copy, real, terms, untouched: BTreeSet::new(), stand_ins, report, failure: None };
+        Carrier { copy, real, terms, untouched, stand_ins, report, failure: None, unchanged };
     let place = Place {
         copy: Some(&from),
         real: &parent(real)?,
@@ -92,6 +98,26 @@ pub fn bring_back(first: &Node, copy: &Path, real: &Path, terms: &Terms) -> Resu
     carrier.failure.map_or(Ok(carrier.report), Err)
 }
 
+/// Says whether `name` in the copy is as it `first` was, with all that is in it, and gives the inodes
+/// of the largest such directories. Most of a tree is so, and this finds that on every core.
+fn survey(parent: &OwnedFd, name: &OsStr, first: &Node) -> (bool, Vec<u64>) {
+    let Ok(now) = Stamp::at(parent, name) else { return (false, Vec::new()) };
+    let Some(stamp) = now.filter(Stamp::is_dir) else { return (now == first.copy, Vec::new()) };
+    let Ok(directory) = open_directory(parent, name) else { return (false, Vec::new()) };
+    let children = Vec::from_iter(&first.children);
+    let found =
+        policy::in_parallel(&children, |(name, node)| survey(&directory, name_of(name), node));
+    // A name that was made in the same tick of the clock as the directory would not show in its stamp.
+    let count = || first.children.values().filter(|node| node.copy.is_some()).count();
+    match now == first.copy
+        && found.iter().all(|(is_unchanged, _)| *is_unchanged)
+        && (stamp.has_a_set_time() || names(&directory).is_ok_and(|names| names.len() == count()))
+    {
+        true => (true, vec![stamp.inode()]),
+        false => (false, found.into_iter().flat_map(|(_, inodes)| inodes).collect()),
+    }
+}
+
 impl Carrier<'_> {
     fn update(&mut self, place: Place, first: &Node) -> io::Result<()> {
         let now = place.copy.map(|copy| Stamp::at(copy, place.name)).transpose()?.flatten();
@@ -100,8 +126,9 @@ impl Carrier<'_> {
         });
         let [is_dir, was_dir] = [now, first.copy].map(|one| one.is_some_and(|one| one.is_dir()));
         let is_stand_in = |now: Stamp| self.stand_ins.iter().any(|one| one.is_the_file_of(&now));
-        if (now == first.copy && !is_dir) || (place.name == ".git" && now.is_some_and(is_stand_in))
-        {
+        let is_as_it_was = now == first.copy
+            && now.is_none_or(|now| !now.is_dir() || self.unchanged.contains(&now.inode()));
+        if is_as_it_was || (place.name == ".git" && now.is_some_and(is_stand_in)) {
             return Ok(());
         }
         if (self.terms.is_held)(place.path, now.map(|now| now.kind())) {
@@ -315,13 +342,14 @@ impl Carrier<'_> {
     }
 
     /// Puts the seat's file or link at `name` in one step.
-    fn install(&self, place: Place, name: &OsStr, now: &Stamp) -> io::Result<()> {
+    fn install(&mut self, place: Place, name: &OsStr, now: &Stamp) -> io::Result<()> {
         let copy = place.copy.ok_or(ErrorKind::NotFound)?;
         if now.kind() == FileType::RegularFile && !now.permissions().contains(Mode::RUSR) {
             chmodat(copy, place.name, now.permissions() | Mode::RUSR, AtFlags::empty())?;
         }
         let (seats, inside) =
             ((copy, place.name), place.path.strip_prefix(self.real).unwrap_or(place.path));
+        let mut is_linked = false;
         self.replace(place.real, name, |draft| {
             // A file with another name, as in the package cache, must not bring that link along.
             let is_alone = || {
@@ -339,11 +367,14 @@ impl Carrier<'_> {
                         && fs::linkat(copy, place.name, draft.0, draft.1, AtFlags::empty())
                             .is_ok() =>
                 {
+                    is_linked = true;
                     Ok(())
                 }
                 false => duplicate(seats, draft, now),
             }
-        })
+        })?;
+        self.report.linked.extend(is_linked.then(|| self.copy.join(inside)));
+        Ok(())
     }
 
     /// Has `make` fill a draft, which then becomes `name`.
@@ -361,14 +392,7 @@ impl Carrier<'_> {
 }
 
 fn is_the_same(first: node::At, one: &Stamp, second: node::At, other: &Stamp) -> io::Result<bool> {
-    let target = |at: node::At| fs::readlinkat(at.0, at.1, Vec::new());
-    match (one.kind(), one.permissions(), one.size())
-        == (other.kind(), other.permissions(), other.size())
-    {
-        true if one.kind() == FileType::Symlink => Ok(target(first)? == target(second)?),
-        true if one.kind() == FileType::RegularFile => node::has_same_contents(first, second),
-        _ => Ok(false),
-    }
+    Ok(one.permissions() == other.permissions() && node::is_alike(first, one, second, other)?)
 }
 
 fn is_in_use(at: node::At) -> bool {

@@ -7,8 +7,12 @@
 
 mod back;
 mod fill;
+pub(super) mod idle;
 pub(super) mod node;
+mod progress;
 mod repoint;
+
+pub use fill::Filler;
 
 use crate::held::{Guard, Keeping};
 use crate::private::{GIVEN_INDEX, copy_with_time};
@@ -97,15 +101,20 @@ impl Copy {
                 copy.place.0
             )
         };
-        let first = fill::fill(&plan, top, &copy.top()).with_context(failed)?;
+        let (began, earlier) =
+            (std::time::SystemTime::now(), idle::take(&copy.place, top, &copy.top()));
+        let first = fill::fill(&plan, top, &copy.top(), earlier.as_ref()).with_context(failed)?;
         copy.link_neighbours(&plan).with_context(failed)?;
         if let Some(digits) = journal.entry.checkout.as_ref().map(|checkout| checkout.digits()) {
             restamp_index(&first, &journal.directory()?, digits).with_context(failed)?;
         }
         // With no manifest nothing is brought back, so it appears whole or not at all.
         fs::write(copy.place.join(&copy.id), postcard::to_stdvec(&first)?)
+            .and_then(|()| fs::File::open(copy.place.join(&copy.id))?.set_modified(began))
             .and_then(|()| fs::hard_link(copy.place.join(&copy.id), copy.place.join(MANIFEST)))
             .with_context(failed)?;
+        // The process ends with the turn, and freeing a large tree's nodes takes as long as a walk.
+        std::mem::forget((first, earlier));
         Ok(Some(copy))
     }
 
@@ -206,6 +215,11 @@ impl Copy {
             }
             // From here on a missing file must not be taken for one that the seat removed.
             fs::remove_file(manifest)?;
+            // A survivor could change the next turn's files. If it is not kept, it is made again.
+            if !self.outlived && report.linked.iter().all(|file| fs::remove_file(file).is_ok()) {
+                let _ =
+                    idle::keep(&self.place, &self.real, &self.top(), &self.place.join(&self.id));
+            }
         }
         remove_tree(&self.place.join("in"))?;
         Ok(remove_tree(&self.place)?)
@@ -221,7 +235,9 @@ fn restamp_index(first: &Node, place: &Path, digits: usize) -> io::Result<()> {
         let node =
             path.iter().try_fold(first, |node, name| node.children.get(name.as_encoded_bytes()));
         let stamps = node.and_then(|node| node.real.zip(node.copy));
-        stamps.and_then(|(real, copy)| real.restamp(&copy, stat)).unwrap_or(stat)
+        let known = stamps
+            .filter(|(real, copy)| real.as_recorded(stat) == stat && real.is_the_twin_of(copy));
+        known.map_or(stat, |(_, copy)| copy.as_recorded(stat))
     };
     if let Some(index) = index::restamp(fs::read(&file)?, digits / 2, update) {
         fs::write(&file, index)?;
@@ -287,7 +303,7 @@ mod tests {
         }
         let mut policy = Policy::default();
         policy.put(&real, Source::Host(real.clone()), Access::Write, "test");
-        let first = fill::fill(&Plan::new(policy).unwrap(), &real, &copy).unwrap();
+        let first = fill::fill(&Plan::new(policy).unwrap(), &real, &copy, None).unwrap();
         [&copy, &twin].iter().for_each(|top| apply(top, seats, "seat"));
         apply(&real, persons, "the person");
         let of_person = listing(&real);
@@ -313,6 +329,23 @@ mod tests {
         fn the_real_tree_ends_as_if_the_seat_had_worked_there(before in edits(), seats in edits(), may_move: bool) {
             let [real, twin, _] = turn(&before, &seats, &[], may_move);
             prop_assert_eq!(real, twin);
+        }
+
+        #[test]
+        fn a_kept_copy_ends_as_a_new_one_would(before in edits(), seats in edits(), persons in edits()) {
+            let scratch = tempfile::tempdir().unwrap();
+            let [real, copy] = ["real/w", "copy/w"].map(|name| scratch.path().canonicalize().unwrap().join(name));
+            fs::create_dir_all(&real).unwrap();
+            apply(&real, &before, "first");
+            let mut policy = Policy::default();
+            policy.put(&real, Source::Host(real.clone()), Access::Write, "test");
+            let plan = Plan::new(policy).unwrap();
+            let first = fill::fill(&plan, &real, &copy, None).unwrap();
+            apply(&copy, &seats, "seat");
+            apply(&real, &persons, "the person");
+            let earlier = idle::Earlier { first, began: std::time::UNIX_EPOCH.elapsed().unwrap() };
+            fill::fill(&plan, &real, &copy, Some(&earlier)).unwrap();
+            prop_assert_eq!(listing(&copy), listing(&real));
         }
 
         #[test]

@@ -10,6 +10,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
 
 /// Each level holds two descriptors open.
 pub const MAX_DEPTH: usize = 300;
@@ -37,7 +38,8 @@ impl Node {
     /// What stands for each `.git` at or beneath this.
     pub fn stand_ins(&self) -> Vec<Stamp> {
         let own = self.children.get(&b".git"[..]).and_then(|dot_git| dot_git.copy);
-        own.into_iter().chain(self.children.values().flat_map(Self::stand_ins)).collect()
+        let directories = self.children.values().filter(|node| !node.children.is_empty());
+        own.into_iter().chain(directories.flat_map(Self::stand_ins)).collect()
     }
 }
 
@@ -122,35 +124,52 @@ impl Stamp {
         self.size as u64
     }
 
-    /// What git's index is to record for `copy`, if `recorded` is this file and that is its twin.
-    pub fn restamp(&self, copy: &Self, recorded: Stat) -> Option<Stat> {
-        let record = |it: &Self| {
-            let ((changed, changed_part), (modified, modified_part)) = (it.changed, it.modified);
-            let [device, mode] = [recorded[4], recorded[6]].map(i64::from);
-            let (inode, user, group) = (it.inode as i64, it.owner.0.into(), it.owner.1.into());
-            [
-                changed,
-                changed_part,
-                modified,
-                modified_part,
-                device,
-                inode,
-                mode,
-                user,
-                group,
-                it.size,
-            ]
-            .map(|it| it as u32)
-        };
-        (record(self) == recorded && (self.size, self.modified) == (copy.size, copy.modified))
-            .then(|| record(copy))
+    pub fn modified(&self) -> (i64, i64) {
+        self.modified
+    }
+
+    /// Whether it was last changed so long before `time` that a later change must show.
+    pub fn was_settled_at(&self, time: Duration) -> bool {
+        // Some file systems count whole seconds, or pairs of them.
+        let tick = Duration::from_millis(if self.changed.1 == 0 { 2000 } else { 20 });
+        Duration::new(self.changed.0 as u64, self.changed.1 as u32) + tick < time
+    }
+
+    /// Whether its time was set to an earlier one, which any write would then replace.
+    pub fn has_a_set_time(&self) -> bool {
+        self.modified < self.changed
+    }
+
+    /// Whether it has the size and time of `other`, as a copy has.
+    pub fn is_the_twin_of(&self, other: &Self) -> bool {
+        (self.size, self.modified) == (other.size, other.modified)
+    }
+
+    /// What git's index is to record for it, in an entry that has `recorded` now.
+    pub fn as_recorded(&self, recorded: Stat) -> Stat {
+        let ((changed, changed_part), (modified, modified_part)) = (self.changed, self.modified);
+        let [device, mode] = [recorded[4], recorded[6]].map(i64::from);
+        let (inode, user, group) = (self.inode as i64, self.owner.0.into(), self.owner.1.into());
+        [
+            changed,
+            changed_part,
+            modified,
+            modified_part,
+            device,
+            inode,
+            mode,
+            user,
+            group,
+            self.size,
+        ]
+        .map(|it| it as u32)
     }
 
     pub fn is_the_file_of(&self, other: &Self) -> bool {
         self.inode == other.inode
     }
 
-    fn times(&self) -> Timestamps {
+    pub fn times(&self) -> Timestamps {
         let time = Timespec { tv_sec: self.modified.0, tv_nsec: self.modified.1 as _ };
         Timestamps { last_access: time, last_modification: time }
     }
@@ -198,15 +217,26 @@ pub fn write_new(at: At, bytes: &[u8], mode: Mode) -> io::Result<()> {
     Ok(fs::fchmod(file, mode)?)
 }
 
-pub fn has_same_contents(first: At, second: At) -> io::Result<bool> {
-    let (mut files, mut parts) =
-        ([open_file(first)?, open_file(second)?], [Vec::new(), Vec::new()]);
+/// Whether two files, or two links, have the same contents.
+pub fn is_alike(first: At, one: &Stamp, second: At, other: &Stamp) -> io::Result<bool> {
+    let target = |at: At| fs::readlinkat(at.0, at.1, Vec::new());
+    match (one.kind(), one.size()) == (other.kind(), other.size()) {
+        true if one.kind() == FileType::Symlink => Ok(target(first)? == target(second)?),
+        true if one.kind() == FileType::RegularFile => has_same_contents(first, second, one.size()),
+        _ => Ok(false),
+    }
+}
+
+fn has_same_contents(first: At, second: At, size: u64) -> io::Result<bool> {
+    const PART: u64 = 256 << 10;
+    let room = || Vec::with_capacity(PART.min(size + 1) as usize);
+    let (mut files, mut parts) = ([open_file(first)?, open_file(second)?], [room(), room()]);
     loop {
         for (file, part) in files.iter_mut().zip(&mut parts) {
             part.clear();
-            file.take(256 << 10).read_to_end(part)?;
+            file.take(PART).read_to_end(part)?;
         }
-        if parts[0] != parts[1] || parts[0].is_empty() {
+        if parts[0] != parts[1] || parts[0].len() < PART as usize {
             return Ok(parts[0] == parts[1]);
         }
     }
@@ -218,7 +248,13 @@ pub fn duplicate(from: At, to: At, stamp: &Stamp) -> io::Result<()> {
         fs::symlinkat(fs::readlinkat(from.0, from.1, Vec::new())?, to.0, to.1)?;
         return Ok(fs::utimensat(to.0, to.1, &stamp.times(), AtFlags::SYMLINK_NOFOLLOW)?);
     }
-    let (mut source, mut copy) = (open_file(from)?, create_file(to)?);
+    let mut source = open_file(from)?;
+    #[cfg(target_os = "macos")]
+    if fs::fclonefileat(&source, to.0, to.1, fs::CloneFlags::NOOWNERCOPY).is_ok() {
+        return Ok(fs::chmodat(to.0, to.1, stamp.permissions(), AtFlags::empty())?);
+    }
+    // On Linux these share the file's blocks, where the file system can.
+    let mut copy = create_file(to)?;
     match stamp.size < SPARSE_FROM {
         true => drop(io::copy(&mut source, &mut copy)?),
         false => copy_around_holes(&source, &mut copy)?,

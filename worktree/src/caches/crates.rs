@@ -1,50 +1,15 @@
-//! Package caches that one repository's execute turns share with each other and with nobody else.
+//! The host's crates, for a seat that has no overlay on them.
 
-use crate::project::Project;
-use anyhow::{Context, Result};
 use cap_std::fs::{Dir, OpenOptions};
-use policy::{Additions, Places, private_directory};
-use sandbox::{Access, Source};
 use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::{fs, io};
 
-const WHY: &str = "the repository's package cache";
-const VARIABLES: [(&str, &str); 5] = [
-    ("npm_config_cache", "npm"),
-    ("YARN_CACHE_FOLDER", "yarn"),
-    ("PIP_CACHE_DIR", "pip"),
-    ("UV_CACHE_DIR", "uv"),
-    ("GOMODCACHE", "go"),
-];
-/// Cargo's home also holds settings that run commands, so only these parts of it are kept.
-const CARGO: [&str; 4] = ["registry", "git", ".package-cache", ".package-cache-mutate"];
-
-pub fn show(places: &Places, project: &Project, dir: &Path, policy: &mut Additions) -> Result<()> {
-    let cache = project.state.join("cache");
-    project.create_state()?;
-    private_directory(&cache)?;
-    // Seats write here, so it is only touched through a handle that no link can lead out of.
-    let handle = Dir::open_ambient_dir(&cache, cap_std::ambient_authority())
-        .with_context(|| format!("cannot open {cache:?}"))?;
-    // A cache that a seat has spoilt costs a download, and `gc` clears it.
-    CARGO[..2].iter().for_each(|part| drop(handle.create_dir_all(Path::new("cargo").join(part))));
-    let cargo = env::var_os("CARGO_HOME").map_or_else(|| places.home.join(".cargo"), PathBuf::from);
-    seed_crates(&cargo.join("registry"), &dir.join("Cargo.lock"), &handle);
-
-    let inside = policy.layout.private.join("cache");
-    policy.put(&inside, Source::Host(cache), Access::Write, WHY);
-    for part in CARGO {
-        policy.put(
-            policy.layout.home().join(".cargo").join(part),
-            Source::Link(inside.join("cargo").join(part)),
-            Access::Read,
-            WHY,
-        );
-    }
-    for (name, part) in VARIABLES {
-        policy.set_env_unless_set(name, inside.join(part));
-    }
-    Ok(())
+/// Whether the host's `registry` has each crate that seats have in their `own`.
+pub fn has_all(registry: &Path, own: &Path) -> bool {
+    let list = |directory: PathBuf| directory.read_dir().into_iter().flatten().flatten();
+    let mut archives = list(own.join("cache")).flat_map(|source| list(source.path()));
+    archives
+        .all(|it| it.path().strip_prefix(own).is_ok_and(|inside| registry.join(inside).exists()))
 }
 
 #[derive(serde::Deserialize)]
@@ -59,7 +24,7 @@ struct Package {
 }
 
 /// Copies the locked crates that the host has already fetched, so that a build needs no network.
-fn seed_crates(registry: &Path, lock: &Path, cache: &Dir) {
+pub fn seed(registry: &Path, lock: &Path, cache: &Dir) {
     let small =
         lock.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() < 16 << 20);
     let Some(lock) = small.then(|| fs::read_to_string(lock).ok()).flatten() else { return };

@@ -1,0 +1,54 @@
+//! The directories that take what a seat writes over one of the host's.
+
+use anyhow::{Context, Result};
+use policy::{Places, private_directory};
+use sandbox::Source;
+use sandbox::scratch::remove_tree;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+/// Readies `layer`, which no running seat has, to lie over `lower`.
+pub fn over(lower: &Path, layer: &Path) -> Result<Source> {
+    let (upper, work) = (layer.join("upper"), layer.join("work"));
+    if !upper.exists() {
+        private_directory(&upper)?;
+        // The seat sees this directory's mode and time, and a build tool may look at them.
+        let found = lower.metadata()?;
+        fs::File::open(&upper)?.set_modified(found.modified()?)?;
+        fs::set_permissions(&upper, found.permissions())?;
+    }
+    // The kernel leaves a mark there that keeps it from being mounted again.
+    let marks = ["work/incompat/volatile/dirty", "work/incompat/volatile", "work/incompat"];
+    let unmark =
+        |mark| fs::remove_dir(work.join(mark)).or_else(|_| fs::remove_file(work.join(mark)));
+    let _ =
+        fs::set_permissions(work.join("work"), std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    if marks.into_iter().try_for_each(unmark).is_err() {
+        remove_tree(&work).with_context(|| format!("cannot clear {work:?}"))?;
+        private_directory(&work)?;
+    }
+    Ok(Source::Overlay { lower: lower.into(), layer: layer.into() })
+}
+
+/// Whether a layer in seatbox's state can lie over `lower`. Each file system is tried once a boot.
+pub fn can_lie_over(places: &Places, lower: &Path) -> bool {
+    let try_once = || {
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
+        let answers = places.state.join("overlays").join(boot.trim());
+        let answer = answers.join(lower.metadata()?.dev().to_string());
+        if let Ok(known) = fs::read_link(&answer) {
+            return Ok(known == Path::new("works"));
+        }
+        let trial = answers.join(sandbox::random_token());
+        let works = over(lower, &trial).map(|_| sandbox::try_overlay(lower, &trial))?;
+        remove_tree(&trial)?;
+        // Another turn may have found the same meanwhile.
+        let _ = std::os::unix::fs::symlink(if works { "works" } else { "fails" }, answer);
+        anyhow::Ok(works)
+    };
+    sandbox::can_overlay(lower)
+        && try_once()
+            .inspect_err(|cause| tracing::info!(%cause, "cannot try an overlay"))
+            .unwrap_or(false)
+}
