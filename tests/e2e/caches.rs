@@ -77,11 +77,10 @@ fn pnpm_installs_from_the_persons_store_and_leaves_none_in_the_project() {
     let install = "pnpm install --offline --silent; node -p 'require(\"dep\").n'; ls -A";
     world.host("tar -C dep -czf dep.tgz package");
     let in_a_seat = world.execute(install).ok();
-    assert_eq!(world.host(&format!("rm -r node_modules; {install}")), in_a_seat);
-    // It would ask before it replaced packages that came from another store.
-    let again =
-        if has_no_mounts() { format!("rm -r node_modules; {install}") } else { install.into() };
-    assert_eq!(world.execute(&again).ok(), in_a_seat);
+    // It would stop and ask if the packages had come from another store.
+    assert_eq!(world.host(install), in_a_seat);
+    world.host(&format!("rm -r node_modules; {install}"));
+    assert_eq!(world.execute(install).ok(), in_a_seat);
     assert_eq!(world.host(install), in_a_seat);
 }
 

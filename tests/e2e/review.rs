@@ -30,7 +30,8 @@ fn each_built_in_profile_has_the_reach_that_was_reviewed() {
                     .iter()
                     .map(line)
                     .filter(|line| !of_this_host(line))
-                    .map(|line| line.replace(world.dir.to_str().unwrap(), "DIR") + "\n"),
+                    .map(|line| line.replace(world.dir.to_str().unwrap(), "DIR") + "\n")
+                    .map(|line| line.replace(world.home.to_str().unwrap(), "~")),
             );
         }
         is_as_reviewed(&format!("{adapter}.txt"), &text);

@@ -14,4 +14,7 @@ pub struct Copy {
     pub(crate) id: String,
     /// Whether a process of the seat's could outlive the turn, with one of its files open.
     pub(crate) outlived: bool,
+    /// Where the host has it, and where the seat has its own.
+    #[serde(default)]
+    pub(crate) pnpm_store: Option<[OsText; 2]>,
 }

@@ -16,11 +16,16 @@ use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 const OVERLAID: &str = "your cache, copy on write";
 const READ: &str = "your cache";
 const OWN: &str = "the repository's own cache";
 const SETTINGS: &str = "your settings, less their secrets";
+
+static LIST: LazyLock<BTreeMap<String, Cache>> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../caches.toml")).expect("the built-in list is well formed")
+});
 
 /// As `caches.toml` describes it.
 #[derive(Default, Deserialize)]
@@ -53,6 +58,12 @@ struct Caches<'a> {
 
 fn place(project: &Project) -> PathBuf {
     project.state.join("caches")
+}
+
+/// Where the host has pnpm's store, and where a seat without mounts has its own.
+pub(crate) fn pnpm_store(places: &Places, layout: &sandbox::Layout) -> Option<[policy::OsText; 2]> {
+    LIST.get("pnpm")
+        .map(|it| [it.on_the_host(places), layout.home().join(&it.path)].map(policy::OsText))
 }
 
 /// Each slot that no turn holds, locked.
@@ -103,9 +114,7 @@ pub fn show(
 
 impl Caches<'_> {
     fn show(&mut self, policy: &mut Additions) -> Result<()> {
-        let list: BTreeMap<String, Cache> = toml::from_str(include_str!("../../caches.toml"))
-            .expect("the built-in list is well formed");
-        for (name, cache) in &list {
+        for (name, cache) in &*LIST {
             let failed =
                 || format!("cannot ready the cache of {name}. `seatbox gc --all` clears it");
             self.show_one(name, cache, policy).with_context(failed)?;
@@ -122,12 +131,14 @@ impl Caches<'_> {
     }
 
     fn show_one(&mut self, name: &str, cache: &Cache, policy: &mut Additions) -> Result<()> {
-        let named = cache.on_the_host(self.places);
-        let Some(found) = self.usable(&named, policy) else {
+        let (named, has_mounts) = (cache.on_the_host(self.places), policy.layout.tier.has_mounts());
+        // One that the host makes later is then at the same path.
+        let has_a_place =
+            named.is_dir() || (has_mounts && self.project.is_a_repository() && !named.exists());
+        let Some(found) = has_a_place.then(|| self.usable(&named, policy)).flatten() else {
             return self.show_own(name, cache, policy);
         };
-        let (granted, has_mounts) =
-            (grant_over(&found.real, policy), policy.layout.tier.has_mounts());
+        let granted = grant_over(&found.real, policy);
         let is_cargo = name == "cargo";
         let settings = is_cargo
             .then(|| settings::without_secrets(&found.real.join("config.toml"), &[]))
@@ -158,7 +169,8 @@ impl Caches<'_> {
             return Ok(());
         }
         for part in cache.parts() {
-            let lower = has_mounts.then(|| self.usable(&named.join(part), policy)).flatten();
+            let lower = Some(named.join(part)).filter(|it| has_mounts && it.is_dir());
+            let lower = lower.and_then(|it| self.usable(&it, policy));
             let at: PathBuf = top.join(part).components().collect();
             if grant_over(&at, policy) == Some(Access::Write) {
                 continue;
@@ -195,7 +207,7 @@ impl Caches<'_> {
         Ok(())
     }
 
-    /// For a cache that the host does not have.
+    /// For a cache that has no place at its path on the host.
     fn show_own(&mut self, name: &str, cache: &Cache, policy: &mut Additions) -> Result<()> {
         let top = policy.layout.home().join(&cache.path);
         tell(cache, &top, policy);
@@ -242,9 +254,9 @@ impl Caches<'_> {
         layers::over(&lower, &layer)
     }
 
-    /// A directory of the host's, unless it holds more than a cache or a seat had a say in where it is.
+    /// A place on the host, unless it holds more than a cache or a seat had a say in where it is.
     fn usable(&self, path: &Path, policy: &Additions) -> Option<Resolved> {
-        let found = path.is_dir().then(|| resolve(path).ok())??;
+        let found = resolve(path).ok()?;
         let Places { state, config, .. } = self.places;
         let ours = self.project.trees.iter().map(PathBuf::as_path).chain([self.dir, state, config]);
         let overlaps = |tree: &Path| {

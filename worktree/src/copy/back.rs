@@ -30,6 +30,7 @@ pub struct Terms<'a> {
     pub base: &'a dyn Fn(&Path) -> Option<Vec<u8>>,
     /// Where to put the seat's version of a file that is in use.
     pub kept: &'a Path,
+    pub pnpm_store: Option<repoint::Way<'a>>,
 }
 
 #[derive(Default)]
@@ -357,8 +358,14 @@ impl Carrier<'_> {
                     .is_ok_and(|found| found.st_nlink == 1)
             };
             let may_move = self.terms.may_move && now.permissions().contains(Mode::RUSR);
-            match repoint::copy(seats, now, &self.copy.join(inside), draft, (self.copy, self.real))?
-            {
+            match repoint::copy(
+                seats,
+                now,
+                &self.copy.join(inside),
+                draft,
+                (self.copy, self.real),
+                self.terms.pnpm_store,
+            )? {
                 true => Ok(()),
                 // It is linked and not renamed, so that a second attempt still finds it in the copy.
                 false

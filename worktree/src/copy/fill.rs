@@ -3,6 +3,7 @@
 use super::idle::Earlier;
 use super::node::{MAX_DEPTH, Node, Stamp, duplicate, name_of, names, open_directory};
 use super::progress::Progress;
+use super::repoint::Way;
 use anyhow::{Context, Result, ensure};
 use policy::{OsText, in_parallel};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, chmodat, fchmod, futimens, mkdirat};
@@ -20,6 +21,7 @@ pub struct Filler<'a> {
     copy: &'a Path,
     /// Where absolute paths into `real` are to lead.
     leads_to: &'a Path,
+    pnpm_store: Option<Way<'a>>,
     /// When the filling of a kept copy began.
     last_began: Duration,
     progress: Progress,
@@ -41,15 +43,29 @@ struct Place<'a> {
 }
 
 /// Makes `copy` hold the plan's view of `real`. If it is an `earlier` one, only what differs is written.
-pub fn fill(plan: &Plan, real: &Path, copy: &Path, earlier: Option<&Earlier>) -> Result<Node> {
+pub fn fill(
+    plan: &Plan,
+    real: &Path,
+    copy: &Path,
+    pnpm_store: Option<Way>,
+    earlier: Option<&Earlier>,
+) -> Result<Node> {
     let last_began = earlier.map(|it| it.began).unwrap_or_default();
-    Filler { last_began, ..Filler::new(plan, real, copy, copy) }
+    Filler { last_began, pnpm_store, ..Filler::new(plan, real, copy, copy) }
         .add_from_the_top(real, earlier.map(|it| &it.first))
 }
 
 impl<'a> Filler<'a> {
     pub fn new(plan: &'a Plan, real: &'a Path, copy: &'a Path, leads_to: &'a Path) -> Self {
-        Self { plan, real, copy, leads_to, last_began: Duration::ZERO, progress: Progress::new() }
+        Self {
+            plan,
+            real,
+            copy,
+            leads_to,
+            pnpm_store: None,
+            last_began: Duration::ZERO,
+            progress: Progress::new(),
+        }
     }
 
     /// Adds these `paths`, which are from the top and are not in the copy yet.
@@ -141,7 +157,14 @@ impl<'a> Filler<'a> {
                     let repointed = if self.real == self.leads_to || is_held() {
                         Ok(false)
                     } else {
-                        super::repoint::copy((from, name), &real, path, (to, name), way)
+                        super::repoint::copy(
+                            (from, name),
+                            &real,
+                            path,
+                            (to, name),
+                            way,
+                            self.pnpm_store,
+                        )
                     };
                     repointed.and_then(|done| {
                         if done { Ok(()) } else { duplicate((from, name), (to, name), &real) }

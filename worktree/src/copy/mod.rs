@@ -80,6 +80,7 @@ impl Copy {
             place: place.into(),
             id,
             outlived,
+            pnpm_store: crate::caches::pnpm_store(&journal.places, &plan.layout),
         };
         if review {
             return Ok(Some(named(&place)));
@@ -103,7 +104,9 @@ impl Copy {
         };
         let (began, earlier) =
             (std::time::SystemTime::now(), idle::take(&copy.place, top, &copy.top()));
-        let first = fill::fill(&plan, top, &copy.top(), earlier.as_ref()).with_context(failed)?;
+        let store = copy.pnpm_store.as_ref().map(|[hosts, seats]| (&**hosts, &**seats));
+        let first =
+            fill::fill(&plan, top, &copy.top(), store, earlier.as_ref()).with_context(failed)?;
         copy.link_neighbours(&plan).with_context(failed)?;
         if let Some(digits) = journal.entry.checkout.as_ref().map(|checkout| checkout.digits()) {
             restamp_index(&first, &journal.directory()?, digits).with_context(failed)?;
@@ -174,6 +177,7 @@ impl Copy {
             };
             let terms = back::Terms {
                 may_move: !self.outlived,
+                pnpm_store: self.pnpm_store.as_ref().map(|[hosts, seats]| (&**seats, &**hosts)),
                 draft: format!(".seatbox-{}", self.id),
                 is_held: &is_held,
                 base,
@@ -303,7 +307,7 @@ mod tests {
         }
         let mut policy = Policy::default();
         policy.put(&real, Source::Host(real.clone()), Access::Write, "test");
-        let first = fill::fill(&Plan::new(policy).unwrap(), &real, &copy, None).unwrap();
+        let first = fill::fill(&Plan::new(policy).unwrap(), &real, &copy, None, None).unwrap();
         [&copy, &twin].iter().for_each(|top| apply(top, seats, "seat"));
         apply(&real, persons, "the person");
         let of_person = listing(&real);
@@ -311,6 +315,7 @@ mod tests {
             let terms = back::Terms {
                 may_move,
                 draft: ".draft".into(),
+                pnpm_store: None,
                 is_held: &|_, _| false,
                 base: &|_| None,
                 kept: scratch.path(),
@@ -340,11 +345,11 @@ mod tests {
             let mut policy = Policy::default();
             policy.put(&real, Source::Host(real.clone()), Access::Write, "test");
             let plan = Plan::new(policy).unwrap();
-            let first = fill::fill(&plan, &real, &copy, None).unwrap();
+            let first = fill::fill(&plan, &real, &copy, None, None).unwrap();
             apply(&copy, &seats, "seat");
             apply(&real, &persons, "the person");
             let earlier = idle::Earlier { first, began: std::time::UNIX_EPOCH.elapsed().unwrap() };
-            fill::fill(&plan, &real, &copy, Some(&earlier)).unwrap();
+            fill::fill(&plan, &real, &copy, None, Some(&earlier)).unwrap();
             prop_assert_eq!(listing(&copy), listing(&real));
         }
 

@@ -1,12 +1,15 @@
 //! Absolute paths into a directory, which must lead to its copy and afterwards back.
 //!
 //! A virtual environment records where it is, and where the projects that are installed as editable
-//! are. Links can be absolute too.
+//! are. Links can be absolute too. pnpm records its store, and installs anew if that is another.
 
 use super::node::{At, Stamp, name_of, small_text, write_new};
 use rustix::fs::{self, FileType};
 use std::io;
 use std::path::Path;
+
+/// Where paths lead now, and where they are to lead.
+pub type Way<'a> = (&'a Path, &'a Path);
 
 /// Whether the file at `path` is one in which an installer records paths.
 fn records_paths(path: &Path) -> bool {
@@ -45,7 +48,8 @@ pub fn copy(
     stamp: &Stamp,
     path: &Path,
     new: At,
-    (from, to): (&Path, &Path),
+    (from, to): Way,
+    pnpm_store: Option<Way>,
 ) -> io::Result<bool> {
     if stamp.kind() == FileType::Symlink {
         let target = fs::readlinkat(old.0, old.1, Vec::new())?;
@@ -56,7 +60,12 @@ pub fn copy(
             fs::symlinkat(to.join(inside).components().as_path(), new.0, new.1).map(|()| true)?
         );
     }
-    let text = records_paths(path).then(|| small_text(old, stamp)).transpose()?.flatten();
+    let store = pnpm_store.filter(|_| old.1 == ".modules.yaml");
+    let (from, to) = store.unwrap_or((from, to));
+    let text = (store.is_some() || records_paths(path))
+        .then(|| small_text(old, stamp))
+        .transpose()?
+        .flatten();
     let written = text
         .and_then(|text| replaced(&text, from, to))
         .map(|text| write_new(new, &text, stamp.permissions()));
