@@ -94,7 +94,6 @@ pub fn tasks() {
             by_cp / task
         );
         world.seatbox(&["gc", "--all"]).ok();
-        world.host("chmod -R u+w ~");
     }
 }
 

@@ -291,6 +291,13 @@ impl Terms<'_> {
         })
     }
 
+    /// The real paths of the boards, policy and logins that no seat is shown.
+    pub fn concealed(&self) -> Result<Vec<PathBuf>, Error> {
+        let mut policy = Policy::default();
+        self.conceal(&mut policy)?;
+        Ok(policy.hidden.into_iter().map(|hidden| hidden.path).collect())
+    }
+
     /// Hides boards, policy and logins, whatever is granted.
     fn conceal(&self, policy: &mut Policy) -> Result<(), Error> {
         let Places { home, state, config, .. } = self.places;

@@ -16,7 +16,7 @@ pub fn open(
     mandate: &Mandate,
     job: &Job,
 ) -> Result<Option<Warm>> {
-    let Terms { places, dir, grants, capability, layout, .. } = *terms;
+    let Terms { grants, capability, .. } = *terms;
     let is_a_task = matches!(mandate, Mandate::Task(_) | Mandate::Mooting(_) | Mandate::AsATask);
     if !is_a_task
         || job.is_review()
@@ -26,14 +26,7 @@ pub fn open(
         return Ok(None);
     }
     let resumes = job.brief().is_some_and(|brief| Session::is_resumed(project, brief, capability));
-    let task = Task {
-        places,
-        project,
-        worktree: dir,
-        grants,
-        has_mounts: layout.tier.has_mounts(),
-        resumes,
-    };
+    let task = Task { terms, project, resumes };
     tracing::info_span!("warm start").in_scope(|| task.open())
 }
 

@@ -175,6 +175,12 @@ impl Caches<'_> {
             if grant_over(&at, policy) == Some(Access::Write) {
                 continue;
             }
+            // What is hidden is covered only at its own path.
+            let hides = |lower: &Resolved| {
+                let mut hidden = policy.hidden.iter().map(|it| &it.path);
+                !cache.hidden.is_empty() || hidden.any(|it| it.starts_with(&lower.real))
+            };
+            let lower = lower.filter(|lower| lower.real == at || !hides(lower));
             match lower.filter(|it| layers::can_lie_over(self.places, &it.real)) {
                 Some(lower) => {
                     policy.put(

@@ -5,7 +5,7 @@ use super::submodules::Tree;
 use crate::Git;
 use crate::git::{Running, fields, joined, path_of, paths};
 use anyhow::Result;
-use policy::{Found, Glob, Hides, Places, Scan, in_parallel};
+use policy::{Found, Hides, Scan, Terms, in_parallel};
 use sandbox::{Access, Concealment, Plan, Policy, Source};
 use std::collections::BTreeSet;
 use std::ops::Bound;
@@ -22,13 +22,14 @@ const MAX_FILES: usize = 5_000_000;
 #[derive(Default)]
 pub struct LeftOut(BTreeSet<PathBuf>);
 
-pub fn left_out(places: &Places, checkout: &Path, globs: &[Glob]) -> Result<LeftOut> {
-    let hides = Hides::new(globs, vec![checkout.into()])?;
+pub fn left_out(terms: &Terms, checkout: &Path) -> Result<LeftOut> {
+    let (places, globs) =
+        (terms.places, [&terms.grants.hide[..], &terms.grants.leave_out].concat());
+    let hides = Hides::new(&globs, vec![checkout.into()])?;
     let hides = Some(&hides).filter(|_| !globs.is_empty());
     let found = Scan { places, most: MAX_FILES, links: false, hides }.walk(checkout)?.0;
-    let mut paths =
-        BTreeSet::from([places.state.clone(), places.home.clone(), places.config.clone()]);
-    paths.retain(|path| path.starts_with(checkout));
+    let mut paths = BTreeSet::from_iter(terms.concealed()?);
+    paths.retain(|path| path.starts_with(checkout) && path != checkout);
     for (kind, path) in found.into_iter().filter(|(kind, _)| *kind != Found::Flagged) {
         // A link is no cover for what it leads to.
         let is_secret = matches!(kind, Found::Secret | Found::Hidden | Found::Board);

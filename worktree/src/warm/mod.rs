@@ -16,7 +16,7 @@ use crate::project::Project;
 use crate::{Git, Journal, layers};
 use anyhow::{Context, Result, ensure};
 use ignored::{Ignored, LeftOut};
-use policy::{Additions, GitDirs, Grants, OsText, Places, shell_word, text};
+use policy::{Additions, GitDirs, OsText, Terms, shell_word, text};
 use record::Record;
 use sandbox::scratch::remove_tree;
 use sandbox::{Access, Move, resolve};
@@ -30,11 +30,9 @@ const MAX_COVERED: usize = 10_000;
 
 /// A task's turn, as far as its warm start is concerned.
 pub struct Task<'a> {
-    pub places: &'a Places,
+    /// Their directory is the worktree.
+    pub terms: &'a Terms<'a>,
     pub project: &'a Project,
-    pub worktree: &'a Path,
-    pub grants: &'a Grants,
-    pub has_mounts: bool,
     /// Whether it goes on with a CLI's session, which is tied to the path that it began at.
     pub resumes: bool,
 }
@@ -58,16 +56,16 @@ fn is_plain(path: &Path) -> bool {
 impl Task<'_> {
     /// Warms the worktree at its first turn. Gives nothing for one that stays as it is.
     pub fn open(&self) -> Result<Option<Warm>> {
-        let Some(dirs) = GitDirs::of(self.worktree) else { return Ok(None) };
+        let Some(dirs) = GitDirs::of(self.terms.dir) else { return Ok(None) };
         let earlier = Record::of(self.project, &dirs);
         let checkout =
             earlier.as_ref().map_or(self.project.checkout.clone(), |it| it.checkout.0.clone());
-        let is_ours = checkout != self.worktree
+        let is_ours = checkout != self.terms.dir
             && GitDirs::of(&checkout).is_some_and(|theirs| theirs.common == dirs.common);
         if !is_ours || (earlier.is_none() && self.resumes) {
             return Ok(None);
         }
-        let git = Git::new(self.project, &checkout, &[self.worktree.into()])?;
+        let git = Git::new(self.project, &checkout, &[self.terms.dir.into()])?;
         let (kept, mut notes) = (self.granted_inside(&checkout), Vec::new());
         if let Err(path) = &kept {
             notes.push(format!(
@@ -75,10 +73,11 @@ impl Task<'_> {
                 shell_word(path)
             ));
         }
-        let kept = kept.ok().filter(|_| self.has_mounts);
+        let kept = kept.ok().filter(|_| self.terms.layout.tier.has_mounts());
         let (record, left_out) = match earlier {
             Some(record) if record.is_ready => {
-                let left_out = (!record.overlaid.is_empty()).then(|| self.left_out(&checkout));
+                let left_out =
+                    (!record.overlaid.is_empty()).then(|| ignored::left_out(self.terms, &checkout));
                 (record, left_out.transpose()?.unwrap_or_default())
             }
             unfinished => {
@@ -92,14 +91,14 @@ impl Task<'_> {
             }
         };
         let mut warm =
-            Warm { worktree: self.worktree.into(), record, kept, left_out, watch: None, notes };
+            Warm { worktree: self.terms.dir.into(), record, kept, left_out, watch: None, notes };
         if warm.kept.is_none() && !warm.record.overlaid.is_empty() {
             warm.notes.push(format!(
                 "The task began with overlays, and in this tier it does not have {}",
                 text::listed(warm.record.overlaid.iter().map(|path| &path.0))
             ));
         } else if !warm.record.overlaid.is_empty() {
-            warm.watch = Some(Watch::begin(&git.at(self.worktree), warm.record.clone())?);
+            warm.watch = Some(Watch::begin(&git.at(self.terms.dir), warm.record.clone())?);
         }
         Ok(Some(warm))
     }
@@ -113,22 +112,14 @@ impl Task<'_> {
         let is_covered = |path: &PathBuf| {
             checkout.starts_with(path)
                 || (path.starts_with(checkout)
-                    && crate::task::is_committed_in(self.project, checkout, self.worktree, path))
+                    && crate::task::is_committed_in(self.project, checkout, self.terms.dir, path))
         };
-        let (read, write) = (real(&self.grants.read), real(&self.grants.write));
+        let (read, write) = (real(&self.terms.grants.read), real(&self.terms.grants.write));
         if let Some(path) = write.iter().find(|path| is_covered(path)) {
             return Err(path.clone());
         }
         let inside = read.into_iter().chain(write).filter(|path| path.starts_with(checkout));
-        Ok(inside.filter(|path| !path.starts_with(self.worktree) && !is_covered(path)).collect())
-    }
-
-    fn left_out(&self, checkout: &Path) -> Result<LeftOut> {
-        ignored::left_out(
-            self.places,
-            checkout,
-            &[&self.grants.hide[..], &self.grants.leave_out].concat(),
-        )
+        Ok(inside.filter(|path| !path.starts_with(self.terms.dir) && !is_covered(path)).collect())
     }
 
     /// `git` is the checkout's. `is_moved` says whether the seat sees the worktree at that path.
@@ -140,17 +131,17 @@ impl Task<'_> {
         is_moved: bool,
         notes: &mut Vec<String>,
     ) -> Result<(Record, LeftOut)> {
-        let (checkout, worktree) = (&*git.top, self.worktree);
+        let (checkout, worktree) = (&*git.top, self.terms.dir);
         // No seat has run since these were begun.
         for path in unfinished.iter().flat_map(|it| &it.copied).map(|path| worktree.join(&**path)) {
             fs::remove_file(&path).or_else(|_| remove_tree(&path))?;
         }
         let listing = Ignored::ask(git)?;
         let trees = submodules::check_out(git, worktree, notes)?;
-        let left_out = self.left_out(checkout)?;
+        let left_out = ignored::left_out(self.terms, checkout)?;
         let ignored = Ignored::find(listing, git, worktree, &trees, &left_out)?;
         let can_overlay =
-            |path: &Path| is_moved && layers::can_lie_over(self.places, &checkout.join(path));
+            |path: &Path| is_moved && layers::can_lie_over(self.terms.places, &checkout.join(path));
         let (overlaid, copied): (Vec<_>, Vec<_>) =
             ignored.large.into_iter().partition(|path| can_overlay(path));
         if !ignored.too_large.is_empty() {
