@@ -14,7 +14,7 @@ const PROJECTS: [(&str, &str, &str); 8] = [
     ("qs", NPM, "node_modules/.bin/tape test/stringify.js"),
     ("six", UV, ".venv/bin/pytest -q -k 'not move_items'"),
     ("networkx", UV, ".venv/bin/pytest -q networkx/linalg/tests/test_spectrum.py"),
-    ("uuid", "true", "go test -run Parse"),
+    ("uuid", "true", "go test"),
     ("tools", "true", "go test ./go/ast/inspector"),
 ];
 const ROUNDS: usize = 5;
@@ -26,7 +26,7 @@ fn timed(world: &World, script: &str) -> f64 {
 }
 
 /// The time until the seat's `test` has passed.
-fn first_result(world: &World, tier: &str, test: &str) -> f64 {
+fn first_result(world: &World, test: &str) -> f64 {
     let (out, now) = (world.root.join("out"), || SystemTime::UNIX_EPOCH.elapsed().unwrap());
     let script = format!(
         "$ {test} >&2; date +%s%N > {}/at; git commit -qm done --allow-empty; echo done",
@@ -38,7 +38,7 @@ fn first_result(world: &World, tier: &str, test: &str) -> f64 {
     );
     world.host("sync");
     let started = now();
-    world.seatbox(&["task", "run", "--tier", tier]).ok();
+    world.seatbox(&["task", "run"]).ok();
     (world.host("cat ../out/at").parse::<u128>().unwrap() - started.as_nanos()) as f64 / 1e6
 }
 
@@ -78,11 +78,14 @@ pub fn tasks() {
         };
         let (warm, add) = (some(ROUNDS, &|| timed(&world, test)), beside(ROUNDS, "true"));
         // The first turn of a seat is probed first.
-        for tier in ["namespaces", "landlock"] {
-            first_result(&world, tier, "true");
-        }
-        let task = some(ROUNDS, &|| first_result(&world, "namespaces", test));
-        let copied = first_result(&world, "landlock", test);
+        first_result(&world, "true");
+        let task = some(ROUNDS, &|| first_result(&world, test));
+        let in_a_container = || {
+            #[cfg(target_os = "linux")]
+            crate::container::enter();
+            ["true", test].map(|test| first_result(&world, test))[1]
+        };
+        let copied = std::thread::scope(|scope| scope.spawn(in_a_container).join().unwrap());
         let built = beside(1, &format!("cd $to; {install}; {test}"));
         let ignored =
             "git ls-files -zoi --exclude-standard --directory | xargs -0r cp -a --parents -t $to";
