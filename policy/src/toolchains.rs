@@ -140,7 +140,9 @@ impl Toolchains<'_> {
     /// Says whether `prefix` is a toolchain of the kind that is shown whole.
     fn show_whole(&mut self, prefix: &Path) -> bool {
         let is_one = WHOLE.iter().any(|marks| marks.iter().all(|mark| prefix.join(mark).exists()))
-            && !self.places.state.starts_with(prefix);
+            && !self.places.state.starts_with(prefix)
+            // In a project, a seat could have made those files.
+            && crate::enclosing_checkout(prefix).is_none_or(|(top, _)| self.places.holds_home(top));
         is_one.then(|| self.show_part(prefix, Path::new("/"))).is_some()
     }
 

@@ -47,7 +47,7 @@ pub enum Source {
         /// It is never written.
         #[serde(with = "path")]
         lower: PathBuf,
-        /// Holds the directories `upper`, for what is written, and `work`, which must be empty.
+        /// Holds the directories `upper`, for what is written, and `work`, for the kernel.
         #[serde(with = "path")]
         layer: PathBuf,
     },

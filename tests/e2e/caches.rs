@@ -5,34 +5,40 @@ use crate::world::*;
 
 const CACHES: &str = ".cargo/registry .npm/_cacache .local/share/pnpm/store .cache/yarn .yarn/berry .cache/pip .cache/uv \
     go/pkg/mod .cache/go-build .m2/repository .gradle/caches .cache/pre-commit .cache/ms-playwright";
+/// Gives a name that each of them could have.
+const NAME: &str =
+    "name() { case $1 in *commit) echo repo1;; *wright) echo chromium-1;; *) echo file;; esac; }";
 
 #[test]
 fn a_seat_has_the_persons_caches_and_none_of_the_tokens_beside_them() {
     let world = World::repository();
     let tokens = ".cargo/credentials.toml .npmrc .npm/_logs/a .m2/settings.xml .gradle/gradle.properties .yarnrc.yml \
-        .local/share/uv/credentials/a .cache/huggingface/token go/pkg/mod/cache/vcs/a/config";
+        .local/share/uv/credentials/a .cache/huggingface/token go/pkg/mod/cache/vcs/a/config \
+        .cache/pre-commit/patch1-2 .cache/ms-playwright/mcp-chrome-profile/Cookies";
     world.host(&format!(
-        "cd; for d in {CACHES}; do mkdir -p $d; echo host > $d/file; done
+        "{NAME}; cd; for d in {CACHES}; do mkdir -p $d; echo host > $d/$(name $d); done
          for f in {tokens}; do mkdir -p $(dirname $f); echo s3cret > $f; done
-         printf '%s\\n' '# s3cret' 'registry.token = \"s3cret\"' 'source.a.registry = \"https://me:s3cret@a.example\"' 'alias.t = \"test\"' > .cargo/config.toml"
+         printf '%s\\n' '# s3cret' 'registry.token = \"s3cret\"' 'source.a.registry = \"https://me:s3cret@a.example\"' 'env.PGPASSWORD = \"s3cret\"' 'alias.t = \"test\"' > .cargo/config.toml"
     ));
     let home = world.home.display();
     let search = format!(
         "grep -Rls 's3cre[t]' ~ $(cd {home}; realpath {tokens} .cargo/config.toml 2>/dev/null) | sort -u | wc -l"
     );
-    assert_eq!(world.host(&search), "10");
+    assert_eq!(world.host(&search), "12");
     assert_eq!(
         world.execute(&format!("{search}; grep -c test $CARGO_HOME/config.toml")).ok(),
         "0\n1"
     );
 
     let write = format!(
-        "cd; for d in {CACHES}; do cat $d/file || echo none; echo seat > $d/file; done | uniq -c | xargs"
+        "{NAME}; cd; for d in {CACHES}; do cat $d/$(name $d) || echo none; echo seat > $d/$(name $d); done | uniq -c | xargs"
     );
     let found = if has_no_mounts() { "13 none" } else { "13 host" };
     assert_eq!([(); 2].map(|()| world.execute(&write).ok()), [found, "13 seat"]);
     assert_eq!(
-        world.host(&format!("cd; for d in {CACHES}; do cat $d/file; done | uniq -c | xargs")),
+        world.host(&format!(
+            "{NAME}; cd; for d in {CACHES}; do cat $d/$(name $d); done | uniq -c | xargs"
+        )),
         "13 host"
     );
 
@@ -42,16 +48,17 @@ fn a_seat_has_the_persons_caches_and_none_of_the_tokens_beside_them() {
         .started();
     world.execute("! grep first ~/.cache/pip/file; echo second > ~/.cache/pip/file").ok();
     assert_eq!(go_on(first).ok(), "first");
+    world.host("rm -r ~/.local/state/seatbox");
 }
 
 #[test]
 fn a_cache_is_found_where_a_variable_puts_it_unless_more_lies_there() {
     let mut world = World::repository();
-    world.host("mkdir -p ../elsewhere/ms-playwright; echo host > ../elsewhere/ms-playwright/file; echo s3cret > ~/private");
+    world.host("mkdir -p ../elsewhere/ms-playwright; echo host > ../elsewhere/ms-playwright/chromium-1; echo s3cret > ~/private");
     world.set("XDG_CACHE_HOME", world.root.join("elsewhere"));
     world.set("PIP_CACHE_DIR", world.home.clone());
     let script = format!(
-        "cat $PLAYWRIGHT_BROWSERS_PATH/file; ! cat $PIP_CACHE_DIR/private {}/private",
+        "cat $PLAYWRIGHT_BROWSERS_PATH/chromium-1; ! cat $PIP_CACHE_DIR/private {}/private",
         world.home.display()
     );
     assert_eq!(world.execute(&script).ok(), "host");

@@ -280,8 +280,14 @@ fn submodules_are_checked_out_at_the_tasks_own_commits() {
     );
     let script = "cat outer/f outer/inner/f outer/built; git status --short; git -C outer log -1 --format=%s; git commit -q --allow-empty -m done";
     assert_eq!(task(&world, script, &[]), "outer\ninner\nbuilt\nnest");
-    world.seatbox(&["task", "accept", "1"]).ok();
-    assert!(world.seatbox(&["gc"]).ok().contains("removed the worktree"));
+    task(&world, "echo only-here > outer/inner/f", &[]);
+    ["1", "2"].iter().for_each(|id| drop(world.seatbox(&["task", "accept", id]).ok()));
+    let swept = world.seatbox(&["gc"]).ok();
+    assert!(
+        swept.contains("removed the worktree of task 1") && swept.contains("copy of outer/inner/f"),
+        "{swept}"
+    );
+    world.seatbox(&["gc", "--all"]).ok();
     assert_eq!(world.host("git -C outer worktree list | wc -l; cat outer/f"), "1\nlater");
 }
 
@@ -328,4 +334,28 @@ fn without_mounts_a_large_copy_is_kept_and_only_what_changed_is_written() {
     assert!(world.seatbox(&["gc", "--all"]).ok().contains("removed the private copy of"));
     assert_ne!(run(&[], born), first);
     world.seatbox(&["gc", "--all"]).ok();
+}
+
+#[test]
+fn what_a_task_wrote_follows_the_repository_and_no_other_worktree_comes_along() {
+    let mut world = with_ignored_files();
+    world.host("git worktree add -q deps/other; echo s3cret > deps/other/a");
+    let id =
+        draft(&world, "cat deps/file; echo task > deps/file; ! cat deps/other/a 2>/dev/null", &[]);
+    assert_eq!(printed(&world, &id, world.seatbox(&["task", "run"])), "host");
+    world.host("mv \"$PWD\" ../moved");
+    world.dir = world.root.join("moved");
+    world.seatbox(&["gc"]).ok();
+    world.seatbox(&["task", "again", &id]).ok();
+    assert_eq!(printed(&world, &id, world.seatbox(&["task", "run"])), "task");
+}
+
+#[test]
+fn a_first_turn_that_was_cut_short_is_warmed_anew() {
+    let world = with_ignored_files();
+    let id = draft(&world, "cat deps/file small/file", &[]);
+    world.seatbox(&["task", "run"]).ok();
+    world.host("cd ~/.local/state/seatbox/boards/*/; rm worktrees/task-1/small/file; sed -i 's/ready\":true/ready\":false/' layers/*/record.json");
+    world.seatbox(&["task", "again", &id]).ok();
+    assert_eq!(printed(&world, &id, world.seatbox(&["task", "run"])), "host\nhost");
 }

@@ -1,6 +1,6 @@
 //! The directories that take what a seat writes over one of the host's.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use policy::{Places, private_directory};
 use sandbox::Source;
 use sandbox::scratch::remove_tree;
@@ -18,14 +18,7 @@ pub fn over(lower: &Path, layer: &Path) -> Result<Source> {
         fs::File::open(&upper)?.set_modified(found.modified()?)?;
         fs::set_permissions(&upper, found.permissions())?;
     }
-    // The kernel leaves a mark there that keeps it from being mounted again.
-    let marks = ["work/incompat/volatile/dirty", "work/incompat/volatile", "work/incompat"];
-    let unmark =
-        |mark| fs::remove_dir(work.join(mark)).or_else(|_| fs::remove_file(work.join(mark)));
-    let _ =
-        fs::set_permissions(work.join("work"), std::os::unix::fs::PermissionsExt::from_mode(0o700));
-    if marks.into_iter().try_for_each(unmark).is_err() {
-        remove_tree(&work).with_context(|| format!("cannot clear {work:?}"))?;
+    if !work.exists() {
         private_directory(&work)?;
     }
     Ok(Source::Overlay { lower: lower.into(), layer: layer.into() })

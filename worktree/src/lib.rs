@@ -31,6 +31,7 @@ pub mod secrets;
 mod state;
 mod task;
 mod unfinished;
+mod unique;
 pub mod warm;
 mod workplace;
 
@@ -40,7 +41,6 @@ pub use copy_place::Copy;
 pub use git::Git;
 pub use journal::Journal;
 pub use project::Project;
-pub use task::{
-    Preview, branch, is_committed, open_task, remove_task, task_path, tip, unique_files,
-};
+pub use task::{Preview, branch, is_committed, open_task, remove_task, task_path, tip};
+pub use unique::unique_files;
 pub use workplace::{Prepared, Workplace};

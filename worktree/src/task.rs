@@ -1,14 +1,13 @@
 //! A task's worktree: linked to the repository, and kept in seatbox's state, outside it.
 
 use crate::Journal;
-use crate::git::{Git, fields};
+use crate::git::Git;
 use crate::project::Project;
 use anyhow::{Context, Result, ensure};
 use policy::private_directory;
 use sandbox::scratch::remove_tree;
 use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 pub fn branch(id: i64) -> String {
@@ -103,53 +102,9 @@ pub fn remove_task(project: &Project, id: i64) -> Result<()> {
     discard(&git, &path)?;
     // If this fails, git forgets the submodules' worktrees by itself in time.
     let _ = has_submodules.then(|| git.output(&list));
-    layers.iter().try_for_each(|it| remove_tree(&it.place))?;
+    layers.iter().try_for_each(|it| remove_tree(it))?;
     crate::copy::idle::discard(&path);
     Ok(())
-}
-
-/// What only the task's worktree has: uncommitted files, and ignored ones that no tool makes again.
-pub fn unique_files(project: &Project, id: i64) -> Result<Vec<PathBuf>> {
-    const MADE_AGAIN: [&str; 2] = ["node_modules", "__pycache__"];
-    const MARKS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
-    let git = Git::new(project, &task_path(project, id), &[])?;
-    let status = git.output(&[
-        "status",
-        "--porcelain",
-        "-z",
-        "--no-renames",
-        "--untracked-files=normal",
-        "--ignored",
-        "--ignore-submodules=dirty",
-    ])?;
-    let is_cache = |path: &Path| {
-        let is_marked = |top: &Path| MARKS.iter().any(|mark| top.join(path).join(mark).exists());
-        path.iter().any(|name| MADE_AGAIN.iter().any(|made| name == *made))
-            || is_marked(&git.top)
-            || is_marked(&project.checkout)
-    };
-    // What is older came from the checkout.
-    let layers = crate::warm::layers_of(project, &git.top);
-    let began = layers.as_ref().map_or(std::time::UNIX_EPOCH, |it| it.began);
-    let has_news = |top: &Path| {
-        let found = walkdir::WalkDir::new(top).into_iter().flatten().flat_map(|it| it.metadata());
-        let mut files = found.filter(|found| found.is_file() || found.is_symlink());
-        files.any(|it| {
-            std::time::UNIX_EPOCH
-                + std::time::Duration::new(it.ctime() as u64, it.ctime_nsec() as u32)
-                > began
-        })
-    };
-    let written = layers.iter().flat_map(|it| &it.written);
-    let written = written.filter(|(path, upper)| !is_cache(path) && has_news(upper));
-    let entries = fields(&status).filter_map(|entry| entry.split_at_checked(3));
-    let entries =
-        entries.map(|(state, path)| (state.starts_with(b"!!"), super::git::path_of(path)));
-    Ok(entries
-        .filter(|(ignored, path)| !ignored || (!is_cache(path) && has_news(&git.top.join(path))))
-        .map(|(_, path)| path.into())
-        .chain(written.map(|(_, upper)| upper.clone()))
-        .collect())
 }
 
 /// A worktree like a task's, with no files in it, on which a task's turn can be planned.

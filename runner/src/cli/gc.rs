@@ -71,7 +71,7 @@ pub fn gc(Here { host, project, json }: &Here, all: bool) -> Result<()> {
             )),
             Err(error) if !all => swept.kept.push(format!("the worktree of task {id}: {error:#}")),
             _ => {
-                let layers = worktree::warm::layers_of(project, &path).map(|it| it.place);
+                let layers = worktree::warm::layers_of(project, &path);
                 let size = layers.iter().chain([&path]).map(|path| size_of(path)).sum();
                 worktree::remove_task(project, id)?;
                 swept.note_removed(&format!("the worktree of task {id}"), size);

@@ -90,7 +90,7 @@ impl watch::Attendant for Attendant<'_> {
             (false, _) => {}
         }
         self.read_log()?;
-        self.builds.iter_mut().try_for_each(|it| it.tick()).map_err(io::Error::other)?;
+        self.builds.iter_mut().for_each(|it| it.tick());
         if let Some((_, turn)) = self.log.as_ref().filter(|_| self.tells && !draws_a_screen) {
             for host in self.untold.drain(..) {
                 let line = text::line(&format!(

@@ -3,7 +3,7 @@
 use super::mounts::{new_filesystem, open};
 use super::namespaces::map_user;
 use crate::sys;
-use rustix::fs::{CWD, XattrFlags, setxattr};
+use rustix::fs::{AtFlags, CWD, Mode, XattrFlags, chmodat, setxattr, unlinkat};
 use rustix::mount::MountAttrFlags as Attr;
 use rustix::process::{WaitOptions, getegid, geteuid, waitpid};
 use std::io;
@@ -20,11 +20,23 @@ pub fn mount(lower: &Path, layer: &Path, attributes: Attr) -> io::Result<OwnedFd
     // Without `volatile`, the end of each sandbox would flush the whole disk.
     let flags = [("userxattr", ""), ("index", "off"), ("volatile", "")];
     let places = [("lowerdir", &*lower), ("upperdir", &upper), ("workdir", &work)];
-    new_filesystem("overlay", &[flags, places].concat(), attributes)
+    unmark(&nodes[2]);
+    let mounted = new_filesystem("overlay", &[flags, places].concat(), attributes);
+    unmark(&nodes[2]);
+    mounted
 }
 
-/// Whether the file systems of `lower` and of a `layer` that is ready make an overlay. This tries
-/// one, which uses the layer's `work` up.
+/// The kernel leaves closed directories in `work`, which would stop the next mount and the person's
+/// `rm -r`. If they stay, the next mount says so.
+fn unmark(work: &OwnedFd) {
+    if unlinkat(work, "work/incompat/volatile/dirty", AtFlags::empty()).is_ok() {
+        let marks = ["work/incompat/volatile", "work/incompat"];
+        let _ = marks.iter().try_for_each(|mark| unlinkat(work, *mark, AtFlags::REMOVEDIR));
+        let _ = chmodat(work, "work", Mode::RWXU, AtFlags::empty());
+    }
+}
+
+/// Whether the file systems of `lower` and of a `layer` that is ready make an overlay. This tries one.
 pub fn try_overlay(lower: &Path, layer: &Path) -> bool {
     let identity = (geteuid().as_raw(), getegid().as_raw());
     let attempt = || map_user(identity).and_then(|()| mount(lower, layer, Attr::empty()));

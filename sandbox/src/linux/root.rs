@@ -123,6 +123,11 @@ impl Root {
             inside.parent() == Some(".local".as_ref())
                 || (inside.iter().count() < 2 && inside.as_os_str().as_bytes().starts_with(b"."))
         };
+        // HOME is a mount of its own, so it stays open beneath a closed directory.
+        let home = plan.view.values().find(|entry| entry.source == Source::Home);
+        let is_past_home = |above: &Path, path: &Path| {
+            home.is_some_and(|home| home.path.starts_with(above) && path.starts_with(&home.path))
+        };
         let is_private = |above: &&Path| {
             let is_unused = |entry: &Entry| match above.strip_prefix(&entry.path) {
                 _ if entry.path == *above => false,
@@ -130,7 +135,7 @@ impl Root {
                 _ => is_scratch(entry),
             };
             plan.entry_over(above).is_none_or(is_unused)
-                && !plan.beneath(above).any(is_scratch)
+                && !plan.beneath(above).any(|it| is_scratch(it) && !is_past_home(above, &it.path))
                 && !Path::new("/dev/shm").starts_with(above)
         };
         let is_writable = plan

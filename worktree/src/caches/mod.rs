@@ -37,6 +37,7 @@ struct Cache {
     rc: BTreeMap<PathBuf, String>,
     parts: Vec<PathBuf>,
     hidden: Vec<PathBuf>,
+    only: Vec<String>,
     indexes: Vec<PathBuf>,
     read: Option<(String, String)>,
 }
@@ -93,6 +94,17 @@ impl Cache {
         self.variable.as_deref().and_then(absolute_variable).or(moved).unwrap_or(home.join(usual))
     }
 
+    /// What is covered in the host's cache at `top`.
+    fn hidden_in(&self, top: &Path) -> Vec<PathBuf> {
+        let listed =
+            (!self.only.is_empty()).then(|| top.read_dir().ok()).flatten().into_iter().flatten();
+        let is_shown = |name: &str| self.only.iter().any(|start| name.starts_with(start));
+        let others =
+            listed.flatten().filter(|entry| !is_shown(&entry.file_name().to_string_lossy()));
+        let all = others.map(|entry| entry.path()).chain(self.hidden.iter().map(|it| top.join(it)));
+        all.filter(|path| path.exists() && !path.is_symlink()).collect()
+    }
+
     fn parts(&self) -> Vec<&Path> {
         let whole = self.parts.is_empty().then_some(Path::new(""));
         self.parts.iter().map(PathBuf::as_path).chain(whole).collect()
@@ -143,8 +155,8 @@ impl Caches<'_> {
         let settings = is_cargo
             .then(|| settings::without_secrets(&found.real.join("config.toml"), &[]))
             .flatten();
-        let hidden = cache.hidden.iter().map(|path| found.real.join(path));
-        hidden.filter(|path| path.exists()).for_each(|path| policy.hide(path, "a cache's clones"));
+        let hidden = cache.hidden_in(&found.real);
+        hidden.iter().for_each(|path| policy.hide(path.clone(), "what is private in a cache"));
         let (mut top, mut is_overlaid) = (policy.layout.home().join(&cache.path), false);
         if granted == Some(Access::Write) {
             tell(cache, &named, policy);
@@ -177,8 +189,8 @@ impl Caches<'_> {
             }
             // What is hidden is covered only at its own path.
             let hides = |lower: &Resolved| {
-                let mut hidden = policy.hidden.iter().map(|it| &it.path);
-                !cache.hidden.is_empty() || hidden.any(|it| it.starts_with(&lower.real))
+                let mut sealed = policy.hidden.iter().map(|it| &it.path);
+                !hidden.is_empty() || sealed.any(|it| it.starts_with(&lower.real))
             };
             let lower = lower.filter(|lower| lower.real == at || !hides(lower));
             match lower.filter(|it| layers::can_lie_over(self.places, &it.real)) {
@@ -350,7 +362,7 @@ fn drop_outdated(upper: &Path, lower: &Path, inside: &Path) {
             ))
         };
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            (inside.iter().count() < 8).then(|| drop_outdated(upper, lower, &inside));
+            (inside.iter().count() < 20).then(|| drop_outdated(upper, lower, &inside));
         } else if times().is_some_and(|(seats, hosts)| seats < hosts) {
             let _ = fs::remove_file(entry.path());
         }

@@ -4,9 +4,16 @@ use policy::{MAX_SETTINGS, names_a_secret, read_text};
 use std::path::Path;
 use toml::{Table, Value};
 
-/// These lead to programs, places or servers that a seat does not have.
-const UNREACHABLE: [&str; 6] =
-    ["rustc-wrapper", "rustc-workspace-wrapper", "target-dir", "build-dir", "http", "include"];
+/// These lead to programs, places or servers that a seat does not have, or can hold any secret.
+const LEFT_OUT: [&str; 7] = [
+    "rustc-wrapper",
+    "rustc-workspace-wrapper",
+    "target-dir",
+    "build-dir",
+    "http",
+    "include",
+    "env",
+];
 
 pub struct Settings {
     pub text: String,
@@ -29,7 +36,7 @@ pub fn without_secrets(file: &Path, tables: &[&str]) -> Option<Settings> {
 fn strip(table: &mut Table) {
     table.retain(|name, value| {
         value.as_table_mut().map(strip);
-        !names_a_secret(name) && !UNREACHABLE.contains(&name) && !has_a_password(value)
+        !names_a_secret(name) && !LEFT_OUT.contains(&name) && !has_a_password(value)
     });
 }
 

@@ -9,6 +9,7 @@ use policy::{Found, Hides, Scan, Terms, in_parallel};
 use sandbox::{Access, Concealment, Plan, Policy, Source};
 use std::collections::BTreeSet;
 use std::ops::Bound;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -16,6 +17,8 @@ use std::time::SystemTime;
 const SMALL: (usize, u64) = (200, 4 << 20);
 /// For a file that is ignored by itself.
 const MAX_FILE: u64 = 256 << 20;
+/// For all the large directories that are copied.
+const MAX_COPIED: u64 = 16 << 30;
 const MAX_FILES: usize = 5_000_000;
 
 /// Real paths in the checkout: secrets, repositories, boards, what is held back and what is named.
@@ -35,7 +38,14 @@ pub fn left_out(terms: &Terms, checkout: &Path) -> Result<LeftOut> {
         let is_secret = matches!(kind, Found::Secret | Found::Hidden | Found::Board);
         let target = is_secret.then(|| path.canonicalize().ok()).flatten();
         paths.extend(target.filter(|it| it.starts_with(checkout) && it != checkout));
-        paths.insert(path);
+        let top = path.parent().filter(|top| kind == Found::Repository && *top != checkout);
+        // Its link to its repository may be broken, so only the text is looked at.
+        let is_a_worktree = |_: &&Path| {
+            let text =
+                policy::read_text(&path, policy::MAX_SETTINGS).ok().flatten().unwrap_or_default();
+            Path::new(text.trim()).parent().is_some_and(|above| above.ends_with("worktrees"))
+        };
+        paths.insert(top.filter(is_a_worktree).unwrap_or(&path).into());
     }
     Ok(LeftOut(paths))
 }
@@ -129,6 +139,28 @@ impl Ignored {
         }
         Ok(ignored)
     }
+}
+
+/// Parts the `large` directories into those that are copied, smallest first, and those that would
+/// take too much. A task takes at most a quarter of the free space, since it may be copied again.
+pub fn within_room(
+    checkout: &Path,
+    worktree: &Path,
+    large: Vec<PathBuf>,
+) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
+    let disk = rustix::fs::statvfs(worktree)?;
+    let mut room = MAX_COPIED.min(disk.f_bavail.saturating_mul(disk.f_frsize) / 4);
+    let size = |path: &PathBuf| {
+        let found = walkdir::WalkDir::new(checkout.join(path)).into_iter().flatten();
+        found.flat_map(|it| it.metadata()).map(|it| it.blocks() * 512).sum::<u64>()
+    };
+    let by_size = BTreeSet::from_iter(large.into_iter().map(|path| (size(&path), path)));
+    let (mut copied, mut too_large) = (Vec::new(), Vec::new());
+    for (size, path) in by_size {
+        if size <= room { &mut copied } else { &mut too_large }.push(path);
+        room = room.saturating_sub(size);
+    }
+    Ok((copied, too_large))
 }
 
 /// As a virtual environment does, and many a tool's cache.

@@ -8,6 +8,7 @@ mod record;
 mod submodules;
 mod times;
 
+pub(crate) use record::Record;
 pub use record::{layers_of, orphans};
 pub use times::Watch;
 
@@ -17,7 +18,6 @@ use crate::{Git, Journal, layers};
 use anyhow::{Context, Result, ensure};
 use ignored::{Ignored, LeftOut};
 use policy::{Additions, GitDirs, OsText, Terms, shell_word, text};
-use record::Record;
 use sandbox::scratch::remove_tree;
 use sandbox::{Access, Move, resolve};
 use std::path::{Path, PathBuf};
@@ -57,14 +57,18 @@ impl Task<'_> {
     /// Warms the worktree at its first turn. Gives nothing for one that stays as it is.
     pub fn open(&self) -> Result<Option<Warm>> {
         let Some(dirs) = GitDirs::of(self.terms.dir) else { return Ok(None) };
-        let earlier = Record::of(self.project, &dirs);
-        let checkout =
-            earlier.as_ref().map_or(self.project.checkout.clone(), |it| it.checkout.0.clone());
-        let is_ours = checkout != self.terms.dir
-            && GitDirs::of(&checkout).is_some_and(|theirs| theirs.common == dirs.common);
-        if !is_ours || (earlier.is_none() && self.resumes) {
+        let mut earlier = Record::of(self.project, &dirs);
+        let is_ours = |checkout: &Path| {
+            checkout != self.terms.dir
+                && GitDirs::of(checkout).is_some_and(|theirs| theirs.common == dirs.common)
+        };
+        // The checkout that it began from may have been moved or removed.
+        let first = earlier.as_ref().map(|it| &*it.checkout).filter(|it| is_ours(it));
+        let checkout = first.unwrap_or(&self.project.checkout).to_owned();
+        if !is_ours(&checkout) || (earlier.is_none() && self.resumes) {
             return Ok(None);
         }
+        earlier.iter_mut().for_each(|record| record.checkout = OsText(checkout.clone()));
         let git = Git::new(self.project, &checkout, &[self.terms.dir.into()])?;
         let (kept, mut notes) = (self.granted_inside(&checkout), Vec::new());
         if let Err(path) = &kept {
@@ -76,6 +80,7 @@ impl Task<'_> {
         let kept = kept.ok().filter(|_| self.terms.layout.tier.has_mounts());
         let (record, left_out) = match earlier {
             Some(record) if record.is_ready => {
+                submodules::relink(&git, self.terms.dir, &record.submodules);
                 let left_out =
                     (!record.overlaid.is_empty()).then(|| ignored::left_out(self.terms, &checkout));
                 (record, left_out.transpose()?.unwrap_or_default())
@@ -132,9 +137,16 @@ impl Task<'_> {
         notes: &mut Vec<String>,
     ) -> Result<(Record, LeftOut)> {
         let (checkout, worktree) = (&*git.top, self.terms.dir);
-        // No seat has run since these were begun.
-        for path in unfinished.iter().flat_map(|it| &it.copied).map(|path| worktree.join(&**path)) {
-            fs::remove_file(&path).or_else(|_| remove_tree(&path))?;
+        if let Some(Record { copied, overlaid, .. }) = &unfinished {
+            let inside = |paths: &[OsText]| {
+                let paths = paths.iter().map(|path| worktree.join(&**path));
+                Vec::from_iter(paths.filter(|path| path.parent().is_some_and(is_plain)))
+            };
+            for path in inside(copied) {
+                fs::remove_file(&path).or_else(|_| remove_tree(&path))?;
+            }
+            // One that is not there, or not empty, is passed over.
+            inside(overlaid).iter().for_each(|path| drop(fs::remove_dir(path)));
         }
         let listing = Ignored::ask(git)?;
         let trees = submodules::check_out(git, worktree, notes)?;
@@ -144,15 +156,18 @@ impl Task<'_> {
             |path: &Path| is_moved && layers::can_lie_over(self.terms.places, &checkout.join(path));
         let (overlaid, copied): (Vec<_>, Vec<_>) =
             ignored.large.into_iter().partition(|path| can_overlay(path));
-        if !ignored.too_large.is_empty() {
+        let (copied, mut too_large) = ignored::within_room(checkout, worktree, copied)?;
+        too_large.extend(ignored.too_large);
+        if let Some(first) = too_large.first() {
+            let (all, first) = (text::listed(&too_large), shell_word(first));
             notes.push(format!(
-                "Too large to copy for the task: {}. To show one: --read",
-                text::listed(&ignored.too_large)
+                "Too large to copy for the task: {all}. To show one: --read {first}"
             ));
         }
         let mut record = Record::new(self.project, dirs, checkout, unfinished)?;
         record.copied = copied.into_iter().chain(ignored.small).map(OsText).collect();
         record.overlaid = overlaid.into_iter().map(OsText).collect();
+        record.submodules = trees[1..].iter().map(|tree| OsText(tree.path.clone())).collect();
         record.save()?;
 
         let view = left_out.view_of(checkout)?;

@@ -4,9 +4,9 @@ use crate::project::Project;
 use anyhow::{Context, Result};
 use policy::{GitDirs, OsText, private_directory};
 use serde::{Deserialize, Serialize};
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+use std::{fs, io};
 
 const MARKER: &str = "seatbox-layers";
 const FILE: &str = "record.json";
@@ -16,11 +16,11 @@ const FILE: &str = "record.json";
 pub struct Record {
     #[serde(skip)]
     place: PathBuf,
-    git_dir: OsText,
     pub checkout: OsText,
     pub copied: Vec<OsText>,
     /// Each has the layer that is named for its place in this list.
     pub overlaid: Vec<OsText>,
+    pub submodules: Vec<OsText>,
     pub is_ready: bool,
     /// What is newer in the worktree is the task's own.
     pub began: SystemTime,
@@ -36,7 +36,7 @@ impl Record {
     pub fn of(project: &Project, dirs: &GitDirs) -> Option<Self> {
         let name = fs::read_to_string(dirs.own.join(MARKER)).ok()?;
         let is_plain = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric());
-        Self::at(all(project).join(name)).filter(|it| is_plain && it.git_dir.0 == dirs.own)
+        Self::at(all(project).join(name)).filter(|_| is_plain)
     }
 
     fn at(place: PathBuf) -> Option<Self> {
@@ -57,12 +57,11 @@ impl Record {
         let marker = dirs.own.join(MARKER);
         let name = place.file_name().unwrap_or_default().as_encoded_bytes();
         fs::write(&marker, name).with_context(|| format!("cannot write {marker:?}"))?;
-        let (git_dir, checkout, now) =
-            (OsText(dirs.own.clone()), checkout.into(), SystemTime::now());
-        let (copied, overlaid) = (Vec::new(), Vec::new());
+        let (checkout, now) = (checkout.into(), SystemTime::now());
+        let [copied, overlaid, submodules] = Default::default();
         Ok(Self {
             place,
-            git_dir,
+            submodules,
             checkout,
             copied,
             overlaid,
@@ -79,38 +78,46 @@ impl Record {
         written.with_context(|| format!("cannot write {file:?}"))
     }
 
+    /// The top of the `worktree`, and each submodule that is still checked out there.
+    pub fn trees<'a>(&'a self, worktree: &'a Path) -> impl Iterator<Item = &'a Path> {
+        let is_there = move |inside: &&Path| {
+            let top = worktree.join(inside);
+            GitDirs::of(&top)
+                .is_some_and(|dirs| dirs.belongs_to(&top) && !dirs.own.starts_with(worktree))
+        };
+        [Path::new("")].into_iter().chain(self.submodules.iter().map(|it| &**it).filter(is_there))
+    }
+
     pub fn layer(&self, number: usize) -> PathBuf {
         self.place.join(number.to_string())
     }
 }
 
-/// What a worktree has outside itself.
-pub struct Layers {
-    pub place: PathBuf,
-    pub began: SystemTime,
-    /// Each overlaid directory, from the top, with the directory of what the task wrote there.
-    pub written: Vec<(PathBuf, PathBuf)>,
+/// Where a worktree has its layers.
+pub fn layers_of(project: &Project, worktree: &Path) -> Option<PathBuf> {
+    Record::of(project, &GitDirs::of(worktree)?).map(|record| record.place)
 }
 
-pub fn layers_of(project: &Project, worktree: &Path) -> Option<Layers> {
-    let record = Record::of(project, &GitDirs::of(worktree)?)?;
-    let overlaid = record.overlaid.iter().enumerate();
-    let written = overlaid
-        .map(|(number, path)| (path.0.clone(), record.layer(number).join("upper")))
-        .collect();
-    Some(Layers { place: record.place, began: record.began, written })
-}
-
-/// The layers of worktrees that git no longer has.
+/// The layers of worktrees that git no longer has. If that cannot be told, there are none.
 pub fn orphans(project: &Project) -> Vec<PathBuf> {
-    let places = all(project).read_dir().into_iter().flatten().flatten();
-    let is_orphan = |record: &Record| match fs::read(record.git_dir.join(MARKER)) {
-        Ok(name) => record.place.file_name().is_some_and(|own| own.as_encoded_bytes() != name),
-        Err(error) => error.kind() == std::io::ErrorKind::NotFound,
+    let places =
+        Vec::from_iter(all(project).read_dir().into_iter().flatten().flatten().map(|it| it.path()));
+    let Some(dirs) = GitDirs::of(&project.checkout) else { return Vec::new() };
+    let is_absent = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
+    let marker = |own: io::Result<fs::DirEntry>| match fs::read_to_string(own?.path().join(MARKER))
+    {
+        Err(error) if is_absent(&error) => Ok(String::new()),
+        read => read,
     };
-    places
-        .filter_map(|place| Record::at(place.path()))
-        .filter(is_orphan)
-        .map(|it| it.place)
-        .collect()
+    let named = match dirs.common.join("worktrees").read_dir() {
+        Err(error) if is_absent(&error) => Ok(Vec::new()),
+        listed => listed.and_then(|listed| listed.map(marker).collect()),
+    };
+    let is_orphan = |place: &PathBuf| {
+        place.join(FILE).exists()
+            && named
+                .as_ref()
+                .is_ok_and(|names| names.iter().all(|name| *place != all(project).join(name)))
+    };
+    places.into_iter().filter(is_orphan).collect()
 }

@@ -3,7 +3,7 @@
 use super::is_plain;
 use crate::{Git, index, task};
 use anyhow::Result;
-use policy::{GitDirs, shell_word};
+use policy::{GitDirs, OsText, shell_word};
 use std::path::{Path, PathBuf};
 
 /// The worktree, or a submodule in it.
@@ -53,4 +53,15 @@ pub fn check_out(git: &Git, worktree: &Path, notes: &mut Vec<String>) -> Result<
         trees.push(Tree { path, listing });
     }
     Ok(trees)
+}
+
+/// After the repository has moved. If this fails, git in the seat says which submodule is lost.
+pub fn relink(git: &Git, worktree: &Path, submodules: &[OsText]) {
+    for inside in submodules {
+        let (source, place) = (git.at(&git.top.join(&**inside)), worktree.join(&**inside));
+        let has_it = GitDirs::of(&source.top).is_some_and(|dirs| dirs.belongs_to(&source.top));
+        if has_it && is_plain(&place) && GitDirs::of(&place).is_none() {
+            let _ = source.output(&["worktree".as_ref(), "repair".as_ref(), &*place]);
+        }
+    }
 }

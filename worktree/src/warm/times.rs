@@ -146,7 +146,9 @@ fn restamp(top: &Path, listing: &[u8], stamps: &HashMap<PathBuf, [Stamp; 2]>) ->
 
 /// Keeps a build of the person's, which shows through the overlays, from passing for the task's.
 pub struct Watch {
-    git: Git,
+    worktree: PathBuf,
+    /// As they were when the turn began, since no git may run in a worktree that a seat is in.
+    files: Files,
     record: Record,
     /// The overlaid directories that may hold a build, in the checkout.
     builds: Vec<PathBuf>,
@@ -161,21 +163,29 @@ impl Watch {
             path.join("pyvenv.cfg").exists()
                 || path.file_name().is_some_and(project_files::holds_dependencies)
         };
-        let builds = builds.filter(|path| !is_installed(path)).collect();
+        let builds = Vec::from_iter(builds.filter(|path| !is_installed(path)));
+        let mut tracked = Vec::new();
+        for tree in record.trees(&git.top).filter(|_| !builds.is_empty()) {
+            let listing = git.at(&git.top.join(tree)).output(&["ls-files", "-z"])?;
+            tracked.extend(crate::git::paths(&listing).map(|path| tree.join(path)));
+        }
+        let (worktree, files) = (git.top.0.clone(), by_directory(tracked.into_iter()));
         let is_new = record.began.elapsed().is_ok_and(|age| age < PAUSE);
-        let mut watch = Self { git: git.clone(), record, builds, looked: Instant::now() };
+        let mut watch = Self { worktree, files, record, builds, looked: Instant::now() };
         if !is_new {
             watch.look(usize::MAX, usize::MAX)?;
         }
         Ok(watch)
     }
 
-    /// For a running turn to call often.
-    pub fn tick(&mut self) -> Result<()> {
-        if self.looked.elapsed() < PAUSE {
-            return Ok(());
+    /// For a running turn to call often. After a failure, the next call tries again.
+    pub fn tick(&mut self) {
+        if self.looked.elapsed() >= PAUSE {
+            let _ = self
+                .look(DEPTH, MOST)
+                .inspect_err(|cause| tracing::info!(%cause, "cannot renew the times"));
+            self.looked = Instant::now();
         }
-        self.look(DEPTH, MOST).map(|()| self.looked = Instant::now())
     }
 
     fn look(&mut self, depth: usize, most: usize) -> Result<()> {
@@ -190,11 +200,9 @@ impl Watch {
         if !found.any(|it| (it.ctime(), it.ctime_nsec()) >= since) {
             return Ok(());
         }
-        let listing = self.git.output(&["ls-files", "-z", "--recurse-submodules"])?;
-        let files = by_directory(crate::git::paths(&listing).map(Into::into));
-        let [theirs, ours] = &tops(&self.record.checkout, &self.git.top)?;
+        let [theirs, ours] = &tops(&self.record.checkout, &self.worktree)?;
         // The seat may remove or close any of them meanwhile, and then has nothing stale there.
-        in_parallel(&files, |(directory, names)| {
+        in_parallel(&self.files, |(directory, names)| {
             let (from, to) = (open(theirs, directory).ok(), open(ours, directory).ok()?);
             for name in names.iter().map(|name| name.as_os_str()) {
                 let theirs = from.as_ref().and_then(|from| Stamp::at(from, name).ok().flatten());
