@@ -1,9 +1,11 @@
 //! What a person gives a seat beyond its capability.
 
 use crate::credentials::secrets_and_groups;
-use crate::{BadHost, Glob, HostPattern, Network, OsText, RequestRule, SecretGrant, shell_word};
+use crate::{
+    Glob, HostPattern, Network, OsText, RequestRule, SecretGrant, hosts_and_groups, shell_word,
+};
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fmt;
@@ -47,43 +49,6 @@ pub enum Tool {
     Edit,
     #[serde(alias = "Shell")]
     Shell,
-}
-
-const HOST_GROUPS: [(&str, &[&str]); 7] = [
-    ("crates", &["crates.io", "index.crates.io", "static.crates.io"]),
-    ("npm", &["registry.npmjs.org", "registry.yarnpkg.com"]),
-    ("pypi", &["pypi.org", "files.pythonhosted.org"]),
-    ("go", &["proxy.golang.org", "sum.golang.org"]),
-    (
-        "maven",
-        &[
-            "repo.maven.apache.org",
-            "repo1.maven.org",
-            "plugins.gradle.org",
-            "plugins-artifacts.gradle.org",
-        ],
-    ),
-    ("rubygems", &["rubygems.org", "index.rubygems.org"]),
-    ("github", &["github.com", "api.github.com", "codeload.github.com", "*.githubusercontent.com"]),
-];
-
-/// The hosts of a named group, or the one host that `text` spells.
-pub fn host_group(text: &str) -> Result<Vec<HostPattern>, BadHost> {
-    let group = HOST_GROUPS.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
-    group.map_or(&[text][..], |(_, hosts)| hosts).iter().map(|host| host.parse()).collect()
-}
-
-/// What a person would grant for `HOST[:PORT]`: with no usual port, and its whole group if it has one.
-pub fn as_granted(endpoint: &str) -> &str {
-    let host = endpoint.strip_suffix(":443").or(endpoint.strip_suffix(":80")).unwrap_or(endpoint);
-    HOST_GROUPS.iter().find(|(_, hosts)| hosts.contains(&host)).map_or(host, |(name, _)| name)
-}
-
-pub fn hosts_and_groups<'de, D: Deserializer<'de>>(
-    from: D,
-) -> Result<Option<Vec<HostPattern>>, D::Error> {
-    let groups = Vec::<String>::deserialize(from)?.into_iter().map(|text| host_group(&text));
-    Ok(Some(groups.collect::<Result<Vec<_>, _>>().map_err(serde::de::Error::custom)?.concat()))
 }
 
 /// `NAME` for the host's value, or `NAME=VALUE`.

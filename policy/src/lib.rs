@@ -12,6 +12,7 @@ mod hides;
 mod host;
 mod input;
 pub mod lint;
+mod network;
 mod parallel;
 mod places;
 mod program;
@@ -33,19 +34,18 @@ pub use credentials::{
     Key, NOT_INFERENCE, SecretGrant, VENDOR_STAND_IN, Vendor, claims, names_a_secret, stand_in,
 };
 pub use error::Error;
-pub use grants::{
-    Capability, EnvGrant, Grants, Size, Span, Tool, as_granted, host_group, hosts_and_groups,
-};
+pub use grants::{Capability, EnvGrant, Grants, Size, Span, Tool};
 pub use hides::{Glob, Hides};
 pub use host::{BadHost, Endpoint, Host, HostPattern, endpoint};
 pub use input::{MAX_SETTINGS, OsText, check_name, check_word, parse_toml, read_text, read_toml};
+pub use network::{Network, as_granted, host_group, hosts_and_groups};
 pub use parallel::in_parallel;
 pub use places::{Places, absolute_variable, directory, user_name};
 pub use program::{Program, is_executable, is_out_of_reach, is_shim, search_path};
 pub use repository::{GitDirs, enclosing_checkout, git_file, surroundings};
 pub use request::RequestRule;
 pub use role::{Role, plain_path};
-pub use rules::{Network, Rules, Standing};
+pub use rules::{Rules, Standing};
 pub use scan::{Findings, Found, MAX_DEPTH_BYTES, Scan};
 pub use setup::Setup;
 pub use state::{private_directory, short_name, wait_for_lock};

@@ -1,37 +1,7 @@
 //! Decides which hosts and addresses a sandbox may reach. Pure.
 
-use crate::{Endpoint, Grants, Host, HostPattern, RequestRule, SecretGrant};
-use serde::{Deserialize, Serialize};
+use crate::{Endpoint, Grants, Host, HostPattern, Network, RequestRule, SecretGrant};
 use std::collections::BTreeSet;
-
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    schemars::JsonSchema,
-)]
-#[serde(rename_all = "kebab-case")]
-pub enum Network {
-    #[default]
-    None,
-    /// The listed hosts.
-    ApiOnly,
-    /// The listed hosts, and any public one.
-    Open,
-}
-
-impl std::fmt::Display for Network {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct Rules {

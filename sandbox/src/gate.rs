@@ -16,9 +16,11 @@ const MARK: u16 = 0x5ea7;
 /// The length of an IPv4 header with no options, and of a TCP one.
 const HEADER: usize = 20;
 /// Places in a TCP header.
+#[cfg(target_os = "linux")]
 const FLAGS: usize = 13;
 const CHECKSUM: usize = 16;
 const URGENT: usize = 18;
+#[cfg(target_os = "linux")]
 const SYN: u8 = 2;
 const RST: u8 = 4;
 const ACK: u8 = 16;

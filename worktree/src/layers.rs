@@ -45,3 +45,8 @@ pub fn can_lie_over(places: &Places, lower: &Path) -> bool {
             .inspect_err(|cause| tracing::info!(%cause, "cannot try an overlay"))
             .unwrap_or(false)
 }
+
+/// Whether `path` is a directory, with no link on the way there.
+pub fn is_plain(path: &Path) -> bool {
+    path.is_dir() && sandbox::resolve(path).is_ok_and(|found| found.real == path)
+}

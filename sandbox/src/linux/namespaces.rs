@@ -3,7 +3,7 @@
 use super::landlock::Rules;
 use super::root::Root;
 use super::served::Sockets;
-use super::steps::{become_program, drop_privileges, reap_all, signal_every_process};
+use super::steps::{become_program, drop_privileges, map_user, reap_all, signal_every_process};
 use super::{limits, seccomp};
 use crate::channel::{Channel, LaunchRequest};
 use crate::error::Step;
@@ -52,13 +52,6 @@ fn patiently<T>(create: impl Fn() -> io::Result<T>) -> io::Result<T> {
             (result, _) => return result,
         }
     }
-}
-
-/// Makes these the only user and group of a new user namespace.
-pub fn map_user((uid, gid): (u32, u32)) -> io::Result<()> {
-    fs::write("/proc/self/setgroups", "deny")?;
-    fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
-    fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))
 }
 
 impl Namespaces {

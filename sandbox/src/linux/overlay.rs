@@ -1,7 +1,7 @@
 //! Shows a directory of the host's copy on write.
 
 use super::mounts::{new_filesystem, open};
-use super::namespaces::map_user;
+use super::steps::map_user;
 use crate::sys;
 use rustix::fs::{AtFlags, CWD, Mode, XattrFlags, chmodat, setxattr, unlinkat};
 use rustix::mount::MountAttrFlags as Attr;

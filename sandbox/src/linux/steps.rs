@@ -62,3 +62,10 @@ pub fn reap_all() -> u32 {
     let any_kind = WaitOptions::from_bits_retain(libc::__WALL as u32);
     std::iter::from_fn(|| retry_on_intr(|| process::wait(any_kind)).ok()).count() as u32
 }
+
+/// Makes these the only user and group of a new user namespace.
+pub fn map_user((uid, gid): (u32, u32)) -> io::Result<()> {
+    std::fs::write("/proc/self/setgroups", "deny")?;
+    std::fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
+    std::fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))
+}

@@ -1,9 +1,9 @@
 //! Which of the files that git ignores in a checkout a task gets.
 
-use super::is_plain;
 use super::submodules::Tree;
 use crate::Git;
 use crate::git::{Running, fields, joined, path_of, paths};
+use crate::layers::is_plain;
 use anyhow::Result;
 use policy::{Found, Hides, Scan, Terms, in_parallel};
 use sandbox::{Access, Concealment, Plan, Policy, Source};

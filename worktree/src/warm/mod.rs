@@ -13,8 +13,9 @@ pub use record::{layers_of, orphans};
 pub use times::Watch;
 
 use crate::copy::Filler;
+use crate::layers::{self, is_plain};
 use crate::project::Project;
-use crate::{Git, Journal, layers};
+use crate::{Git, Journal};
 use anyhow::{Context, Result, ensure};
 use ignored::{Ignored, LeftOut};
 use policy::{Additions, GitDirs, OsText, Terms, shell_word, text};
@@ -46,11 +47,6 @@ pub struct Warm {
     left_out: LeftOut,
     pub watch: Option<Watch>,
     pub notes: Vec<String>,
-}
-
-/// Whether `path` is a directory, with no link on the way there.
-fn is_plain(path: &Path) -> bool {
-    path.is_dir() && resolve(path).is_ok_and(|found| found.real == path)
 }
 
 impl Task<'_> {

@@ -1,6 +1,6 @@
 //! Checks a worktree's submodules out, as linked worktrees of those that the checkout has.
 
-use super::is_plain;
+use crate::layers::is_plain;
 use crate::{Git, index, task};
 use anyhow::Result;
 use policy::{GitDirs, OsText, shell_word};
