@@ -42,6 +42,11 @@ fn a_seat_has_the_persons_caches_and_none_of_the_tokens_beside_them() {
         "13 host"
     );
 
+    world.host("mkdir ~/.cache/uv/a; touch ~/.cache/uv/a/b");
+    world.execute("rm -rf ~/.cache/uv/*; mkdir ~/.cache/uv/a").ok();
+    let left = world.execute("cd ~/.cache/uv; find . -type f | wc -l").ok();
+    assert_eq!(left, if has_no_mounts() { "0" } else { "2" });
+
     // A turn beside another has a slot of its own.
     let first = world
         .executing(&[], "echo first > ~/.cache/pip/file; echo; read; cat ~/.cache/pip/file")

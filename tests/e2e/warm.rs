@@ -359,3 +359,54 @@ fn a_first_turn_that_was_cut_short_is_warmed_anew() {
     world.seatbox(&["task", "again", &id]).ok();
     assert_eq!(printed(&world, &id, world.seatbox(&["task", "run"])), "host\nhost");
 }
+
+#[test]
+fn two_installs_are_never_mixed_and_a_deep_build_is_noticed() {
+    let world = with_ignored_files();
+    let install = |version: u8| {
+        format!("rm -rf deps/dep-*; mkdir deps/dep-{version}.dist-info; echo {version} > deps/file")
+    };
+    world.host(&format!(
+        "{}; mkdir -p deps-2/a/b/c; touch deps-2/a/b/c/built; {}",
+        install(1),
+        many_files("deps-2")
+    ));
+    let id = draft(&world, &format!("echo deps/dep-* $(cat deps/file); {}", install(2)), &[]);
+    world.seatbox(&["task", "run"]).ok();
+    world.host(&install(3));
+    world.seatbox(&["task", "again", &id]).ok();
+    let version = if has_no_mounts() { 2 } else { 3 };
+    assert_eq!(
+        printed(&world, &id, world.seatbox(&["task", "run"])),
+        format!("deps/dep-{version}.dist-info {version}")
+    );
+
+    let out = world.root.join("out").display().to_string();
+    let id = draft(
+        &world,
+        &format!(
+            "echo edit >> a; touch {out}/waits; until [ -e {out}/go ]; do sleep .05; done; [ a -nt deps-2/a/b/c/built ]"
+        ),
+        &[],
+    );
+    let running = world.command(SEATBOX).args(["task", "run"]).spawn().unwrap();
+    eventually("the task waits", || world.root.join("out/waits").exists());
+    world.host(&format!(
+        "sleep .05; touch deps-2/a/b/c/built; {}; sleep 1.5; touch ../out/go",
+        install(4)
+    ));
+    let ran = ended(running);
+    assert_eq!(ran.stderr.contains("Do not rely on its test results"), !has_no_mounts(), "{ran:?}");
+    printed(&world, &id, ran);
+}
+
+#[test]
+fn why_and_a_review_say_what_a_task_gets() {
+    let world = with_ignored_files();
+    world.config("[grants.'*'.'*']\nleave_out = ['small/']");
+    let asked = ["deps", "deps/file", "deps/.env", "small", "untracked"];
+    let statuses =
+        asked.map(|path| world.seatbox(&["why", "--seat", "worker", "--path", path]).status);
+    assert_eq!(statuses, [0, 0, 1, 1, 1]);
+    assert!(world.seatbox(&["profile", "show", "worker"]).ok().contains("held files, small/"));
+}

@@ -3,7 +3,7 @@
 use super::arguments::Why;
 use super::here::Here;
 use super::profiles::subject;
-use crate::review::{Asker, DELIBERATED, Past};
+use crate::review::{Asker, DELIBERATED, Past, Reach};
 use crate::show;
 use crate::turn::allow_command;
 use anyhow::{Context, Result};
@@ -29,7 +29,7 @@ pub fn why(
         name => Asker::Seat(name),
     };
     let (allowed, answer, remedy) = match (path, asked) {
-        (Some(path), _) => about_path(here, &reach.plan, &asker, &seat, &path)?,
+        (Some(path), _) => about_path(here, &reach, &asker, &seat, &path)?,
         (_, asked) => {
             let asked = asked.unwrap_or_default();
             let url =
@@ -80,7 +80,7 @@ pub fn why(
 
 fn about_path(
     here: &Here,
-    plan: &sandbox::Plan,
+    Reach { plan, grants, .. }: &Reach,
     asker: &Asker,
     seat: &Seat,
     path: &Path,
@@ -89,7 +89,22 @@ fn about_path(
     let real =
         resolve(host.places.expand(path)).with_context(|| format!("cannot resolve {path:?}"))?.real;
     let in_a_task = matches!(asker, Asker::Task(_));
-    // A task has its own copy of what is committed, and nothing else of the checkout.
+    let is_warm = in_a_task && plan.exec == sandbox::Exec::Any && grants.within.is_none();
+    let is_open = !plan.sealed.iter().any(|(sealed, _)| real.starts_with(sealed));
+    let is_granted = plan.entry_over(&real).is_some_and(sandbox::Entry::in_place);
+    if is_warm
+        && is_open
+        && !is_granted
+        && worktree::warm::would_give(&host.places, project, grants, &real)
+    {
+        let answer = format!(
+            "the task's own {} can be read and written: {}",
+            shell_word(&real),
+            worktree::warm::IGNORED
+        );
+        return Ok((true, answer, None));
+    }
+    // A task also has its own copy of what is committed, and nothing else of the checkout.
     let inside = real
         .strip_prefix(&project.checkout)
         .ok()

@@ -116,6 +116,14 @@ impl Reach {
             };
             add(kind, &entry.path.display(), &source(&entry.origin, entry.access));
         }
+        if of_a_task && plan.exec == Exec::Any && grants.within.is_none() {
+            let named = grants.leave_out.iter().map(|glob| format!(", {}", glob.0));
+            let what = format!(
+                "what git ignores in the checkout, less secret and held files{}",
+                String::from_iter(named)
+            );
+            add(Kind::Read, &what, worktree::warm::IGNORED);
+        }
         match &plan.exec {
             Exec::Any => add(Kind::Run, &"any program that it can read", "the execute capability"),
             Exec::Listed(helpers) => helpers

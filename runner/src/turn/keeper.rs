@@ -139,6 +139,7 @@ fn serve(
     outcome.refusals =
         super::Refusals { traffic, tools, withheld, undelivered, ..Default::default() };
     outcome.notes.extend(login_problem);
+    outcome.notes.extend(attendant.builds.take().into_iter().flat_map(|it| it.finish()));
     outcome.has_untold_refusals = !attendant.untold.is_empty();
     outcome.refusals.logged_as =
         (plan.layout.tier == Tier::Seatbelt).then(|| sandbox::seatbelt::tag(&plan.layout.private));

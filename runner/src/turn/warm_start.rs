@@ -3,7 +3,7 @@
 use super::sessions::Session;
 use super::{Job, Mandate};
 use anyhow::Result;
-use policy::{Additions, OtherBoard, Terms, Tool, text};
+use policy::{Additions, OtherBoard, Terms, Tool};
 use sandbox::{Access, Layout, Source};
 use std::path::{Path, PathBuf};
 use worktree::Project;
@@ -63,14 +63,8 @@ pub fn prompt(
 ) -> String {
     let moved = warm.seen_at().map(|top| (worktree, top.to_owned()));
     let renamed = moved_attachments(warm, board, layout).into_iter().chain(moved);
-    let mut prompt = renamed.fold(prompt.to_owned(), |prompt, (real, seen)| {
+    let prompt = renamed.fold(prompt.to_owned(), |prompt, (real, seen)| {
         prompt.replace(&*real.to_string_lossy(), &seen.to_string_lossy())
     });
-    if warm.overlaid().next().is_some() {
-        prompt += &format!(
-            "\n\nYou have your own copy of what is installed and built in {}. Each is a mount: you can empty it, and cannot remove or rename it.",
-            text::listed(warm.overlaid())
-        );
-    }
-    prompt
+    prompt + &warm.briefing()
 }

@@ -15,6 +15,7 @@ use sandbox::{Access, Resolved, Source, resolve};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -267,6 +268,7 @@ impl Caches<'_> {
         if self.review {
             return Ok(Source::Overlay { lower, layer });
         }
+        undo_cleaning(&layer.join("upper"));
         let indexes = cache.indexes.iter().filter_map(|it| it.strip_prefix(part).ok());
         indexes.for_each(|index| drop_outdated(&layer.join("upper"), &lower, index));
         layers::over(&lower, &layer)
@@ -343,6 +345,18 @@ fn tell(cache: &Cache, path: &Path, policy: &mut Additions) {
     cache.variable.iter().for_each(|variable| policy.set_env(variable, path));
     let quoted = serde_json::json!(path.to_string_lossy()).to_string();
     cache.rc.iter().for_each(|(file, text)| put_at_home(file, text.replace("{}", &quoted), policy));
+}
+
+/// Shows again what a seat's `cache clean` took out of sight at the top of the person's cache.
+fn undo_cleaning(upper: &Path) {
+    for entry in upper.read_dir().into_iter().flatten().flatten() {
+        // These are the kernel's two marks for what was removed. Most entries have neither.
+        if entry.file_type().is_ok_and(|kind| kind.is_char_device()) {
+            let _ = fs::remove_file(entry.path());
+        } else {
+            let _ = rustix::fs::lremovexattr(entry.path(), "user.overlay.opaque");
+        }
+    }
 }
 
 /// Removes each file beneath `inside` of a layer's `upper` that the host has a newer version of.

@@ -5,7 +5,7 @@ use crate::Git;
 use crate::git::{Running, fields, joined, path_of, paths};
 use crate::layers::is_plain;
 use anyhow::Result;
-use policy::{Found, Hides, Scan, Terms, in_parallel};
+use policy::{Found, Grants, Hides, Places, Scan, in_parallel};
 use sandbox::{Access, Concealment, Plan, Policy, Source};
 use std::collections::BTreeSet;
 use std::ops::Bound;
@@ -25,13 +25,17 @@ const MAX_FILES: usize = 5_000_000;
 #[derive(Default)]
 pub struct LeftOut(BTreeSet<PathBuf>);
 
-pub fn left_out(terms: &Terms, checkout: &Path) -> Result<LeftOut> {
-    let (places, globs) =
-        (terms.places, [&terms.grants.hide[..], &terms.grants.leave_out].concat());
+pub fn left_out(
+    places: &Places,
+    grants: &Grants,
+    concealed: Vec<PathBuf>,
+    checkout: &Path,
+) -> Result<LeftOut> {
+    let globs = [&grants.hide[..], &grants.leave_out].concat();
     let hides = Hides::new(&globs, vec![checkout.into()])?;
     let hides = Some(&hides).filter(|_| !globs.is_empty());
     let found = Scan { places, most: MAX_FILES, links: false, hides }.walk(checkout)?.0;
-    let mut paths = BTreeSet::from_iter(terms.concealed()?);
+    let mut paths = BTreeSet::from_iter(concealed);
     paths.retain(|path| path.starts_with(checkout) && path != checkout);
     for (kind, path) in found.into_iter().filter(|(kind, _)| *kind != Found::Flagged) {
         // A link is no cover for what it leads to.
@@ -164,7 +168,7 @@ pub fn within_room(
 }
 
 /// As a virtual environment does, and many a tool's cache.
-fn ignores_itself(directory: &Path) -> bool {
+pub fn ignores_itself(directory: &Path) -> bool {
     let rules =
         policy::read_text(&directory.join(".gitignore"), policy::MAX_SETTINGS).ok().flatten();
     rules.is_some_and(|rules| {
@@ -173,7 +177,7 @@ fn ignores_itself(directory: &Path) -> bool {
 }
 
 /// Those of `names` that the worktree's own rules ignore. The seat would commit the others.
-fn also_ignored(git: &Git, names: Vec<u8>) -> Result<Vec<u8>> {
+pub fn also_ignored(git: &Git, names: Vec<u8>) -> Result<Vec<u8>> {
     if names.is_empty() {
         return Ok(names);
     }

@@ -7,10 +7,11 @@ mod ignored;
 mod record;
 mod submodules;
 mod times;
+mod watch;
 
 pub(crate) use record::Record;
 pub use record::{layers_of, orphans};
-pub use times::Watch;
+pub use watch::Watch;
 
 use crate::copy::Filler;
 use crate::layers::{self, is_plain};
@@ -18,7 +19,7 @@ use crate::project::Project;
 use crate::{Git, Journal};
 use anyhow::{Context, Result, ensure};
 use ignored::{Ignored, LeftOut};
-use policy::{Additions, GitDirs, OsText, Terms, shell_word, text};
+use policy::{Additions, GitDirs, Grants, OsText, Places, Terms, shell_word, text};
 use sandbox::scratch::remove_tree;
 use sandbox::{Access, Move, resolve};
 use std::path::{Path, PathBuf};
@@ -74,11 +75,11 @@ impl Task<'_> {
             ));
         }
         let kept = kept.ok().filter(|_| self.terms.layout.tier.has_mounts());
+        let is_new = earlier.as_ref().is_none_or(|record| !record.is_ready);
         let (record, left_out) = match earlier {
             Some(record) if record.is_ready => {
                 submodules::relink(&git, self.terms.dir, &record.submodules);
-                let left_out =
-                    (!record.overlaid.is_empty()).then(|| ignored::left_out(self.terms, &checkout));
+                let left_out = (!record.overlaid.is_empty()).then(|| self.left_out(&checkout));
                 (record, left_out.transpose()?.unwrap_or_default())
             }
             unfinished => {
@@ -99,7 +100,14 @@ impl Task<'_> {
                 text::listed(warm.record.overlaid.iter().map(|path| &path.0))
             ));
         } else if !warm.record.overlaid.is_empty() {
-            warm.watch = Some(Watch::begin(&git.at(self.terms.dir), warm.record.clone())?);
+            let watch = Watch::begin(&git.at(self.terms.dir), warm.record.clone(), is_new)?;
+            if !watch.reset.is_empty() {
+                let reset = text::listed(&watch.reset);
+                warm.notes.push(format!(
+                    "You and the task both installed in {reset}, so it has yours again"
+                ));
+            }
+            warm.watch = Some(watch);
         }
         Ok(Some(warm))
     }
@@ -121,6 +129,10 @@ impl Task<'_> {
         }
         let inside = read.into_iter().chain(write).filter(|path| path.starts_with(checkout));
         Ok(inside.filter(|path| !path.starts_with(self.terms.dir) && !is_covered(path)).collect())
+    }
+
+    fn left_out(&self, checkout: &Path) -> Result<LeftOut> {
+        ignored::left_out(self.terms.places, self.terms.grants, self.terms.concealed()?, checkout)
     }
 
     /// `git` is the checkout's. `is_moved` says whether the seat sees the worktree at that path.
@@ -146,7 +158,7 @@ impl Task<'_> {
         }
         let listing = Ignored::ask(git)?;
         let trees = submodules::check_out(git, worktree, notes)?;
-        let left_out = ignored::left_out(self.terms, checkout)?;
+        let left_out = self.left_out(checkout)?;
         let ignored = Ignored::find(listing, git, worktree, &trees, &left_out)?;
         let can_overlay =
             |path: &Path| is_moved && layers::can_lie_over(self.terms.places, &checkout.join(path));
@@ -163,6 +175,8 @@ impl Task<'_> {
         let mut record = Record::new(self.project, dirs, checkout, unfinished)?;
         record.copied = copied.into_iter().chain(ignored.small).map(OsText).collect();
         record.overlaid = overlaid.into_iter().map(OsText).collect();
+        record.installed =
+            record.overlaid.iter().map(|it| watch::installed_in(&checkout.join(&**it))).collect();
         record.submodules = trees[1..].iter().map(|tree| OsText(tree.path.clone())).collect();
         record.save()?;
 
@@ -177,14 +191,45 @@ impl Task<'_> {
     }
 }
 
+/// Whether a new task with these `grants` gets `path`, which is in the checkout and is not committed.
+pub fn would_give(places: &Places, project: &Project, grants: &Grants, path: &Path) -> bool {
+    let check = || {
+        let git = Git::new(project, &project.checkout, &[])?;
+        let is_ignored = !ignored::also_ignored(&git, crate::git::joined([path]))?.is_empty()
+            || ignored::ignores_itself(path);
+        anyhow::Ok(
+            is_ignored && !ignored::left_out(places, grants, Vec::new(), &git.top)?.has(path),
+        )
+    };
+    path.exists() && path.starts_with(&project.checkout) && check().unwrap_or(false)
+}
+
 impl Warm {
     /// Where the seat sees the worktree, if not at its own path.
     pub fn seen_at(&self) -> Option<&Path> {
         self.kept.as_ref().map(|_| &*self.record.checkout)
     }
 
+    /// What the seat must know of its files.
+    pub fn briefing(&self) -> String {
+        let reset = self.watch.iter().flat_map(|watch| &watch.reset).map(PathBuf::as_path);
+        let lines: [(Vec<_>, _); 3] = [
+            (
+                self.overlaid().collect(),
+                "Installed and built already. Each is a mount, which you can empty and cannot remove or rename",
+            ),
+            (reset.collect(), "What you installed here earlier has gone, so install it again"),
+            (
+                self.record.submodules.iter().map(|it| &**it).collect(),
+                "Submodules, in which you cannot commit",
+            ),
+        ];
+        let lines = lines.into_iter().filter(|(paths, _)| !paths.is_empty());
+        lines.map(|(paths, what)| format!("\n\n{what}: {}.", text::listed(paths))).collect()
+    }
+
     /// The directories that are mounts, from the top. A seat can empty one, and not remove it.
-    pub fn overlaid(&self) -> impl Iterator<Item = &Path> {
+    fn overlaid(&self) -> impl Iterator<Item = &Path> {
         self.record.overlaid.iter().map(|path| &**path).filter(|_| self.kept.is_some())
     }
 

@@ -20,6 +20,8 @@ pub struct Record {
     pub copied: Vec<OsText>,
     /// Each has the layer that is named for its place in this list.
     pub overlaid: Vec<OsText>,
+    /// For each of those, a digest of what the person had installed there at the last turn.
+    pub installed: Vec<String>,
     pub submodules: Vec<OsText>,
     pub is_ready: bool,
     /// What is newer in the worktree is the task's own.
@@ -62,6 +64,7 @@ impl Record {
         Ok(Self {
             place,
             submodules,
+            installed: Vec::new(),
             checkout,
             copied,
             overlaid,

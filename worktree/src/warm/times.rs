@@ -3,33 +3,24 @@
 //! A file that is the same as the checkout's has that one's time, so the checkout's build counts. Any
 //! other must be newer than all that the person has built, or their build would pass for the task's.
 
-use super::record::Record;
 use super::submodules::Tree;
 use crate::copy::node::{self, Stamp, open_directory};
-use crate::{Git, index};
+use crate::index;
 use anyhow::Result;
 use cap_std::fs::Dir;
-use policy::{GitDirs, in_parallel, project_files};
+use policy::{GitDirs, in_parallel};
 use rustix::fs::{AtFlags, FileType, Timespec, Timestamps, utimensat};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::SystemTime;
 use std::{fs, io};
 
-/// How often a running turn looks for a build of the person's, and how far into each directory.
-const PAUSE: Duration = Duration::from_millis(100);
-const DEPTH: usize = 2;
-const MOST: usize = 500;
-/// The kernel stamps files by a clock that lags by up to this.
-const LAG: Duration = Duration::from_millis(10);
-
 /// Tracked files, by their directories from the top.
-type Files = Vec<(PathBuf, Vec<PathBuf>)>;
+pub type Files = Vec<(PathBuf, Vec<PathBuf>)>;
 
-fn by_directory<'a>(paths: impl Iterator<Item = PathBuf> + 'a) -> Files {
+pub fn by_directory(paths: impl Iterator<Item = PathBuf>) -> Files {
     let mut files = BTreeMap::<PathBuf, Vec<PathBuf>>::new();
     for path in paths {
         let names = files.entry(path.parent().unwrap_or(&path).into()).or_default();
@@ -144,76 +135,19 @@ fn restamp(top: &Path, listing: &[u8], stamps: &HashMap<PathBuf, [Stamp; 2]>) ->
     Ok(())
 }
 
-/// Keeps a build of the person's, which shows through the overlays, from passing for the task's.
-pub struct Watch {
-    worktree: PathBuf,
-    /// As they were when the turn began, since no git may run in a worktree that a seat is in.
-    files: Files,
-    record: Record,
-    /// The overlaid directories that may hold a build, in the checkout.
-    builds: Vec<PathBuf>,
-    looked: Instant,
-}
-
-impl Watch {
-    /// `git` is the worktree's. It first looks for all that was built since the last turn.
-    pub(super) fn begin(git: &Git, record: Record) -> Result<Self> {
-        let builds = record.overlaid.iter().map(|path| record.checkout.join(&**path));
-        let is_installed = |path: &PathBuf| {
-            path.join("pyvenv.cfg").exists()
-                || path.file_name().is_some_and(project_files::holds_dependencies)
-        };
-        let builds = Vec::from_iter(builds.filter(|path| !is_installed(path)));
-        let mut tracked = Vec::new();
-        for tree in record.trees(&git.top).filter(|_| !builds.is_empty()) {
-            let listing = git.at(&git.top.join(tree)).output(&["ls-files", "-z"])?;
-            tracked.extend(crate::git::paths(&listing).map(|path| tree.join(path)));
+/// Makes each of `files` that is not a twin of the checkout's the newer one.
+pub fn renew(checkout: &Path, worktree: &Path, files: &Files) -> Result<()> {
+    let [theirs, ours] = &tops(checkout, worktree)?;
+    // The seat may remove or close any of them meanwhile, and then has nothing stale there.
+    in_parallel(files, |(directory, names)| {
+        let (from, to) = (open(theirs, directory).ok(), open(ours, directory).ok()?);
+        for name in names.iter().map(|name| name.as_os_str()) {
+            let theirs = from.as_ref().and_then(|from| Stamp::at(from, name).ok().flatten());
+            let differs = |ours: &Stamp| theirs.is_none_or(|theirs| !theirs.is_the_twin_of(ours));
+            let ours = Stamp::at(&to, name).ok().flatten().filter(differs);
+            let _ = ours.map(|ours| make_newer(&to, name, &ours, theirs));
         }
-        let (worktree, files) = (git.top.0.clone(), by_directory(tracked.into_iter()));
-        let is_new = record.began.elapsed().is_ok_and(|age| age < PAUSE);
-        let mut watch = Self { worktree, files, record, builds, looked: Instant::now() };
-        if !is_new {
-            watch.look(usize::MAX, usize::MAX)?;
-        }
-        Ok(watch)
-    }
-
-    /// For a running turn to call often. After a failure, the next call tries again.
-    pub fn tick(&mut self) {
-        if self.looked.elapsed() >= PAUSE {
-            let _ = self
-                .look(DEPTH, MOST)
-                .inspect_err(|cause| tracing::info!(%cause, "cannot renew the times"));
-            self.looked = Instant::now();
-        }
-    }
-
-    fn look(&mut self, depth: usize, most: usize) -> Result<()> {
-        let (now, since) = (
-            SystemTime::now(),
-            (self.record.checked - LAG).duration_since(SystemTime::UNIX_EPOCH)?,
-        );
-        let since = (since.as_secs() as i64, i64::from(since.subsec_nanos()));
-        let walk =
-            |top| walkdir::WalkDir::new(top).max_depth(depth).into_iter().flatten().take(most);
-        let mut found = self.builds.iter().flat_map(walk).flat_map(|entry| entry.metadata());
-        if !found.any(|it| (it.ctime(), it.ctime_nsec()) >= since) {
-            return Ok(());
-        }
-        let [theirs, ours] = &tops(&self.record.checkout, &self.worktree)?;
-        // The seat may remove or close any of them meanwhile, and then has nothing stale there.
-        in_parallel(&self.files, |(directory, names)| {
-            let (from, to) = (open(theirs, directory).ok(), open(ours, directory).ok()?);
-            for name in names.iter().map(|name| name.as_os_str()) {
-                let theirs = from.as_ref().and_then(|from| Stamp::at(from, name).ok().flatten());
-                let differs =
-                    |ours: &Stamp| theirs.is_none_or(|theirs| !theirs.is_the_twin_of(ours));
-                let ours = Stamp::at(&to, name).ok().flatten().filter(differs);
-                let _ = ours.map(|ours| make_newer(&to, name, &ours, theirs));
-            }
-            Some(())
-        });
-        self.record.checked = now;
-        self.record.save()
-    }
+        Some(())
+    });
+    Ok(())
 }
