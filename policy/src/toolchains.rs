@@ -38,6 +38,8 @@ const MANAGERS: &[(&str, &str, bool, &[&str])] = &[
 /// What an installation keeps beside its `bin`, short of settings and data.
 const PREFIX_PARTS: [&str; 9] =
     ["lib", "lib64", "libexec", "include", "share", "pyvenv.cfg", "Cellar", "opt", "conf"];
+/// What Go needs besides, where it lies inside a checkout and so is not shown whole.
+const GO_PARTS: [&str; 4] = ["pkg", "src", "go.env", "VERSION"];
 /// A directory with both files of a pair holds Go or Java and nothing else, and is shown whole.
 const WHOLE: [[&str; 2]; 3] =
     [["pkg/tool", "src/runtime"], ["release", "lib/modules"], ["release", "jre/lib"]];
@@ -134,7 +136,8 @@ impl Toolchains<'_> {
             return;
         }
         // This may be another project's virtual environment, so no link is followed out of it.
-        parts.iter().for_each(|part| self.show_part(&prefix.join(part), &prefix));
+        let go = GO_PARTS.iter().filter(|_| !personal && prefix.join("go.env").exists());
+        parts.iter().chain(go).for_each(|part| self.show_part(&prefix.join(part), &prefix));
     }
 
     /// Says whether `prefix` is a toolchain of the kind that is shown whole.

@@ -41,20 +41,22 @@ pub struct State {
 }
 
 /// The host's git, at work on [`State`].
-pub struct Asking([Running; 2]);
+pub struct Asking(Running);
 
 impl Asking {
     pub fn start(git: &Git) -> Result<Self> {
-        Ok(Self([
-            git.start(&["for-each-ref", "--format=%(objectname) %(refname)"])?,
-            git.start(&["symbolic-ref", "--quiet", "HEAD"])?,
-        ]))
+        let format = "--format=%(objectname) %(refname)%(if)%(HEAD)%(then)%0a* %(refname)%(end)";
+        git.start(&["for-each-ref", format]).map(Self)
     }
 
     pub fn finish(self, git: &Git, dirs: &GitDirs) -> Result<State> {
-        let [all, head] = self.0;
-        let mut refs = packed(&all.finish()?);
-        let head = match head.finish() {
+        let listed = self.0.finish()?;
+        let (marked, all): (Vec<_>, Vec<_>) =
+            listed.split_inclusive(|byte| *byte == b'\n').partition(|line| line.starts_with(b"* "));
+        let mut refs = packed(&all.concat());
+        // No ref is marked where HEAD is detached, or its branch has no commit.
+        let name = marked.first().map(|line| Ok(line[2..].to_vec()));
+        let head = match name.unwrap_or_else(|| git.output(&["symbolic-ref", "--quiet", "HEAD"])) {
             Ok(name) => Head::On(path_of(name.trim_ascii()).into()),
             Err(_) => Head::Detached(git.object("HEAD").context("git cannot read HEAD")?),
         };
