@@ -58,6 +58,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+      - uses: mamba-org/setup-micromamba@v2
       - run: rustup update stable
       - run: tests/run && tests/run root
 
