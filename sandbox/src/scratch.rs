@@ -142,3 +142,9 @@ fn within_reach(top: &Path, directory: PathBuf) -> PathBuf {
         .and_then(|()| fs::rename(&directory, &nearer));
     moved.map_or(directory, |()| nearer)
 }
+
+/// The bytes that a tree takes, as far as it can be read.
+pub fn bytes_in(top: &Path) -> u64 {
+    let found = walkdir::WalkDir::new(top).into_iter().flatten().flat_map(|entry| entry.metadata());
+    found.map(|found| found.blocks() * 512).sum()
+}

@@ -5,9 +5,8 @@ use crate::show;
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use policy::text;
-use sandbox::scratch::remove_tree;
+use sandbox::scratch::{bytes_in, remove_tree};
 use serde::Serialize;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use store::State;
 
@@ -24,7 +23,7 @@ struct Swept {
 impl Swept {
     /// Removes these `paths` if they are `due`, and says what they take either way.
     fn sweep(&mut self, what: &str, paths: &[PathBuf], is_due: bool) -> Result<()> {
-        let size = paths.iter().map(|path| size_of(path)).sum();
+        let size = paths.iter().map(|path| bytes_in(path)).sum();
         if !paths.iter().any(|path| path.exists()) {
             return Ok(());
         } else if is_due {
@@ -42,12 +41,6 @@ impl Swept {
         self.removed.push(format!("{what} ({})", ByteSize(size)));
         self.freed += size;
     }
-}
-
-/// The bytes that a tree takes, as far as it can be read.
-fn size_of(top: &Path) -> u64 {
-    let found = walkdir::WalkDir::new(top).into_iter().flatten().flat_map(|entry| entry.metadata());
-    found.map(|found| found.blocks() * 512).sum()
 }
 
 pub fn gc(Here { host, project, json }: &Here, all: bool) -> Result<()> {
@@ -72,7 +65,7 @@ pub fn gc(Here { host, project, json }: &Here, all: bool) -> Result<()> {
             Err(error) if !all => swept.kept.push(format!("the worktree of task {id}: {error:#}")),
             _ => {
                 let layers = worktree::warm::layers_of(project, &path);
-                let size = layers.iter().chain([&path]).map(|path| size_of(path)).sum();
+                let size = layers.iter().chain([&path]).map(|path| bytes_in(path)).sum();
                 worktree::remove_task(project, id)?;
                 swept.note_removed(&format!("the worktree of task {id}"), size);
             }

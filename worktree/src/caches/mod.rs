@@ -75,11 +75,7 @@ pub fn idle_slots(project: &Project) -> impl Iterator<Item = (PathBuf, File)> {
 }
 
 fn lock(slot: PathBuf) -> std::io::Result<Option<(PathBuf, File)>> {
-    let file = File::open(&slot)?;
-    // `gc` may have removed it meanwhile.
-    let is_ours =
-        file.try_lock().is_ok() && std::os::unix::fs::MetadataExt::nlink(&file.metadata()?) > 0;
-    Ok(is_ours.then_some((slot, file)))
+    Ok(crate::journal::lock(&slot.join("lock"), true)?.map(|file| (slot, file)))
 }
 
 impl Cache {

@@ -50,9 +50,9 @@ pub fn take(place: &Path, real: &Path, copy: &Path) -> Option<Earlier> {
 
 /// Each kept copy, with the directory that it is of.
 pub fn copies() -> Vec<(PathBuf, PathBuf)> {
-    let bases = std::collections::BTreeSet::from(scratch::bases().map(|base| base.join("copies")));
-    let places =
-        bases.iter().flat_map(|base| base.read_dir()).flatten().flatten().map(|it| it.path());
+    // Only this base is known to be the user's own.
+    let listed = scratch::base().ok().and_then(|base| base.join("copies").read_dir().ok());
+    let places = listed.into_iter().flatten().flatten().map(|entry| entry.path());
     let places = places.filter(|place| place.extension() == Some(ENDING.as_ref()));
     places
         .filter_map(|place| Some((fs::read_link(place.join("of")).ok()?, place)))

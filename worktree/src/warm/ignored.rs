@@ -9,7 +9,6 @@ use policy::{Found, Grants, Hides, Places, Scan, in_parallel};
 use sandbox::{Access, Concealment, Plan, Policy, Source};
 use std::collections::BTreeSet;
 use std::ops::Bound;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -154,10 +153,7 @@ pub fn within_room(
 ) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
     let disk = rustix::fs::statvfs(worktree)?;
     let mut room = MAX_COPIED.min(disk.f_bavail.saturating_mul(disk.f_frsize) / 4);
-    let size = |path: &PathBuf| {
-        let found = walkdir::WalkDir::new(checkout.join(path)).into_iter().flatten();
-        found.flat_map(|it| it.metadata()).map(|it| it.blocks() * 512).sum::<u64>()
-    };
+    let size = |path: &PathBuf| sandbox::scratch::bytes_in(&checkout.join(path));
     let by_size = BTreeSet::from_iter(large.into_iter().map(|path| (size(&path), path)));
     let (mut copied, mut too_large) = (Vec::new(), Vec::new());
     for (size, path) in by_size {
