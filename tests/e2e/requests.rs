@@ -204,3 +204,12 @@ fn git_pushes_with_a_secret_that_the_seat_cannot_print() {
     );
     assert_eq!(world.host("git -C ../served/other.git for-each-ref"), "");
 }
+
+#[test]
+fn trace_is_refused_to_a_host_that_is_granted_whole() {
+    let (world, site) = (World::new(), Mock::hello());
+    let ask = format!("curl -sS --noproxy '' -X TRACE {}", site.address());
+    let said = world.executing(&["--allow-host", &site.address()], &ask).ran().ok();
+    assert!(said.contains("echoed") && !site.heard().contains("TRACE"), "{said}");
+    assert_eq!(world.host(&ask), "hello");
+}

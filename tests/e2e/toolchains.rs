@@ -155,3 +155,12 @@ fn the_login_name_is_the_persons_own_with_no_variable_for_it() {
     let name = world.executing(&[], "id -un; echo $USER").env_remove("USER").ran().ok();
     assert_eq!(name, world.host("id -un; id -un"));
 }
+
+#[test]
+fn a_project_on_path_is_not_shown_whole_for_looking_like_a_jdk() {
+    let mut world = World::new();
+    world.host("for d in jdk other; do mkdir -p ../$d/{bin,lib}; touch ../$d/{release,lib/modules}; echo $d > ../$d/notes; done; git init -q ../other");
+    ["jdk/bin", "other/bin"].iter().for_each(|bin| world.add_to_path(&world.root.join(bin)));
+    let script = format!("cat {0}/jdk/notes {0}/other/notes || true", world.root.display());
+    assert_eq!([world.host(&script), world.execute(&script).ok()], ["jdk\nother", "jdk"]);
+}

@@ -172,6 +172,9 @@ fn a_task_gets_what_is_ignored_less_secrets_and_keeps_its_writes_to_itself() {
     let mut world = with_ignored_files();
     world.write("small/codex/auth.json", r#"{"OPENAI_API_KEY": "s3cret"}"#);
     world.set("CODEX_HOME", world.dir.join("small/codex"));
+    // No name gives this one away.
+    let board = world.write("small/board/notes.db", "s3cret");
+    world.set("MOOTING_DB", board);
     let look = "cat deps/file small/file a.gen; grep -rls 's3cre[t]' deps small .env || true; ls";
     assert_eq!(world.host(look).matches(".env").count(), 3);
     assert_eq!(task(&world, look, &[]), "host\nhost\nmade\na\na.gen\ndeps\nsmall");
