@@ -87,6 +87,8 @@ fn a_rust_task_compiles_only_what_it_changed() {
     let registry = crate::toolchains::with_a_crate(&mut world);
     world.write("src/lib.rs", "#[test] fn it() { println!(\"value {}\", dep::N - dep::N + 41) }");
     world.write(".gitignore", "target/");
+    // With a build script cargo compares times exactly, and no build could be stale.
+    world.host("rm build.rs");
     // A build with other flags would not be the host's.
     world.write("../home/.cargo/config.toml", "build.rustflags = ['--cfg=decoy']");
     world.host(&format!("cargo fetch; {}", many_files("target")));
