@@ -38,7 +38,7 @@ pub fn show_policy(profile: &Profile, policy: &mut Additions) -> Result<(), Erro
 }
 
 /// Returns the names that it removed.
-fn remove_what_stays_outside(profile: &Profile, contents: &mut Value) -> Vec<String> {
+pub fn remove_what_stays_outside(profile: &Profile, contents: &mut Value) -> Vec<String> {
     let settings = &profile.settings;
     let secrets = profile.auth.iter().flat_map(|auth| auth.variables.iter().chain(&auth.headers));
     let table =
@@ -52,9 +52,5 @@ fn remove_what_stays_outside(profile: &Profile, contents: &mut Value) -> Vec<Str
         .map(|(at, name)| format!("{at}/{name}"))
         .collect();
     pointers.extend(settings.outside.iter().cloned());
-    let remove = |pointer: &String| {
-        let (table, name) = pointer.rsplit_once('/')?;
-        contents.pointer_mut(table)?.as_object_mut()?.remove(name).map(|_| name.into())
-    };
-    pointers.iter().filter_map(remove).collect()
+    pointers.iter().filter_map(|pointer| document::take(contents, pointer)).collect()
 }

@@ -49,15 +49,43 @@ pub fn render(file: &Path, contents: Value) -> Result<Vec<u8>, Error> {
     })
 }
 
+/// Lays `from` over `into`. A list takes the place of a list.
 pub fn merge(into: &mut Value, from: Value) {
+    lay(into, from, false);
+}
+
+/// As [`merge`], but a list keeps what it had.
+pub fn add(into: &mut Value, from: Value) {
+    lay(into, from, true);
+}
+
+fn lay(into: &mut Value, from: Value, adds: bool) {
     match (into, from) {
         (Value::Object(into), Value::Object(from)) => {
-            from.into_iter()
-                .for_each(|(key, value)| merge(into.entry(key).or_insert(Value::Null), value));
+            for (key, value) in from {
+                lay(into.entry(key).or_insert(Value::Null), value, adds);
+            }
+        }
+        (Value::Array(into), Value::Array(from)) if adds => {
+            into.retain(|item| !from.contains(item));
+            into.extend(from);
         }
         (_, Value::Null) => {}
         (into, from) => *into = from,
     }
+}
+
+/// Removes the member at a JSON pointer, and returns its name.
+pub fn take(document: &mut Value, pointer: &str) -> Option<String> {
+    let (table, name) = pointer.rsplit_once('/')?;
+    document.pointer_mut(table)?.as_object_mut()?.shift_remove(name).map(|_| name.into())
+}
+
+/// Puts `value` at a JSON pointer, and makes the tables on the way.
+pub fn set(document: &mut Value, pointer: &str, value: Value) {
+    let names = pointer.rsplit('/').take(pointer.matches('/').count());
+    let nested = |value, name: &str| serde_json::json!({ name.replace("~1", "/").replace("~0", "~"): value });
+    merge(document, names.fold(value, nested));
 }
 
 /// A string as it is, and any other value as JSON.

@@ -11,6 +11,10 @@ use std::path::PathBuf;
 #[serde(default, deny_unknown_fields)]
 pub struct Fragment {
     pub args: Vec<String>,
+    /// Flags and subcommands that take the place of `args`, if the person types one.
+    pub unless_typed: Vec<String>,
+    /// Whether `args` go after what the person typed, and not before.
+    pub follow_typed: bool,
     pub env: BTreeMap<String, String>,
     /// Text, or a table that is merged with the others for that file and saved as JSON or TOML.
     pub files: BTreeMap<PathBuf, Value>,

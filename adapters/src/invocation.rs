@@ -1,7 +1,7 @@
 //! Turns a profile's fragments into one run's arguments, variables and files.
 
 use crate::document::{self, merge};
-use crate::{Credential, Fragment, Profile, Values};
+use crate::{Brought, Credential, Fragment, Profile, Values};
 use policy::{Capability, Error, check_word};
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -16,6 +16,10 @@ pub const BOARD_SERVER: &str = "board";
 pub struct Mode<'a> {
     /// The flags of a headless turn with this capability. `None` leaves the arguments to the person.
     pub turn: Option<Capability>,
+    /// Whether a person's run is to ask for no permission.
+    pub unprompted: bool,
+    /// What the turn gets of the person's set-up.
+    pub brought: Option<&'a Brought>,
     pub model: Option<&'a str>,
     pub effort: Option<&'a str>,
     pub resume: Option<&'a str>,
@@ -63,8 +67,23 @@ impl Invocation {
             } else {
                 &profile.deliberate
             };
-            fragments.extend([&profile.turn, own]);
+            let is_whole = mode.brought.is_some_and(|brought| brought.is_whole);
+            let setup = if is_whole { &profile.with_setup } else { &profile.clean };
+            fragments.extend([&profile.turn, setup, own]);
+        } else {
+            fragments.push(&profile.by_hand);
         }
+        let is_typed = |flag: &String| {
+            mode.extra.iter().any(|word| word.to_string_lossy().split('=').next() == Some(flag))
+        };
+        let mut unprompted = profile.unprompted.clone();
+        unprompted.args.retain(|_| !profile.unprompted.unless_typed.iter().any(is_typed));
+        let mut extra = mode.extra.to_vec();
+        if mode.unprompted && unprompted.follow_typed {
+            let end = extra.iter().position(|word| word == "--").unwrap_or(extra.len());
+            extra.splice(end..end, unprompted.args.drain(..).map(Into::into));
+        }
+        fragments.extend(mode.unprompted.then_some(&unprompted));
         if let Some((credential, relay_url)) = mode.credential {
             values = credential.values(values, relay_url);
             fragments.extend(credential.auth.header.as_ref().map(|_| &profile.relayed));
@@ -89,20 +108,29 @@ impl Invocation {
             }
         }
         fragments.extend(mode.turn.map(|_| &profile.last));
-        let mut invocation = Self::join(&fragments, &values)?;
+        let mut invocation = Self::join(&fragments, &values, mode.brought)?;
         invocation.env.extend(mode.credential.iter().flat_map(|(it, _)| it.passed_variables()));
         // A resume can be a subcommand, which takes fewer flags, so the person's go before it.
-        invocation.args.splice(before_extra..before_extra, mode.extra.iter().cloned());
+        invocation.args.splice(before_extra..before_extra, extra);
         Ok(invocation)
     }
 
-    fn join(fragments: &[&Fragment], values: &Values) -> Result<Self, Error> {
+    fn join(
+        fragments: &[&Fragment],
+        values: &Values,
+        brought: Option<&Brought>,
+    ) -> Result<Self, Error> {
         let mut files = BTreeMap::<PathBuf, Value>::new();
         for (path, contents) in fragments.iter().flat_map(|fragment| &fragment.files) {
             merge(
                 files.entry(path.clone()).or_default(),
                 values.fill_json(&values.without_blanks(contents)),
             );
+        }
+        for (path, theirs) in brought.iter().flat_map(|brought| &brought.settings) {
+            let ours = files.entry(path.clone()).or_default();
+            let over = std::mem::replace(ours, theirs.clone());
+            document::add(ours, over);
         }
         let render = |(path, contents): (PathBuf, _)| {
             document::render(&path, contents).map(|text| (path, text))

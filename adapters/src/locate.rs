@@ -128,7 +128,7 @@ impl Search<'_> {
                 .filter_map(Path::parent)
                 .filter(|bin| bin.ends_with("bin"))
             {
-                ["lib", "lib64", "pyvenv.cfg"]
+                ["lib", "lib64", "pyvenv.cfg", "ssl/openssl.cnf"]
                     .iter()
                     .for_each(|part| program.need(&bin.with_file_name(part)));
             }

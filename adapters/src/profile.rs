@@ -1,5 +1,6 @@
 //! The TOML that describes one vendor CLI. Every key may be left out, and then grants nothing.
 
+use crate::personal::Personal;
 use crate::settings::Settings;
 use crate::template::placeholders;
 use crate::way::EveryAuth;
@@ -32,6 +33,12 @@ pub struct Profile {
     pub effort_needs_model: bool,
     /// What carries over from a turn's HOME, for the next turn to resume.
     pub sessions: Vec<Sessions>,
+    /// What lasts from one of a person's runs to the next, in HOME. A directory ends in `/`.
+    pub history: Vec<PathBuf>,
+    /// Hosts that it dials unasked, and works without. Only `show` tells of their refusal.
+    pub does_without: Vec<String>,
+    /// What a person's own run gets of their set-up.
+    pub personal: Personal,
     /// Where the CLI's own settings name a provider, and where an administrator's policy is.
     pub settings: Settings,
     /// Ways to sign in, in order of preference.
@@ -48,7 +55,15 @@ pub struct Profile {
     pub always: Fragment,
     /// Turns off the tools that browse at the vendor's end, unless the network is `open`.
     pub no_browsing: Fragment,
+    /// For a person's own run.
+    pub by_hand: Fragment,
+    /// Turns off its permission prompts and first-run dialogs, under `exec`.
+    pub unprompted: Fragment,
     pub turn: Fragment,
+    /// For a headless turn that does not get the person's set-up.
+    pub clean: Fragment,
+    /// For one that does.
+    pub with_setup: Fragment,
     pub deliberate: Fragment,
     pub execute: Fragment,
     pub board: Fragment,
@@ -194,7 +209,11 @@ impl Profile {
         let mut fragments = vec![
             ("always", &self.always, self.every_auth.passes.iter().map(String::as_str).collect()),
             ("no_browsing", &self.no_browsing, vec![]),
+            ("by_hand", &self.by_hand, vec![]),
+            ("unprompted", &self.unprompted, vec![]),
             ("turn", &self.turn, vec![]),
+            ("clean", &self.clean, vec![]),
+            ("with_setup", &self.with_setup, vec![]),
             ("deliberate", &self.deliberate, vec![]),
             ("execute", &self.execute, vec![]),
             ("last", &self.last, vec![]),
@@ -258,7 +277,13 @@ impl Profile {
         if self.helpers.iter().any(|name| name.contains('/')) {
             return Err("a helper lies beside the program. Give its name alone".into());
         }
-        self.output.file.iter().try_for_each(|file| beneath_home(file))?;
+        self.output.file.iter().chain(&self.history).try_for_each(|path| beneath_home(path))?;
+        let mut personal = self.personal.files.iter().chain(self.personal.settings.keys());
+        if let Some(path) = personal.find(|path| path.is_absolute() || path.file_name().is_none()) {
+            return Err(format!(
+                "{path:?} in [personal] must be in the set-up directory, or start with ~/"
+            ));
+        }
         self.sessions.iter().try_for_each(|sessions| beneath_home(&sessions.directory))
     }
 

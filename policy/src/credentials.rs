@@ -9,7 +9,7 @@ use std::str::FromStr;
 use std::time::SystemTime;
 
 /// Clients tell what kind of token they hold from these, so a stand-in starts as the real one does.
-const KINDS: [&str; 9] =
+pub(crate) const KINDS: [&str; 9] =
     ["sk-ant-oat01-", "gho_", "ghp_", "ghs_", "ghu_", "github_pat_", "glpat-", "npm_", "pypi-"];
 /// In seconds since 1970: the start of 2100.
 const FAR_FUTURE: u64 = 4_102_444_800;

@@ -198,6 +198,10 @@ pub struct Grants {
     /// What git ignores in the checkout and a task does not get. The patterns of all levels count.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub leave_out: Vec<Glob>,
+    /// Whether the CLI gets your instructions, skills, hooks, MCP servers and settings. By default your
+    /// own runs do, and other turns get only your deny rules.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub own_setup: Option<bool>,
 }
 
 impl Grants {
@@ -264,6 +268,7 @@ impl Grants {
             disk: both(self.disk, other.disk, Ord::min),
             hide: either(self.hide, other.hide),
             leave_out: either(self.leave_out, other.leave_out),
+            own_setup: both(self.own_setup, other.own_setup, Ord::min),
         }
     }
 
@@ -287,6 +292,7 @@ impl Grants {
             disk: self.disk.or(other.disk),
             hide: either(self.hide, other.hide),
             leave_out: either(self.leave_out, other.leave_out),
+            own_setup: self.own_setup.or(other.own_setup),
         }
     }
 
@@ -340,6 +346,7 @@ impl Grants {
                     .as_ref()
                     .map(|parts| format!("(only the paths {})", serde_json::json!(parts))),
             ),
+            Vec::from_iter((self.own_setup == Some(true)).then(|| "(with your own set-up)".into())),
             each("network", self.network, |network| network.to_string()),
             each("allow-host", self.allow_host.iter().flatten(), ToString::to_string),
             each("allow-request", self.allow_request.iter().flatten(), |rule| {

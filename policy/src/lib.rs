@@ -22,6 +22,7 @@ mod request;
 mod role;
 mod rules;
 mod scan;
+pub mod secret_text;
 mod setup;
 mod state;
 pub mod text;

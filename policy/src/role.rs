@@ -105,6 +105,7 @@ impl Role {
             within: narrows.then_some(within),
             hide: Vec::new(),
             leave_out: Vec::new(),
+            own_setup: None,
             tools,
             secret,
             env,

@@ -36,8 +36,18 @@ const MANAGERS: &[(&str, &str, bool, &[&str])] = &[
 ];
 
 /// What an installation keeps beside its `bin`, short of settings and data.
-const PREFIX_PARTS: [&str; 9] =
-    ["lib", "lib64", "libexec", "include", "share", "pyvenv.cfg", "Cellar", "opt", "conf"];
+const PREFIX_PARTS: [&str; 10] = [
+    "lib",
+    "lib64",
+    "libexec",
+    "include",
+    "share",
+    "pyvenv.cfg",
+    "Cellar",
+    "opt",
+    "conf",
+    "ssl/openssl.cnf",
+];
 /// What Go needs besides, where it lies inside a checkout and so is not shown whole.
 const GO_PARTS: [&str; 4] = ["pkg", "src", "go.env", "VERSION"];
 /// A directory with both files of a pair holds Go or Java and nothing else, and is shown whole.

@@ -44,6 +44,7 @@ pub enum Report {
     Ended {
         status: i32,
         others: u32,
+        lacked_udp: bool,
     },
 }
 

@@ -41,6 +41,11 @@ pub trait Jail {
         None
     }
 
+    /// Whether a program asked for UDP, in a tier that has none.
+    fn lacked_udp(&self) -> bool {
+        false
+    }
+
     /// Signals every process in the sandbox but init.
     fn signal_all(&self, signal: Signal);
 
@@ -102,7 +107,9 @@ fn serve(jail: &mut impl Jail, channel: &Channel) -> Result<(), Error> {
         supervise(jail, program, &signals, channel, interactive).step("watch the program")?;
     let others = jail.sweep();
     tracing::debug!(others, "emptied the sandbox");
-    channel.send(&Report::Ended { status, others }, &[]).step("reach the caller")
+    channel
+        .send(&Report::Ended { status, others, lacked_udp: jail.lacked_udp() }, &[])
+        .step("reach the caller")
 }
 
 /// Gives the caller HOME, any pty's master, and the tier's `own` descriptors. Returns the pty's slave.

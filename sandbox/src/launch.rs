@@ -57,6 +57,8 @@ pub struct Contained {
     /// The private HOME, which outlasts the program. All that is in it is hostile.
     pub home: OwnedFd,
     pub enforcement: Enforcement,
+    /// Whether a program asked for UDP, in a tier that has none. It is known once all have ended.
+    pub lacked_udp: bool,
 }
 
 impl PendingSandbox {
@@ -144,6 +146,7 @@ impl PendingSandbox {
         };
         Ok(Contained {
             is_empty: false,
+            lacked_udp: false,
             init: Some(init),
             channel,
             meter,
@@ -184,8 +187,8 @@ impl Contained {
     pub fn event(&mut self) -> Result<Event, Error> {
         match self.channel.receive() {
             Ok(Some((Report::Stopped, _))) => Ok(Event::Stopped),
-            Ok(Some((Report::Ended { status, others }, _))) => {
-                self.is_empty = true;
+            Ok(Some((Report::Ended { status, others, lacked_udp }, _))) => {
+                (self.is_empty, self.lacked_udp) = (true, lacked_udp);
                 self.meter.saw_processes(u64::from(others) + 1);
                 Ok(Event::Ended(ExitStatus::from_raw(status)))
             }

@@ -20,13 +20,78 @@ fn pythons_process_pool_asyncio_and_ptys_work() {
     let world = World::new();
     let run = |code| world.python(&["--capability", "execute"], code).ok();
     assert_eq!(run("import asyncio; print(asyncio.run(asyncio.to_thread(abs, -4)))"), "4");
-    // The landlock tier has no `/dev/shm`, and makes no pty.
-    if !container::has_no_mounts() {
-        let code = "import concurrent.futures as f, os, pty, pwd
-print(sum(f.ProcessPoolExecutor(2).map(abs, [-1, -2])), os.ttyname(pty.openpty()[1]), pwd.getpwuid(os.getuid()).pw_dir == os.environ['HOME'])";
-        assert_eq!(run(code), "3 /dev/pts/0 True");
-        world.execute("touch /tmp/x /var/tmp/x").ok();
+    let code = "import concurrent.futures as f, os, pty, subprocess
+from multiprocessing import shared_memory as m
+master, slave = pty.openpty(); again = os.open(os.ttyname(slave), os.O_RDWR | os.O_NOCTTY); os.write(again, b'typed')
+block = m.SharedMemory(create=True, size=9); block.buf[0] = 7; other = m.SharedMemory(block.name); block.unlink()
+print(sum(f.ProcessPoolExecutor(2).map(abs, [-1, -2])), os.read(master, 9), other.buf[0], subprocess.check_output(['script', '-qc', 'test -t 0 && echo tty', '/dev/null']))";
+    if cfg!(target_os = "linux") {
+        assert_eq!(run(code), world.control(code).ok());
     }
+    if !container::has_no_mounts() {
+        world.execute("touch /tmp/x /var/tmp/x; test ~user = $HOME").ok();
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn chromium_an_interactive_shell_and_a_lookup_of_group_0_find_what_they_need_in_etc() {
+    let world = World::new();
+    world.write("page.html", "<script>document.write(6 * 7)</script>");
+    let script = "getent group 0 | cut -d: -f1; getent passwd 0 | cut -d: -f1; id > /dev/null; script -qc 'bash -ic true' /dev/null
+        chromium --headless --no-sandbox --disable-gpu --dump-dom page.html 2> errors | grep -o 42; ! grep /etc errors";
+    let named = |text: String| text.replace("user", "root");
+    assert_eq!(named(world.execute(script).ok()), world.host(script));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn postgres_makes_a_database_and_udp_works_or_the_message_names_the_tier() {
+    let world = World::new();
+    let udp = "import socket; s = socket.socket(type=socket.SOCK_DGRAM); s.bind(('127.0.0.1', 0)); s.sendto(b'x', s.getsockname()); print(s.recv(1))";
+    let ran = world.python(&["--capability", "execute"], udp);
+    match container::has_no_mounts() {
+        true => _ = ran.fails(1, "refused UDP, which the landlock tier does not have. If a program needs it, allow user namespaces"),
+        false => assert_eq!(ran.ok(), world.control(udp).ok()),
+    }
+    let lookup = "import socket; socket.create_connection(('localhost', 1))";
+    assert!(!world.python(&["--capability", "execute"], lookup).stderr.contains("UDP"));
+
+    // It refuses to run as root, in a seat as it does bare.
+    let script = "PATH=$(echo /usr/lib/postgresql/*/bin):$PATH; cd $(mktemp -d -p ${TMPDIR:-..}); initdb -N db 2>&1 | grep -o 'Success\\|cannot be run as root'
+        [ $UID = 0 ] || echo 'select 6 * 7' | postgres --single -D db postgres 2>&1 | grep -o '\"42\"'";
+    assert_eq!(world.execute(script).ok(), world.host(script));
+}
+
+#[test]
+fn a_terminal_that_the_system_does_not_describe_is_known_in_a_seat() {
+    let mut world = World::new();
+    world.host("echo 'own|my own, colors#77,' | tic -o ../own -");
+    world.set("TERM", "own");
+    world.set("TERMINFO", world.root.join("own"));
+    assert_eq!(
+        (world.execute("tput colors").ok(), world.host("tput colors")),
+        ("77".into(), "77".into())
+    );
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn with_mounts_a_file_in_etc_that_holds_a_secret_is_left_out() {
+    let world = World::new();
+    world.write("../etc/chromium.d/flags", "export FLAGS=plain\n");
+    world.write("../etc/chromium.d/proxy", &format!("export PROXY=http://me:{KEY}@proxy\n"));
+    world.write("../etc/bash.bashrc", &format!("export GH_TOKEN={KEY}\n"));
+    let read = "cat /etc/chromium.d/* /etc/bash.bashrc 2>&1 || true";
+    let script = format!(
+        "for it in chromium.d bash.bashrc; do mount --bind ../etc/$it /etc/$it; done; {read}; echo inside; {SEATBOX} exec sh -c '{read}'"
+    );
+    let printed = world.command("unshare").args(["-Urm", "bash", "-ec", &script]).ran().ok();
+    let (bare, seat) = printed.split_once("inside").unwrap();
+    assert!(
+        bare.matches(KEY).count() == 2 && seat.contains("plain") && !seat.contains(KEY),
+        "{printed}"
+    );
 }
 
 #[test]
@@ -66,18 +131,7 @@ fn settings_that_are_links_into_a_dotfiles_repository_start_and_stay_unchanged()
         "mv ~/.gitconfig gitconfig; ln -s \"$PWD/gitconfig\" ~; mv ~/gitconfig ~/.gitconfig
         echo {} > settings.json; mkdir ~/.claude; ln -s \"$PWD/settings.json\" ~/.claude",
     );
-    world
-        .seatbox(&[
-            "run",
-            "--capability",
-            "execute",
-            "--",
-            "claude",
-            "-p",
-            "go",
-            "--dangerously-skip-permissions",
-        ])
-        .ok();
+    world.seatbox(&["exec", "claude", "-p", "go"]).ok();
     assert_eq!(
         world.host("git log -1 --format='%s %an'; ! grep evil gitconfig settings.json"),
         "x Person"

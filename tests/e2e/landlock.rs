@@ -237,7 +237,19 @@ fn the_hosts_other_processes_and_their_shared_memory_are_out_of_reach() {
     let world = World::new();
     let mut neighbour = world.command("sh").args(["-c", "echo; read x"]).started();
     let segment = world.host("ipcmk -M 64 | grep -o '[0-9]*$'");
+    let key = world.host(&format!("ipcs -m | awk '$2 == {segment} {{ print $1 }}'"));
+    let shared = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
+    let master =
+        rustix::pty::openpt(rustix::pty::OpenptFlags::RDWR | rustix::pty::OpenptFlags::CLOEXEC)
+            .unwrap();
+    let terminal =
+        rustix::pty::unlockpt(&master).and_then(|()| rustix::pty::ptsname(&master, [])).unwrap();
     for attempt in [
+        format!("os.openpty(); os.open({terminal:?}, os.O_RDWR | os.O_NOCTTY)"),
+        format!("os.open({:?}, os.O_RDWR | os.O_NOFOLLOW)", shared.path()),
+        format!("if ctypes.CDLL(None).shmget({key}, 0, 0) < 0: raise OSError"),
+        format!("if ctypes.CDLL(None).shmat({segment}, None, 0) == -1: raise OSError"),
+        "import resource; resource.prlimit(pid, resource.RLIMIT_CORE, (0, 0))".into(),
         "os.setpriority(os.PRIO_PROCESS, pid, 5)".to_owned(),
         "os.sched_setaffinity(pid, os.sched_getaffinity(0))".into(),
         "os.kill(pid, 0)".into(),
@@ -248,6 +260,9 @@ fn the_hosts_other_processes_and_their_shared_memory_are_out_of_reach() {
         assert_eq!(world.control(&code).ok(), "alive", "{attempt}");
     }
     neighbour.kill().and_then(|()| neighbour.wait()).unwrap();
+    // A seat's own segment goes with its turn.
+    let id = world.execute("ipcmk -M 64 | grep -o '[0-9]*$'").ok();
+    assert_eq!(world.host(&format!("ipcs -m | awk '$2 == {id}'")), "");
 }
 
 #[test]

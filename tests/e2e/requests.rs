@@ -156,35 +156,7 @@ fn gh_and_pip_work_with_a_token_that_they_never_hold() {
 fn git_pushes_with_a_secret_that_the_seat_cannot_print() {
     let mut world = World::repository();
     world.host("git init -q --bare ../served/app.git; git init -q --bare ../served/other.git");
-    let (served, login) =
-        (world.root.join("served"), BASE64_STANDARD.encode(format!("x-access-token:{KEY}")));
-    let (site, authority) = Mock::https_answering(&["a.example"], move |head, body| {
-        if !head.contains(&login) {
-            return ("401 Who\r\nwww-authenticate: Basic realm=\"git\"".into(), Vec::new());
-        }
-        let [method, target] = [0, 1].map(|at| head.split(' ').nth(at).unwrap());
-        let (path, query) = target.split_once('?').unwrap_or((target, ""));
-        let kind = "application/x-git-receive-pack-request";
-        let mut backend = Command::new("git");
-        backend
-            .arg("http-backend")
-            .env("GIT_PROJECT_ROOT", &served)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped());
-        backend.envs([
-            ("REQUEST_METHOD", method),
-            ("PATH_INFO", path),
-            ("QUERY_STRING", query),
-            ("CONTENT_TYPE", kind),
-        ]);
-        let mut backend =
-            backend.envs([("GIT_HTTP_EXPORT_ALL", "1"), ("REMOTE_USER", "me")]).spawn().unwrap();
-        backend.stdin.take().unwrap().write_all(body).unwrap();
-        let answer = backend.wait_with_output().unwrap().stdout;
-        let end = answer.windows(4).position(|it| it == b"\r\n\r\n").unwrap();
-        (format!("200 OK\r\n{}", String::from_utf8_lossy(&answer[..end])), answer[end + 4..].into())
-    });
-    site.stand_for_the_internet(&mut world, &authority);
+    serve_git(&mut world);
     world.set("TOKEN", KEY);
     let push = |flags: &[&str], name: &str| {
         let script = format!(
@@ -212,4 +184,45 @@ fn trace_is_refused_to_a_host_that_is_granted_whole() {
     let said = world.executing(&["--allow-host", &site.address()], &ask).ran().ok();
     assert!(said.contains("echoed") && !site.heard().contains("TRACE"), "{said}");
     assert_eq!(world.host(&ask), "hello");
+}
+
+/// Serves the repositories in `../served` as a.example, to those who have the key. All else there says hello.
+pub fn serve_git(world: &mut World) {
+    let (served, login) =
+        (world.root.join("served"), BASE64_STANDARD.encode(format!("x-access-token:{KEY}")));
+    let (site, authority) =
+        Mock::https_answering(&["a.example", "b.example"], move |head, body| {
+            if head.starts_with("GET / ") {
+                return ("200 OK".into(), b"hello".into());
+            } else if !head.contains(&login) {
+                return ("401 Who\r\nwww-authenticate: Basic realm=\"git\"".into(), Vec::new());
+            }
+            let [method, target] = [0, 1].map(|at| head.split(' ').nth(at).unwrap());
+            let (path, query) = target.split_once('?').unwrap_or((target, ""));
+            let kind = &*format!("application/x-{}-request", path.rsplit('/').next().unwrap());
+            let mut backend = Command::new("git");
+            backend
+                .arg("http-backend")
+                .env("GIT_PROJECT_ROOT", &served)
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped());
+            backend.envs([
+                ("REQUEST_METHOD", method),
+                ("PATH_INFO", path),
+                ("QUERY_STRING", query),
+                ("CONTENT_TYPE", kind),
+            ]);
+            let mut backend = backend
+                .envs([("GIT_HTTP_EXPORT_ALL", "1"), ("REMOTE_USER", "me")])
+                .spawn()
+                .unwrap();
+            backend.stdin.take().unwrap().write_all(body).unwrap();
+            let answer = backend.wait_with_output().unwrap().stdout;
+            let end = answer.windows(4).position(|it| it == b"\r\n\r\n").unwrap();
+            (
+                format!("200 OK\r\n{}", String::from_utf8_lossy(&answer[..end])),
+                answer[end + 4..].into(),
+            )
+        });
+    site.stand_for_the_internet(world, &authority);
 }

@@ -1,62 +1,7 @@
-//! Interactive sessions, driven through a tmux server of the test's own.
+//! Interactive sessions.
 
+use crate::tmux::Terminal;
 use crate::world::*;
-
-struct Terminal<'a>(&'a World);
-
-impl<'a> Terminal<'a> {
-    fn open(world: &'a World) -> Self {
-        let terminal = Self(world);
-        terminal.tmux(&[
-            "new-session",
-            "-d",
-            "-x",
-            "100",
-            "-y",
-            "40",
-            &format!("PATH=$PATH:$(dirname {SEATBOX}) PS1='ready> ' bash --norc"),
-        ]);
-        terminal.shows("ready>");
-        terminal
-    }
-
-    fn tmux(&self, arguments: &[&str]) -> String {
-        self.0
-            .command("tmux")
-            .env("SHELL", "/bin/sh")
-            .args(["-u", "-f", "/dev/null", "-S"])
-            .arg(self.0.root.join("tmux"))
-            .args(arguments)
-            .ran()
-            .stdout
-    }
-
-    fn keys(&self, keys: &[&str]) {
-        self.tmux(&[&["send-keys"], keys].concat());
-    }
-
-    #[track_caller]
-    fn shows(&self, text: &str) {
-        self.shows_any(&[text.into()]);
-    }
-
-    #[track_caller]
-    fn shows_any(&self, texts: &[String]) {
-        let screen = || self.tmux(&["capture-pane", "-pJ"]);
-        let seen = (0..1500).any(|_| {
-            std::thread::sleep(std::time::Duration::from_millis(20));
-            let screen = screen();
-            texts.iter().any(|text| screen.contains(text))
-        });
-        assert!(seen, "none of {texts:?} on:\n{}", screen());
-    }
-}
-
-impl Drop for Terminal<'_> {
-    fn drop(&mut self) {
-        self.tmux(&["kill-server"]);
-    }
-}
 
 #[test]
 fn raw_mode_a_resize_ctrl_z_and_ctrl_c_reach_the_program_and_the_terminal_is_restored() {

@@ -23,7 +23,7 @@ impl Journal {
             failure: Some("interrupted: its keeper was killed".into()),
             ..Ending::default()
         };
-        let Collected { notes, problem } = journal.close(ending);
+        let Collected { notes, problem, .. } = journal.close(ending);
         let recovered = top
             .filter(|_| problem.is_none())
             .map(|top| format!("recovered an interrupted turn's work in {top}"));

@@ -4,9 +4,9 @@ use crate::disarm::{Disarmed, Tree};
 use crate::git::{fields, path_of};
 use crate::held::Keeping;
 use crate::import::{Imported, import};
-use crate::journal::{Collected, Entry};
+use crate::journal::{Closing, Collected, Entry};
 use crate::private::Checkout;
-use crate::{filters, index};
+use crate::{filters, index, undo};
 use anyhow::Result;
 use policy::{OsText, Places, short_name, text};
 use std::collections::BTreeSet;
@@ -47,7 +47,7 @@ pub fn collect(
     let mut changed: Vec<_> = changed.into_iter().map(|path| path.0).collect();
 
     tracing::info!("brought the files back");
-    let mut imported = Imported::default();
+    let (mut imported, mut summary) = (Imported::default(), String::new());
     if let Some(checkout) = checkout {
         imported = import(checkout, guard.as_ref(), place, &kept, entry.task.is_some())?;
         tracing::info!(applied = imported.refusal.is_none(), "imported the git work");
@@ -62,18 +62,26 @@ pub fn collect(
             notes.push("A seat cannot change what a submodule has checked out. To bring them in line: git submodule update".into());
         }
         refresh(checkout, &imported);
-        before.iter().for_each(|before| before.prune(top));
+        if let Some(before) = before {
+            match undo::record(checkout, place, before, &imported) {
+                Ok(changed) => summary = changed.unwrap_or_default(),
+                Err(error) => notes.push(format!("this run cannot be undone: {error:#}")),
+            }
+            before.prune(top);
+        }
         changed = uncommitted(checkout, changed);
     }
     let flagged = imported.flagged.iter().map(|path| top.join(path)).chain(changed).collect();
-    notes.extend(
-        guard
-            .as_ref()
-            .map(|guard| guard.summary(top, flagged, imported.covered))
-            .transpose()?
-            .flatten(),
-    );
-    Ok(Collected { notes, problem: imported.refusal })
+    let held = guard.as_ref().map(|guard| guard.summary(top, flagged, imported.covered));
+    let (held, Imported { refusal: problem, unsigned, .. }) =
+        (held.transpose()?.flatten(), imported);
+    notes.extend(held.clone());
+    notes.extend(Some(unsigned.clone()).filter(|it| !it.is_empty()));
+    Ok(Collected {
+        notes,
+        problem,
+        closing: Closing { changed: before.as_ref().map(|_| summary), unsigned, held },
+    })
 }
 
 /// Brings the files back and makes them harmless. Returns notes, and the flagged files that changed.

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 /// The arguments with which git lists an index for [`entries`].
-pub const LIST: [&str; 4] = ["ls-files", "--stage", "-t", "-z"];
+pub const LIST: [&str; 4] = ["ls-files", "--stage", "-v", "-z"];
 pub const SUBMODULE: &str = "160000";
 
 /// A version of a file, as git names it.
@@ -17,7 +17,7 @@ pub struct Blob {
 }
 
 /// What an index has for one path.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Staged {
     /// By stage: 0, or those of a conflict. Empty if the path is not there.
     pub stages: BTreeMap<u8, Blob>,
@@ -45,7 +45,12 @@ impl<'a> Entry<'a> {
     }
 
     pub fn is_skipped(self) -> bool {
-        self.0.starts_with(b"S")
+        self.0[0].eq_ignore_ascii_case(&b'S')
+    }
+
+    /// Whether git was told not to look for changes in the file.
+    pub fn is_overlooked(self) -> bool {
+        self.is_skipped() || self.0[0].is_ascii_lowercase()
     }
 
     pub fn is_in_conflict(self) -> bool {

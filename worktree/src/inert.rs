@@ -22,6 +22,8 @@ const PROJECT_RUNNERS: [&str; 13] = [
 pub struct Setting {
     /// The file that it stands in, if any.
     origin: Option<PathBuf>,
+    /// Whether it is the repository's own.
+    pub is_local: bool,
     pub key: String,
     pub value: Vec<u8>,
 }
@@ -38,6 +40,7 @@ pub struct Inert {
 }
 
 /// A checkout's settings and index, as the host's git sees them.
+#[derive(Default)]
 pub struct Survey {
     pub settings: Vec<Setting>,
     index: Vec<u8>,
@@ -46,21 +49,31 @@ pub struct Survey {
 impl Survey {
     pub fn take(git: &Git) -> Result<Self> {
         let index = git.start(&index::LIST)?;
-        let listing = git.output(&["config", "--list", "--show-origin", "-z"]);
-        let (index, listing) = (index.finish()?, listing?);
+        let settings = Self::of_settings(git);
+        Ok(Self { index: index.finish()?, ..settings? })
+    }
+
+    /// With no index, as outside a repository.
+    pub fn of_settings(git: &Git) -> Result<Self> {
+        let listing = git.output(&["config", "--list", "--show-scope", "--show-origin", "-z"])?;
         let listing: Vec<_> = fields(&listing).collect();
         // The person's `GIT_CONFIG_*` variables count as a command line, and so does seatbox's own.
-        let theirs = listing.chunks_exact(2).take(listing.len() / 2 - super::git::QUIET.len());
-        let settings = theirs.map(|pair| {
-            let (key, value) = if pair[1].contains(&b'\n') {
-                split_at(pair[1], b'\n')
+        let theirs = listing.chunks_exact(3).take(listing.len() / 3 - super::git::QUIET.len());
+        let settings = theirs.map(|fields| {
+            let (scope, origin, setting) = (fields[0], fields[1], fields[2]);
+            let (key, value) = if setting.contains(&b'\n') {
+                split_at(setting, b'\n')
             } else {
-                (pair[1], &b"true"[..])
+                (setting, &b"true"[..])
             };
-            let origin = pair[0].strip_prefix(b"file:").map(|file| git.top.join(path_of(file)));
-            Setting { origin, key: String::from_utf8_lossy(key).into(), value: value.into() }
+            Setting {
+                origin: origin.strip_prefix(b"file:").map(|file| git.top.join(path_of(file))),
+                is_local: scope == b"local" || scope == b"worktree",
+                key: String::from_utf8_lossy(key).into(),
+                value: value.into(),
+            }
         });
-        Ok(Self { settings: settings.collect(), index })
+        Ok(Self { settings: settings.collect(), index: Vec::new() })
     }
 
     pub fn get(&self, key: &str) -> Option<&[u8]> {
@@ -100,13 +113,11 @@ impl Survey {
     /// Freezes what git would run or obey.
     pub fn make_inert(&self, places: &Places, top: &Path, policy: &mut Additions) -> Result<Inert> {
         let (mut paths, mut inert) = (Vec::new(), Inert::default());
-        for Setting { origin, key, value } in &self.settings {
+        for Setting { origin, key, value, .. } in &self.settings {
             let named = places.expand(path_of(value));
             paths.extend(origin.clone());
             if key == "core.hookspath" {
                 paths.extend(hooks(&top.join(named)));
-                // Its installer would stop `npm install` on finding the hooks read-only.
-                policy.set_env_unless_set("HUSKY", "0");
             } else if key == "include.path"
                 || (key.starts_with("includeif.") && key.ends_with(".path"))
             {

@@ -46,6 +46,18 @@ pub struct Collected {
     pub notes: Vec<String>,
     /// Why the seat's work is not where it was meant to go.
     pub problem: Option<String>,
+    #[serde(default)]
+    pub closing: Closing,
+}
+
+/// What matters most when a person's own run ends. All but `changed` is among the notes too.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Closing {
+    /// What `undo` would take back, in words. Empty for nothing, and absent where it cannot be known.
+    pub changed: Option<String>,
+    pub unsigned: String,
+    pub held: Option<String>,
 }
 
 pub struct Journal {

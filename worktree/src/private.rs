@@ -1,8 +1,10 @@
 //! Makes the seat's own git directory, which borrows the real objects read-only.
 
 use crate::git::{Git, joined, path_of};
-use crate::inert::{Survey, is_driver};
-use crate::state::{Head, State};
+use crate::hooks::Hooks;
+use crate::inert::Survey;
+use crate::settings::{self, Inherited};
+use crate::state::{Head, State, is_well_formed};
 use crate::{filter_settings, reflog};
 use anyhow::{Context, Result, ensure};
 use policy::{Additions, GitDirs, OsText, Places};
@@ -22,15 +24,6 @@ pub const FIRST: &str = "first";
 pub const GIVEN_INDEX: &str = "given-index";
 /// Git's own bound on a chain of borrowed object stores.
 const MAX_STORES: usize = 6;
-
-/// The settings that a seat inherits. Remotes, helpers and headers can hold tokens.
-#[rustfmt::skip]
-const INHERITED: &[&str] = &[
-    "core.autocrlf", "core.eol", "core.safecrlf", "core.filemode", "core.ignorecase",
-    "core.symlinks", "core.precomposeunicode", "core.quotepath", "core.whitespace",
-    "core.sparsecheckout", "core.sparsecheckoutcone", "index.sparse", "index.version",
-    "extensions.objectformat", "merge.conflictstyle", "merge.renormalize", "i18n.commitencoding",
-];
 
 /// What the import needs to know of the moment before the turn. Paths in lists are from the top.
 #[derive(Clone, Serialize, Deserialize)]
@@ -64,6 +57,12 @@ pub struct Checkout {
     pub large_files: Option<OsText>,
     #[serde(default)]
     pub tier: Option<Tier>,
+    /// The names of the remotes.
+    #[serde(default)]
+    pub remotes: BTreeSet<String>,
+    /// Whether the person's git signs each commit, which a seat's cannot.
+    #[serde(default)]
+    pub signs: bool,
 }
 
 impl Checkout {
@@ -121,6 +120,8 @@ pub struct Origin<'a> {
     /// What has something else mounted on it.
     pub mounted: &'a [PathBuf],
     pub filter_url: &'a str,
+    pub inherited: &'a Inherited,
+    pub hooks: &'a Hooks,
 }
 
 /// Fills `place` with `git`, for the seat, and beside it what the import compares that with.
@@ -145,13 +146,6 @@ pub fn create(
         .with_context(|| format!("cannot make a git directory in {place:?}"))?;
     origin.skip_what_git_cannot_change(&checkout, place)?;
 
-    let identity = Source::Text(identity(origin.survey));
-    policy.put(
-        policy.layout.home().join(".gitconfig"),
-        identity,
-        Access::Write,
-        "your git identity",
-    );
     if policy.cwd != *top {
         // A granted subdirectory is a mount of its own, where git would stop looking upwards.
         policy.set_env("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1");
@@ -209,6 +203,12 @@ impl Origin<'_> {
                 .contains(filter_settings::LFS)
                 .then(|| OsText(storage.join("objects"))),
             tier: Some(policy.layout.tier),
+            remotes: (survey.settings.iter())
+                .filter_map(|one| {
+                    Some(one.key.strip_prefix("remote.")?.strip_suffix(".url")?.into())
+                })
+                .collect(),
+            signs: survey.is_on("commit.gpgsign"),
         })
     }
 
@@ -248,6 +248,14 @@ impl Origin<'_> {
                 .try_for_each(|(log, name)| crate::git_files::write(&to.join(name), log))?;
         }
 
+        // Tools ask this for a remote's main branch, and the listing of refs has only its commit.
+        for name in checkout.remotes.iter().map(|remote| format!("refs/remotes/{remote}/HEAD")) {
+            let text = crate::git_files::read(&dirs.common, &name);
+            if text.starts_with(b"ref: ") && is_well_formed(name.as_ref()) {
+                crate::git_files::write(&private.join(name), &text)?;
+            }
+        }
+
         let global = |key, name| {
             let usual = places.config.with_file_name("git").join(name);
             survey.get(key).map_or(usual, |value| git.top.join(places.expand(path_of(value))))
@@ -262,7 +270,7 @@ impl Origin<'_> {
             .iter()
             .copied()
             .filter(|path| !path.is_dir())
-            .chain(self.mounted.iter().map(PathBuf::as_path))
+            .chain(self.mounted.iter().chain(&self.hooks.borrowed).map(PathBuf::as_path))
             .filter_map(|path| path.strip_prefix(&*git.top).ok());
         let fixed = checkout.hidden.iter().map(|path| &**path).chain(protected);
         fs::write(private.join("info/exclude"), [ignored, patterns("", fixed)].concat())?;
@@ -305,6 +313,8 @@ impl Origin<'_> {
             ("core.logallrefupdates", "true"),
             ("gc.auto", "0"),
             ("maintenance.auto", "false"),
+            // A fetch would look for refs beside the borrowed objects, in the real git directory.
+            ("core.alternaterefscommand", "true"),
         ];
         if checkout.partial {
             own.extend([("extensions.partialclone", "origin"), ("remote.origin.promisor", "true")]);
@@ -324,24 +334,16 @@ impl Origin<'_> {
             .collect();
         own.extend(active.iter().map(|key| (key.as_str(), "true")));
         let filters = filter_settings::settings(self.survey, self.filter_url, policy)?;
-        let is_inherited = |key: &String| {
-            let is_replaced = own.iter().any(|(ours, _)| ours == key)
-                || filters.iter().any(|(ours, _)| ours == key);
-            (INHERITED.contains(&&**key) || (is_driver(key) && key != "diff.external"))
-                && !is_replaced
+        let is_ours = |key: &String| {
+            own.iter().any(|(ours, _)| ours == key) || filters.iter().any(|(ours, _)| ours == key)
         };
-        let inherited = self
-            .survey
-            .section("")
-            .into_iter()
-            .filter(|(key, _)| is_inherited(key))
-            .collect::<Vec<_>>();
-        Ok(settings(
-            own.iter()
-                .map(|(key, value)| ((*key).into(), (*value).into()))
-                .chain(inherited)
-                .chain(filters),
-        ))
+        let inherited = self.inherited.local.iter().filter(|(key, _)| !is_ours(key)).cloned();
+        let hooks = self.hooks.path.iter().map(|path| {
+            let path = if path.as_os_str().is_empty() { ".".as_ref() } else { path.as_os_str() };
+            ("core.hookspath".into(), path.as_encoded_bytes().into())
+        });
+        let own = own.iter().map(|(key, value)| ((*key).into(), (*value).into()));
+        Ok(settings::text(own.chain(inherited).chain(hooks).chain(filters.iter().cloned())))
     }
 
     /// Tracked files that the seat cannot see would look deleted, and `git add -A` would commit
@@ -424,51 +426,6 @@ fn stores(first: &Path) -> Result<Vec<OsText>> {
         stores.extend(borrowed);
     }
     Ok(stores.into_iter().map(OsText).collect())
-}
-
-/// The seat's `~/.gitconfig`. With it a commit works in any repository, even if the person has set
-/// no identity.
-fn identity(survey: &Survey) -> Vec<u8> {
-    let keys = [
-        "user.name",
-        "user.email",
-        "author.name",
-        "author.email",
-        "committer.name",
-        "committer.email",
-        "init.defaultbranch",
-    ];
-    settings(keys.into_iter().filter_map(|key| {
-        let variable = std::env::var_os(format!("GIT_{}", key.replace('.', "_").to_uppercase()));
-        let fallback = [("user.name", "seatbox"), ("user.email", "seat@seatbox.invalid")]
-            .into_iter()
-            .find(|(name, _)| *name == key);
-        let configured =
-            survey.get(key).or(fallback.map(|(_, value)| value.as_bytes())).map(Vec::from);
-        Some((key.into(), variable.map(|value| value.into_encoded_bytes()).or(configured)?))
-    }))
-}
-
-fn settings(pairs: impl Iterator<Item = (String, Vec<u8>)>) -> Vec<u8> {
-    let quoted = |value: &[u8]| {
-        let escape = |byte: &u8| match byte {
-            b'"' | b'\\' => vec![b'\\', *byte],
-            b'\n' => b"\\n".into(),
-            _ => vec![*byte],
-        };
-        [b"\"", &value.iter().flat_map(escape).collect::<Vec<_>>()[..], b"\""].concat()
-    };
-    let mut text = Vec::new();
-    for (key, value) in pairs {
-        let (section, name) = key.rsplit_once('.').unwrap_or_default();
-        let header = section.split_once('.').map_or(section.into(), |(section, sub)| {
-            [section.as_bytes(), b" ", &quoted(sub.as_bytes())].concat()
-        });
-        text.extend(
-            [b"[", &header[..], b"]\n\t", name.as_bytes(), b" = ", &quoted(&value), b"\n"].concat(),
-        );
-    }
-    text
 }
 
 /// The regular files among `paths`. One that a seat could have pointed at a secret is refused.

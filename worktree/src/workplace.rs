@@ -1,9 +1,11 @@
 //! Readies an execute seat's files: what is protected in them, and its private git directory.
 
 use crate::held::Guard;
+use crate::hooks::Hooks;
 use crate::inert::{Inert, Survey};
 use crate::project::Project;
-use crate::{Git, Journal, before, disarm, filters, private, state};
+use crate::settings::Inherited;
+use crate::{Git, Journal, before, disarm, filters, private, state, undo};
 use anyhow::{Context, Result};
 use policy::{Additions, Found, GitDirs, Granted, OsText, Places, enclosing_checkout};
 use sandbox::Access;
@@ -23,6 +25,10 @@ pub struct Workplace<'a> {
     pub filter_url: &'a str,
     /// Paths in the worktree that only take a mount, and that git must pass over.
     pub mounted: &'a [PathBuf],
+    /// The hosts that the seat has a token for.
+    pub by_token: &'a [String],
+    /// What `undo` is to call the run.
+    pub name: &'a str,
 }
 
 #[derive(Default)]
@@ -31,6 +37,7 @@ pub struct Prepared {
     pub top: Option<PathBuf>,
     /// The sandbox that runs git's filters.
     pub filters: Option<policy::PolicyBuilder>,
+    pub hooks: Hooks,
     pub notes: Vec<String>,
 }
 
@@ -64,7 +71,7 @@ impl Workplace<'_> {
         let status = ours
             .as_ref()
             .filter(|_| self.own && !self.review)
-            .map(|(git, _)| git.start_status(&[]))
+            .map(|(git, _)| undo::Listing::start(git))
             .transpose()?;
 
         let (mut prepared, mut obeyed, mut found) = (Prepared::default(), Vec::new(), None);
@@ -87,7 +94,18 @@ impl Workplace<'_> {
         }
         let guard = self.guard(&writable, obeyed, policy, journal)?;
 
+        let inherited = match &found {
+            Some((survey, _)) => Inherited::from(survey, true, self.by_token),
+            None => self.settings_outside_a_repository(&paths),
+        };
+        inherited.show_global(policy);
         if let (Some((git, dirs)), Some(asking), Some((survey, scripts))) = (ours, asking, found) {
+            let (checkouts, hooks) =
+                ([&*git.top, &self.project.root], journal.directory()?.join("git/hooks"));
+            prepared.hooks = Hooks::copy(self.places, &survey, &dirs, &checkouts, &hooks)?;
+            if !self.own {
+                prepared.hooks.fit_to_a_task(&git.top, &self.project.checkout, policy);
+            }
             let protected = guard.protected().filter(|_| policy.layout.tier.has_mounts()).collect();
             let (state, filter_url) = (asking.finish(&git, &dirs)?, self.filter_url);
             let origin = private::Origin {
@@ -99,21 +117,35 @@ impl Workplace<'_> {
                 protected,
                 mounted: self.mounted,
                 filter_url,
+                inherited: &inherited,
+                hooks: &prepared.hooks,
             };
             let checkout = private::create(self.places, origin, &journal.directory()?, policy)?;
             prepared.filters = filters::sandbox(&survey, &checkout, &dirs, &scripts, policy)?;
             prepared.top = Some(checkout.git.top.0.clone());
             journal.entry.before = status
-                .map(|status| before::Before::save(self.project, &checkout, status))
-                .transpose()?
-                .flatten();
+                .map(|status| {
+                    before::Before::save(self.project, &checkout, &survey, status, self.name)
+                })
+                .transpose()?;
             journal.entry.checkout = Some(checkout);
         }
         if !policy.layout.tier.has_mounts() {
             guard.freeze_beside(prepared.top.as_deref().unwrap_or(self.dir), policy)?;
         }
+        let secret = [&inherited.left_out[..], &prepared.hooks.left_out].concat();
+        prepared.notes.extend((!secret.is_empty()).then(|| {
+            format!("Left out of your git set-up, as secret: {}", policy::text::listed(secret))
+        }));
         journal.entry.guard = Some(guard);
         journal.save().map(|()| prepared)
+    }
+
+    /// With no git, or with settings that it cannot read, the seat gets a made-up identity.
+    fn settings_outside_a_repository(&self, writable: &[PathBuf]) -> Inherited {
+        let git = Git::new(self.project, "/".as_ref(), writable);
+        let survey = git.and_then(|git| Survey::of_settings(&git)).unwrap_or_default();
+        Inherited::from(&survey, false, self.by_token)
     }
 
     /// A task's own worktree is reviewed as a whole, so nothing is held back there.

@@ -4,6 +4,7 @@ mod additions;
 mod home;
 mod redirect;
 mod seat;
+mod system;
 #[cfg(test)]
 mod tests;
 mod way;

@@ -17,8 +17,11 @@ use std::path::{Path, PathBuf};
 const MAX_FILES: usize = 5_000_000;
 
 /// Variables that describe the terminal and the language, and pass in without being named.
-const AMBIENT: [&str; 8] =
-    ["TERM", "COLORTERM", "NO_COLOR", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "PATH"];
+#[rustfmt::skip]
+const AMBIENT: &[&str] = &[
+    "TERM", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "COLORTERM", "COLORFGBG", "NO_COLOR", "TZ", "PATH",
+    "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "LC_COLLATE", "LC_MESSAGES", "LC_NUMERIC", "LC_TIME",
+];
 
 /// A board of another program's that the turn is on.
 pub struct OtherBoard {
@@ -77,7 +80,9 @@ impl Terms<'_> {
         self.conceal(&mut policy)?;
         let trees = self.grant(&mut policy)?;
         sandbox::show_system(&mut policy, &user_name());
+        super::system::show_terminal(&mut policy, self.places);
         if self.has(Tool::Shell) {
+            super::system::show_etc(&mut policy);
             let granted = policy.entries.iter().filter(|entry| entry.access == Access::Write);
             let written =
                 granted.map(|entry| entry.path.clone()).chain([self.places.state.clone()]);
@@ -380,10 +385,13 @@ impl Terms<'_> {
             let place = setup.directory_in(self.places);
             let is_there = place.exists();
             let runs = setup.runs.iter().filter(|file| is_there || file.starts_with("~"));
-            paths.extend(
-                runs.map(|file| self.places.beside(&place, file))
-                    .chain(is_there.then(|| place.clone())),
-            );
+            for path in runs.map(|file| self.places.beside(&place, file)) {
+                let inside = path.read_dir().into_iter().flatten().flatten();
+                let links = inside.filter(|it| it.file_type().is_ok_and(|kind| kind.is_symlink()));
+                paths.extend(links.map(|link| link.path()).filter(|link| link.exists()));
+                paths.push(path);
+            }
+            paths.extend(is_there.then_some(place));
         }
         for path in paths {
             policy

@@ -27,8 +27,18 @@ pub struct Cli {
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {
-    /// Contain one program by hand
-    Run(Run),
+    /// Let a program work in this checkout, contained. A vendor CLI asks for no permission
+    Exec(Contain),
+    /// Put the checkout back as it was before the last run
+    Undo,
+    /// Contain a program that only reads
+    Run {
+        /// Whether it only deliberates, or may execute [default: deliberate]
+        #[arg(long, value_parser = capabilities())]
+        capability: Option<Capability>,
+        #[command(flatten)]
+        program: Contain,
+    },
     /// Prove that seats hold every promise on this host
     Doctor(Doctor),
     /// Show and apply the files that a run changed and seatbox held back
@@ -403,9 +413,10 @@ impl GrantFlags {
 }
 
 #[derive(Args)]
-pub struct Run {
-    #[command(flatten)]
-    pub capability: CapabilityFlag,
+pub struct Contain {
+    /// A ceiling from roles/ROLE.json in the config directory
+    #[arg(long)]
+    pub role: Option<String>,
     /// The directory that it reads or, executing, writes
     #[arg(long, default_value = ".")]
     pub dir: PathBuf,

@@ -3,6 +3,7 @@
 mod allow;
 mod arguments;
 mod auth;
+mod closing;
 mod conformance;
 mod doctor;
 mod gc;
@@ -17,24 +18,27 @@ mod seats;
 mod take;
 mod tasks;
 mod turns;
+mod undo;
 mod wake;
 mod why;
 
 use crate::mooting::{self, shim, shims};
 use crate::show;
-use crate::turn::{Host, status_of};
+use crate::turn::{Host, Prompts, status_of};
 use anyhow::{Context, Result};
 use arguments::{Cli, Command, Doctor, Inner};
 use clap::Parser;
 use here::Here;
+use policy::Capability;
 use store::Verdict;
 use worktree::Project;
 
 pub fn main() -> u8 {
     let words: Vec<_> = std::env::args_os().collect();
     let name = words.first().and_then(|name| std::path::Path::new(name).file_name());
-    let [running, wrapping] =
-        ["run", "mooting"].map(|name| words.get(1).is_some_and(|command| command == name));
+    let command = words.iter().skip(1).find(|word| *word != "--json");
+    let running = command.is_some_and(|command| command == "run" || command == "exec");
+    let wrapping = words.get(1).is_some_and(|command| command == "mooting");
     if let Err(error) = crate::trace::start() {
         return complain(&error, running || wrapping);
     }
@@ -63,7 +67,10 @@ fn complain(error: &anyhow::Error, as_a_wrapper: bool) -> u8 {
 
 fn dispatch(Cli { command, json }: Cli) -> Result<u8> {
     match command {
-        Command::Run(arguments) => return run::run(arguments),
+        Command::Exec(program) => {
+            return run::run(Some(Capability::Execute), Prompts::Off, program);
+        }
+        Command::Run { capability, program } => return run::run(capability, Prompts::On, program),
         Command::Inner(inner) => return internal(inner).map(|()| 0),
         Command::Conformance(arguments) => return conformance::conformance(arguments, json),
         Command::Completions { shell } => return manual::completions(shell).map(|()| 0),
@@ -97,6 +104,7 @@ fn dispatch(Cli { command, json }: Cli) -> Result<u8> {
         }
         Command::Why(arguments) => return why::why(here, arguments),
         Command::Take(arguments) => return take::take(here, arguments),
+        Command::Undo => return undo::undo(here),
         Command::Turns { all } => turns::list(here, all),
         Command::Show { turn, follow } => turns::show(here, turn.as_deref(), follow),
         Command::Stop { turn } => turns::stop(here, &turn),

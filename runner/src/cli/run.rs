@@ -1,19 +1,21 @@
-//! `run`: one program, contained by hand.
+//! `run` and `exec`: one program, contained by hand.
 
-use super::arguments::Run;
+use super::arguments::Contain;
+use super::closing;
 use crate::review::{Asker, DELIBERATED};
 use crate::show;
-use crate::turn::{Keeper, Outcome, Pool, Refusals};
+use crate::turn::{Host, Job, Keeper, Outcome, Pool, Prompts, Refusals};
 use anyhow::Result;
 use policy::Capability;
-use rustix::stdio::stdin;
-use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
+use rustix::stdio::{stderr, stdin};
+use rustix::termios::{OptionalActions, isatty, tcgetattr, tcsetattr};
 use sandbox::watch::Caller;
 use worktree::Project;
 
-pub fn run(arguments: Run) -> Result<u8> {
+/// With no `capability` it deliberates.
+pub fn run(capability: Option<Capability>, prompts: Prompts, arguments: Contain) -> Result<u8> {
     let modes = tcgetattr(stdin());
-    let outcome = Pool::alone(|caller| contain(caller, arguments))?;
+    let outcome = Pool::alone(|caller| contain(caller, capability, prompts, arguments))?;
     // A keeper that was killed has left the terminal raw.
     if let (Ok(modes), true) = (modes, outcome.keeper_killed) {
         tcsetattr(stdin(), OptionalActions::Flush, &modes)?;
@@ -22,29 +24,49 @@ pub fn run(arguments: Run) -> Result<u8> {
     Ok(outcome.status)
 }
 
-fn contain(caller: Caller, Run { capability, dir, grants, tier, command }: Run) -> Result<Outcome> {
+fn contain(
+    caller: Caller,
+    asked: Option<Capability>,
+    prompts: Prompts,
+    arguments: Contain,
+) -> Result<Outcome> {
+    let Contain { role, dir, grants, tier, command } = arguments;
     let keeper = Keeper::begin(caller, tier.asked());
-    let host = &crate::turn::Host::recovered(tier.asked())?;
+    let host = &Host::recovered(tier.asked())?;
     let dir = policy::directory(&dir)?;
     let grants = grants.grants(&host.places)?;
-    let project = Project::at(&host.places, &dir);
+    let (project, capability) = (Project::at(&host.places, &dir), asked.unwrap_or_default());
+    let job = Job::Command(command, prompts);
+    let name =
+        job.command_name().map(|name| name.to_string_lossy().into_owned()).unwrap_or_default();
+    let is_hinted = asked.is_none() && host.profiles.names().contains(&name);
+    if is_hinted {
+        show::note(format_args!(
+            "under `run`, {name} has no shell and can change no file. To let it work: seatbox exec {name}"
+        ));
+    }
     let outcome = host
-        .by_hand(capability.capability, capability.role, (project.clone(), dir), grants, command)
+        .by_hand(capability, role, (project.clone(), dir), grants, job)
         .map_or_else(|error| Outcome::failed(&error), |request| keeper.carry_out(host, request));
-    outcome.notes.iter().chain(&outcome.ending.failure).for_each(show::note);
-    let refused = Asker::Run.explain(host, &project, &outcome.refusals);
-    let deliberated = capability.capability == Capability::Deliberate
+
+    let Refusals { no_tools, undelivered, .. } = outcome.refusals;
+    let is_watched = isatty(stderr());
+    // Where nothing is known to have gone wrong, a program's own stderr is left alone.
+    let tells = outcome.status != 0
+        || no_tools
+        || undelivered
+        || (is_watched && outcome.has_untold_refusals);
+    let mut refused = Asker::Run.explain(host, &project, &outcome.refusals);
+    refused.retain(|_| tells);
+    let deliberated = capability == Capability::Deliberate
         && outcome.status != 0
         && outcome.ending.failure.is_none();
-    // Nothing is known to have been refused, so a program's own stderr is left alone.
-    let is_watched = rustix::termios::isatty(rustix::stdio::stderr());
-    if deliberated && is_watched {
-        show::note(DELIBERATED);
-    }
-    let Refusals { no_tools, undelivered, .. } = outcome.refusals;
-    if outcome.status != 0 || no_tools || undelivered || (is_watched && outcome.has_untold_refusals)
-    {
-        refused.iter().for_each(show::note);
+    refused.extend((deliberated && is_watched && !is_hinted).then(|| DELIBERATED.into()));
+    match is_watched && outcome.enforcement.is_some() {
+        true => closing::lines(&outcome, &refused).iter().for_each(show::note),
+        false => {
+            outcome.notes.iter().chain(&outcome.ending.failure).chain(&refused).for_each(show::note)
+        }
     }
     Ok(Outcome { status: outcome.status, sandbox: outcome.sandbox, ..Outcome::default() })
 }

@@ -95,10 +95,13 @@ impl Asker {
             .chain(tools)
             .chain(withheld)
             .chain(lost)
+            .chain(refusals.udp.then(|| NO_UDP.into()))
             .chain(limit)
             .collect()
     }
 }
 
+const NO_UDP: &str = "refused UDP, which the landlock tier does not have. If a program needs it, allow user namespaces: `seatbox doctor` says how";
+
 /// Why a `run` that was refused nothing by name may have failed.
-pub const DELIBERATED: &str = "it deliberated, so it could write nothing here and start no program. For that: --capability execute";
+pub const DELIBERATED: &str = "it deliberated, so it could write nothing here and start no program. For that, use `seatbox exec`";

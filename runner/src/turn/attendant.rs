@@ -21,10 +21,14 @@ pub struct Attendant<'a> {
     pub log: Option<&'a mut (TurnLog, String)>,
     /// Whether the person reads stderr while the turn runs.
     pub tells: bool,
+    /// The hosts whose refusal is no news.
+    pub unasked: Vec<String>,
     pub builds: Option<worktree::warm::Watch>,
     pub stopped_by: Option<String>,
     /// Refused hosts that the person has not been told of.
     pub untold: Vec<String>,
+    /// How many of those came while the program drew a screen. They wait for the closing lines.
+    pub(super) behind_a_screen: usize,
     pub(super) allowed: Vec<String>,
     pub(super) gateway: Option<Gateway>,
     pub(super) renewing: Option<Fork>,
@@ -51,15 +55,20 @@ impl Attendant<'_> {
         }
         let mut report = report?.unwrap_or_default();
         report.traffic.forget_refusals(&self.allowed);
+        report.traffic.hosts.retain(|host| !self.is_unasked(host));
         self.untold.retain(|host| report.traffic.hosts.contains(host));
         Ok(report)
+    }
+
+    fn is_unasked(&self, endpoint: &str) -> bool {
+        self.unasked.iter().any(|host| host == policy::as_granted(endpoint))
     }
 
     fn read_log(&mut self) -> io::Result<()> {
         for logged in self.log.as_mut().map(|(log, _)| log.news()).unwrap_or_default() {
             match logged.step {
                 Step::Stopped { by } => self.stopped_by = Some(by),
-                Step::Refused { host } => self.untold.push(host),
+                Step::Refused { host } if !self.is_unasked(&host) => self.untold.push(host),
                 Step::Allowed { hosts, .. } => {
                     self.allowed.extend(hosts);
                     self.start_gateway()?;
@@ -91,8 +100,11 @@ impl watch::Attendant for Attendant<'_> {
         }
         self.read_log()?;
         self.builds.iter_mut().for_each(|it| it.tick());
-        if let Some((_, turn)) = self.log.as_ref().filter(|_| self.tells && !draws_a_screen) {
-            for host in self.untold.drain(..) {
+        if draws_a_screen {
+            self.behind_a_screen = self.untold.len();
+        }
+        if let Some((_, turn)) = self.log.as_ref().filter(|_| self.tells) {
+            for host in self.untold.drain(self.behind_a_screen..) {
                 let line = text::line(&format!(
                     "refused {host}. To grant it now: {}",
                     allow_command(&host, turn)

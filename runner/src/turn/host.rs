@@ -7,7 +7,6 @@ use gateway::own_board;
 use policy::config::{self, Config};
 use policy::{Capability, Grants, Places, Role};
 use sandbox::{Layout, PendingSandbox, Tier};
-use std::ffi::OsString;
 use std::path::PathBuf;
 use store::{Proposal, Seat, Start, Turn};
 use worktree::{Journal, Project};
@@ -110,7 +109,7 @@ impl Host {
         role: Option<String>,
         (project, dir): (Project, PathBuf),
         asked: Grants,
-        command: Vec<OsString>,
+        command: Job,
     ) -> Result<Request> {
         let grants = self.grants(
             &project,
@@ -119,10 +118,7 @@ impl Host {
             asked,
         )?;
         let (mandate, journal) = (Mandate::by_hand(capability), Journal::new(&self.places));
-        Ok(Request {
-            role,
-            ..Request::new(mandate, &project, dir, grants, Job::Command(command), journal)
-        })
+        Ok(Request { role, ..Request::new(mandate, &project, dir, grants, command, journal) })
     }
 
     /// Starts a turn on the project's board, and notes it for recovery.

@@ -8,7 +8,7 @@ use store::Seat;
 
 pub enum Job {
     /// A program and its arguments, on the caller's own streams.
-    Command(Vec<OsString>),
+    Command(Vec<OsString>, Prompts),
     /// One headless turn of a vendor CLI.
     Prompt(Box<Brief>),
     /// Doctor's probe program with these arguments, under the policy of a CLI or of none.
@@ -16,6 +16,13 @@ pub enum Job {
     /// A turn that is planned for a reviewer to read, and never started. The flag asks for the
     /// kernel's own terms.
     Review(Option<Box<Profile>>, Box<Seat>, bool),
+}
+
+/// Whether a vendor CLI that a person runs asks for permission itself.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Prompts {
+    On,
+    Off,
 }
 
 #[derive(Default)]
@@ -48,14 +55,14 @@ pub enum Purpose {
 impl Job {
     /// The name of a person's own command, which may be a vendor CLI's.
     pub fn command_name(&self) -> Option<&OsStr> {
-        if let Self::Command(words) = self { Path::new(&words[0]).file_name() } else { None }
+        if let Self::Command(words, _) = self { Path::new(&words[0]).file_name() } else { None }
     }
 
     /// `named` is the profile whose command has that name.
     pub fn profile<'a>(&'a self, named: Option<&'a Profile>) -> Option<&'a Profile> {
         match self {
             Self::Prompt(brief) => Some(&brief.profile),
-            Self::Command(_) => named,
+            Self::Command(..) => named,
             Self::Probe(profile, _) | Self::Review(profile, ..) => profile.as_deref(),
         }
     }
@@ -66,7 +73,17 @@ impl Job {
 
     /// Whether the CLI of its profile will really run, and so needs its login and its code.
     pub fn starts_the_cli(&self) -> bool {
-        matches!(self, Self::Prompt(_) | Self::Command(_))
+        matches!(self, Self::Prompt(_) | Self::Command(..))
+    }
+
+    /// Whether its CLI gets all of the person's set-up by default, or `None` if it gets no part of it.
+    pub fn has_own_setup(&self) -> Option<bool> {
+        match self {
+            Self::Command(..) => Some(true),
+            Self::Prompt(brief) => (brief.purpose == Purpose::Work).then_some(false),
+            Self::Review(..) => Some(false),
+            Self::Probe(..) => None,
+        }
     }
 
     pub fn is_review(&self) -> bool {
@@ -78,7 +95,7 @@ impl Job {
         let is_provider = |name: &str| profile.auth.iter().any(|auth| auth.provider == name);
         match self {
             Self::Prompt(brief) => brief.seat.model.as_deref(),
-            Self::Command(words) => {
+            Self::Command(words, _) => {
                 let words = words
                     .iter()
                     .filter_map(|word| word.to_str())
@@ -99,7 +116,9 @@ impl Job {
     /// How its CLI is to be invoked, but for the login and the session.
     pub fn mode(&self, capability: Capability) -> Mode<'_> {
         match self {
-            Self::Command(words) => Mode { extra: &words[1..], ..Mode::default() },
+            Self::Command(words, prompts) => {
+                Mode { extra: &words[1..], unprompted: *prompts == Prompts::Off, ..Mode::default() }
+            }
             Self::Probe(..) => Mode::default(),
             Self::Review(_, seat, _) => {
                 Mode { turn: Some(capability), effort: seat.effort.as_deref(), ..Mode::default() }

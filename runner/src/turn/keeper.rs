@@ -64,6 +64,8 @@ impl<'a> Keeper<'a> {
         }
         let collected = request.journal.close(outcome.ending.clone());
         outcome.notes.extend(collected.notes);
+        (outcome.closing, outcome.name) =
+            (collected.closing, log.as_ref().map(|(_, name)| name.clone()));
         if let Some(problem) = collected.problem {
             outcome.notes.extend(outcome.ending.failure.replace(problem));
             outcome.status = if outcome.status == 0 { 125 } else { outcome.status };
@@ -81,13 +83,16 @@ fn serve(
     request: &mut Request,
     log: Option<&mut (TurnLog, String)>,
 ) -> Result<Outcome> {
-    caller.passes_signals = matches!(request.job, Job::Command(_));
+    caller.passes_signals = matches!(request.job, Job::Command(..));
     let pending = pending?;
     if let Mandate::Task(keys) = &request.mandate {
         worktree::open_task(&request.project, keys.task().id, &mut request.journal)?;
     }
-    let Prepared { plan, mut services, renewer, session, notes, warm, slot: _slot } =
-        prepare(host, &pending.layout, request)?;
+    let Prepared { plan, mut services, renewer, session, notes, unasked, warm, slot: _slot } =
+        prepare(host, &pending.layout, request, log.as_ref().map_or("", |(_, name)| name))?;
+    // What the seat will not have is of use to a person before they start to work with it.
+    let is_watched = caller.passes_signals && rustix::termios::isatty(std::io::stderr());
+    notes.iter().filter(|_| is_watched).for_each(show::note);
     let prompt = request.job.brief().map(|brief| match &warm {
         Some(warm) => warm_start::prompt(
             warm,
@@ -113,8 +118,15 @@ fn serve(
         || (has_a_board && request.other_board.is_none());
     let tells = is_read && services.rules.network != Network::None;
     let builds = warm.and_then(|warm| warm.watch);
-    let mut attendant =
-        Attendant { services: Some(services), renewer, log, tells, builds, ..Attendant::default() };
+    let mut attendant = Attendant {
+        services: Some(services),
+        renewer,
+        log,
+        tells,
+        unasked,
+        builds,
+        ..Attendant::default()
+    };
     if has_a_board {
         attendant.start_gateway().context("cannot start the gateway")?;
     }
@@ -133,7 +145,7 @@ fn serve(
         enforcement: Some(seat.enforcement.clone()),
         ..Outcome::default()
     };
-    outcome.notes = notes;
+    (outcome.told, outcome.notes) = (if is_watched { notes.len() } else { 0 }, notes);
     let gateway::Report { traffic, tools, unknown_tools: withheld, undelivered, login_problem } =
         attendant.finish()?;
     outcome.refusals =
@@ -143,6 +155,7 @@ fn serve(
     outcome.has_untold_refusals = !attendant.untold.is_empty();
     outcome.refusals.logged_as =
         (plan.layout.tier == Tier::Seatbelt).then(|| sandbox::seatbelt::tag(&plan.layout.private));
+    outcome.refusals.udp = seat.lacked_udp;
     outcome.refusals.offline = request.grants.network == Some(Network::None);
     outcome.refusals.no_tools = request.grants.has_no_tools(request.mandate.capability());
     if let Some(stop) = ended.stop {

@@ -12,7 +12,7 @@ pub fn begin(places: &Places, request: &Request) -> Option<(TurnLog, String)> {
     let on_board = request.journal.on_board();
     let state = on_board.and_then(|(board, _)| board.parent()).unwrap_or(&request.project.state);
     let command = match &request.job {
-        Job::Command(words) => {
+        Job::Command(words, _) => {
             Vec::from_iter(words.iter().map(|word| shell_word(word.as_ref()))).join(" ")
         }
         job => job.profile(None).map(|profile| profile.name.clone()).unwrap_or_default(),

@@ -4,6 +4,7 @@
 //! thread, and outlives a caller that is killed for long enough to end the seat and keep its work.
 
 mod attendant;
+mod history;
 mod host;
 mod job;
 mod keeper;
@@ -21,7 +22,7 @@ mod warm_start;
 
 pub use attendant::allow_command;
 pub use host::{Host, person};
-pub use job::{Brief, Job, Purpose};
+pub use job::{Brief, Job, Prompts, Purpose};
 pub use keeper::{Keeper, one_turn};
 pub use outcome::{Outcome, Refusals, status_of};
 pub use pool::Pool;

@@ -21,6 +21,8 @@ pub struct Refusals {
     pub limit: Option<(String, String)>,
     /// Whether the levels of grants had no tool in common.
     pub no_tools: bool,
+    /// Whether it asked for UDP, in a tier that has none.
+    pub udp: bool,
     /// What marks the turn's denials in a Mac's system log.
     pub logged_as: Option<String>,
 }
@@ -35,6 +37,11 @@ pub struct Outcome {
     pub refusals: Refusals,
     pub enforcement: Option<Enforcement>,
     pub notes: Vec<String>,
+    /// How many of the first notes the person has already seen.
+    pub told: usize,
+    pub closing: worktree::Closing,
+    /// What `show` calls the turn.
+    pub name: Option<String>,
     pub keeper_killed: bool,
     /// Whether a host was refused that the person has not been told of.
     pub has_untold_refusals: bool,

@@ -2,8 +2,10 @@
 
 use super::renewal::Renewer;
 use super::sessions::Session;
-use super::{Host, Job, Mandate, Purpose, Request, preflight, programs, proofs, warm_start};
-use adapters::{Credential, CredentialQuery, Invocation, Mode, Profile};
+use super::{
+    Host, Job, Mandate, Purpose, Request, history, preflight, programs, proofs, warm_start,
+};
+use adapters::{Brought, Credential, CredentialQuery, Invocation, Mode, Profile};
 use anyhow::{Context, Result, bail};
 use gateway::Services;
 use policy::{
@@ -13,7 +15,7 @@ use sandbox::{Access, Layout, Origin, Plan, Source, Tier};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use worktree::warm::Warm;
-use worktree::{Journal, Project, Workplace};
+use worktree::{Hooks, Journal, Project, Workplace};
 
 pub struct Prepared {
     pub plan: Plan,
@@ -21,13 +23,21 @@ pub struct Prepared {
     pub renewer: Option<Renewer>,
     pub session: Option<Session>,
     pub notes: Vec<String>,
+    /// The hosts that the CLI dials unasked.
+    pub unasked: Vec<String>,
     pub warm: Option<Warm>,
     /// Holds the caches' slot while it is open.
     pub slot: Option<File>,
 }
 
-pub fn prepare(host: &Host, layout: &Layout, request: &mut Request) -> Result<Prepared> {
-    let Request { mandate, project, dir, grants, job, board, other_board, journal, .. } = request;
+/// `name` is what the person calls the turn.
+pub fn prepare(
+    host: &Host,
+    layout: &Layout,
+    request: &mut Request,
+    name: &str,
+) -> Result<Prepared> {
+    let Request { mandate, project, dir, grants, job, board, other_board, journal, role } = request;
     let (setups, named) = host.profiles.survey(job.command_name())?;
     let profile = job.profile(named.as_ref());
     profile.iter().try_for_each(|profile| check_profile(host, profile))?;
@@ -51,9 +61,10 @@ pub fn prepare(host: &Host, layout: &Layout, request: &mut Request) -> Result<Pr
     turn.sign_in(&program)?;
     turn.set_program(&program)?;
     turn.open_gateway()?;
-    turn.add_what_the_job_needs()?;
+    turn.add_what_the_job_needs(role.as_deref())?;
     let mounted = warm.as_ref().map(|warm| warm.make_mount_points(journal)).transpose()?;
-    let top = turn.prepare_worktree(mandate, &mounted.unwrap_or_default(), journal)?;
+    let (top, hooks) =
+        turn.prepare_worktree(mandate, name, &mounted.unwrap_or_default(), journal)?;
     if let Some(warm) = &warm {
         turn.policy.add("the checkout", |policy| warm_start::show(warm, terms, policy))?;
         turn.notes.extend(warm.notes.iter().cloned());
@@ -61,6 +72,12 @@ pub fn prepare(host: &Host, layout: &Layout, request: &mut Request) -> Result<Pr
     let copy = turn.copy_directory(top.as_deref().unwrap_or(dir), journal)?;
     turn.separate_hard_links()?;
     let slot = turn.show_caches()?;
+    let top = top.as_deref().unwrap_or(dir);
+    let seen_at =
+        warm.as_ref().and_then(Warm::seen_at).or(copy.as_ref().map(|it| &*it.copy)).unwrap_or(top);
+    hooks.link(seen_at).context("cannot link the repository's hooks")?;
+    let is_a_task = !matches!(mandate, Mandate::ByHand | Mandate::Deliberate);
+    turn.bring_own_setup([if is_a_task { &project.checkout } else { top }, seen_at])?;
     turn.invoke(copy.as_ref())?;
 
     let Stages { policy, services, login, session, notes, .. } = turn;
@@ -71,13 +88,14 @@ pub fn prepare(host: &Host, layout: &Layout, request: &mut Request) -> Result<Pr
     }
     tracing::debug!(names = ?plan.env.keys(), "variables");
     let renewer = login.filter(|it| it.credential.can_change());
-    Ok(Prepared { plan, services, renewer, session, notes, warm, slot })
+    let unasked = profile.map(|it| it.does_without.clone()).unwrap_or_default();
+    Ok(Prepared { plan, services, renewer, session, notes, unasked, warm, slot })
 }
 
 /// The plan and the network rules of a request that is only read.
 pub fn plan_only(host: &Host, layout: &Layout, mut request: Request) -> Result<(Plan, Rules)> {
     let prepared =
-        tracing::info_span!("plan only").in_scope(|| prepare(host, layout, &mut request));
+        tracing::info_span!("plan only").in_scope(|| prepare(host, layout, &mut request, ""));
     request.journal.close(Default::default());
     prepared.map(|prepared| (prepared.plan, prepared.services.rules))
 }
@@ -117,6 +135,7 @@ struct Stages<'a> {
     login: Option<Renewer>,
     services: Services,
     session: Option<Session>,
+    brought: Brought,
     notes: Vec<String>,
 }
 
@@ -146,6 +165,7 @@ impl<'a> Stages<'a> {
             login,
             services,
             session,
+            brought: Brought::default(),
             notes,
         })
     }
@@ -173,7 +193,7 @@ impl<'a> Stages<'a> {
         let (adapter, program) = match self.job {
             Job::Prompt(brief) if brief.purpose == Purpose::Work => (&*brief.profile.name, program),
             // This tier has to prove itself on each Mac, so there even a `run` is probed first.
-            Job::Command(_) if tier == Tier::Seatbelt => (proofs::PROBE_ALONE, &Program::own()?),
+            Job::Command(..) if tier == Tier::Seatbelt => (proofs::PROBE_ALONE, &Program::own()?),
             _ => return Ok(()),
         };
         let probed = proofs::check_proof(
@@ -252,7 +272,7 @@ impl<'a> Stages<'a> {
         ports.try_for_each(|port| self.services.publish(port.get()))
     }
 
-    fn add_what_the_job_needs(&mut self) -> Result<()> {
+    fn add_what_the_job_needs(&mut self, role: Option<&str>) -> Result<()> {
         let board = format!("{} {}", self.services.urls().0, self.services.token);
         self.policy.add("the job", |policy| {
             match self.job {
@@ -267,7 +287,12 @@ impl<'a> Stages<'a> {
                         policy.show(&Program::own()?.file, Access::Run, "doctor");
                     }
                 }
-                Job::Command(_) | Job::Review(..) => {}
+                Job::Command(..) => {
+                    let show =
+                        |it| history::show(self.project, it, self.terms.capability, role, policy);
+                    self.profile.map(show).transpose()?;
+                }
+                Job::Review(..) => {}
             }
             anyhow::Ok(())
         })?;
@@ -278,16 +303,18 @@ impl<'a> Stages<'a> {
         self.policy.add("the profile", |policy| hide_hooks(&hooks, self.terms.dir, policy))
     }
 
-    /// Returns the top of the checkout that has a private git directory.
+    /// Returns the top of the checkout that has a private git directory, and its hooks.
     fn prepare_worktree(
         &mut self,
         mandate: &Mandate,
+        name: &str,
         mounted: &[PathBuf],
         journal: &mut Journal,
-    ) -> Result<Option<PathBuf>> {
+    ) -> Result<(Option<PathBuf>, Hooks)> {
         if self.terms.capability != Capability::Execute {
-            return Ok(None);
+            return Ok(Default::default());
         }
+        let tokens = self.terms.grants.secret.iter().flatten();
         let workplace = Workplace {
             places: self.terms.places,
             project: self.project,
@@ -297,6 +324,8 @@ impl<'a> Stages<'a> {
             review: self.job.is_review(),
             filter_url: &self.services.filter_url(),
             mounted,
+            by_token: &Vec::from_iter(tokens.map(|secret| secret.host.to_string())),
+            name: &format!("{name} ({})", self.job.command_name().unwrap_or_default().display()),
         };
         let work = self.policy.add("git", |policy| workplace.prepare(policy, journal))?;
         tracing::info!(
@@ -305,7 +334,7 @@ impl<'a> Stages<'a> {
         );
         self.notes.extend(work.notes);
         self.services.filters = work.filters;
-        Ok(work.top)
+        Ok((work.top, work.hooks))
     }
 
     fn copy_directory(
@@ -348,6 +377,18 @@ impl<'a> Stages<'a> {
             .add("package caches", |it| worktree::caches::show(terms, project, job.is_review(), it))
     }
 
+    /// `checkout` is its path on the host, and then in the seat.
+    fn bring_own_setup(&mut self, checkout: [&Path; 2]) -> Result<()> {
+        let Self { terms, profile, job, .. } = *self;
+        let Some((profile, by_default)) = profile.zip(job.has_own_setup()) else { return Ok(()) };
+        let wanted = terms.grants.own_setup.unwrap_or(by_default);
+        self.brought = self
+            .policy
+            .add("your set-up", |it| Brought::new(profile, terms, wanted, checkout, it))?;
+        self.notes.extend(self.brought.note.take());
+        Ok(())
+    }
+
     /// Adds the arguments, variables and files that start the CLI.
     fn invoke(&mut self, copy: Option<&policy::Redirect>) -> Result<()> {
         let Invocation { mut args, env, files, .. } = self.invocation()?;
@@ -355,7 +396,9 @@ impl<'a> Stages<'a> {
         self.policy.add_arguments(if let Job::Probe(_, own) = self.job { own } else { &args });
         self.policy.add("the profile", |policy| {
             env.into_iter().for_each(|(name, value)| policy.set_env(name, value));
-            for (path, contents) in files {
+            for (path, mut contents) in files {
+                // The person's settings could hold one under any name.
+                self.services.kept_outside().for_each(|it| policy::text::redact(it, &mut contents));
                 let path = policy.layout.home().join(path);
                 policy.put(path, Source::Text(contents), Access::Write, "the profile");
             }
@@ -371,6 +414,7 @@ impl<'a> Stages<'a> {
             self.job.is_review() || (self.job.brief().is_some() && self.services.board.is_some());
         let mode = Mode {
             credential: self.login.as_ref().map(|it| (&it.credential, Some(relay.as_str()))),
+            brought: Some(&self.brought),
             browses: self.services.rules.network == Network::Open,
             unpacked: &unpacked.to_string_lossy(),
             model: self.profile.and_then(|profile| self.job.model(profile)),

@@ -53,6 +53,8 @@ pub fn rules(plan: &Plan, terminal: bool, process: &str) -> Vec<(PathBuf, BitFla
         // No rule can name a process that is yet to start, so a shell gets all of `/proc`. The
         // domain still closes other processes' memory, environment and descriptors.
         rules.push(("/proc".into(), READ));
+        // The listener opens the other end.
+        rules.extend(["/dev/ptmx", "/dev/pts/ptmx"].map(|master| (master.into(), DEVICE)));
     } else {
         rules.extend(MACHINE_FILES.map(|file| (file.into(), READ)));
         rules.push((format!("/proc/{process}").into(), READ));

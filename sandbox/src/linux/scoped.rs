@@ -31,6 +31,7 @@ struct Scoped {
     handover: Option<(Channel, Channel)>,
     /// The rule for a process's directory in `/proc` lasts only while that is held.
     _program: Option<OwnedFd>,
+    made: Option<std::sync::Arc<listener::Made>>,
 }
 
 pub fn start_init(layout: &Layout, channel: &Channel) -> Result<Pid, Error> {
@@ -66,7 +67,7 @@ impl Scoped {
         if (before, reaches_caller()) != (Some(Ok(())), Some(Err(Errno::PERM))) {
             return Err(io::Error::other("one still reaches outside")).host_step("scope signals");
         }
-        Ok(Self { scratch, rules: Rules::default(), handover: None, _program: None })
+        Ok(Self { scratch, rules: Rules::default(), handover: None, _program: None, made: None })
     }
 
     /// Grants the tree at `real`. Landlock cannot take a path back from a tree, so on the way to
@@ -139,7 +140,13 @@ impl Jail for Scoped {
         // Nothing comes if that process failed first, and then it has reported why.
         let received = from_program.receive::<()>().step("receive the filter's listener")?;
         let listener = received.and_then(|(_, mut fds)| fds.pop());
-        listener.map_or(Ok(()), |fd| listener::start(fd, plan).step("start the listener"))
+        self.made =
+            listener.map(|fd| listener::start(fd, plan)).transpose().step("start the listener")?;
+        Ok(())
+    }
+
+    fn lacked_udp(&self) -> bool {
+        self.made.as_ref().is_some_and(|made| made.sockets.lacked_udp())
     }
 
     fn signal_all(&self, signal: Signal) {
@@ -151,6 +158,8 @@ impl Jail for Scoped {
 
     fn sweep(&self) -> u32 {
         self.signal_all(Signal::KILL);
-        if without(Layer::Watcher) { 0 } else { reap_all() }
+        let others = if without(Layer::Watcher) { 0 } else { reap_all() };
+        self.made.iter().for_each(|made| made.memory.remove_segments());
+        others
     }
 }

@@ -52,7 +52,7 @@ const INJECTION: &[c_long] = &[
 /// for writing. The C library no longer uses the old calls for a file's times.
 #[rustfmt::skip]
 const SHARED: &[c_long] = &[
-    SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl,
+    SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl,
     SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl, SYS_mq_open, SYS_mq_unlink, SYS_FILE_SETATTR,
     #[cfg(target_arch = "x86_64")] SYS_utime,
     #[cfg(target_arch = "x86_64")] SYS_utimes,
@@ -103,7 +103,7 @@ pub fn rules(plan: &Plan, cookie: [u64; 2]) -> Vec<Rule> {
         | CLONE_NEWUTS
         | CLONE_NEWCGROUP;
     rules.push(rule(SYS_clone, [(vec![bits(0, namespaces, 0)], Allow)], DENIED));
-    rules.push(ioctls(shared, limits.disk.is_some()));
+    rules.push(ioctls(shared, limits.disk.is_some(), *exec == Exec::Any));
     rules.extend(sockets(*exec == Exec::Any, shared));
     if *exec != Exec::Any {
         rules.extend(INJECTION.iter().map(|call| rule(*call, [], DENIED)));
@@ -123,6 +123,7 @@ pub fn rules(plan: &Plan, cookie: [u64; 2]) -> Vec<Rule> {
     }
     if shared {
         rules.extend(without_namespaces());
+        add_ptys_and_shared_memory(&mut rules, *exec == Exec::Any);
         listener::CALLS.iter().for_each(|call| hand_over(&mut rules, *call));
     }
     rules
@@ -136,17 +137,47 @@ fn hand_over(rules: &mut Vec<Rule>, call: c_long) {
     }
 }
 
+/// Sends to the listener the calls with which the C library makes these, and as few others as can be.
+fn add_ptys_and_shared_memory(rules: &mut Vec<Rule>, everyday: bool) {
+    let segments = if everyday { Ask } else { DENIED };
+    rules.extend([SYS_shmget, SYS_shmat, SYS_shmctl].map(|call| rule(call, [], segments)));
+    if !everyday {
+        return;
+    }
+    #[cfg(target_arch = "x86_64")]
+    let (opens, names) =
+        ([(SYS_openat, 2), (SYS_open, 1)], [SYS_link, SYS_unlink].map(|it| rule(it, [], Ask)));
+    #[cfg(not(target_arch = "x86_64"))]
+    let (opens, names) = (
+        [(SYS_openat, 2)],
+        [SYS_linkat, SYS_unlinkat].map(|it| rule(it, [(vec![is(0, AT_FDCWD)], Ask)], Allow)),
+    );
+    rules.extend(names);
+    for (call, flags) in opens {
+        // What is let through must not be what the rules for root refuse.
+        let ways = [bits(flags, O_CREAT, 0), bits(flags + 1, S_ISUID as i32, 0)];
+        let cases = [O_NOCTTY, O_NOFOLLOW, O_EXCL].into_iter().flat_map(|mark| {
+            let wanted = bits(flags, O_ACCMODE | O_TMPFILE | mark, O_RDWR | mark);
+            ways.map(|way| (vec![wanted, way], Ask))
+        });
+        match rules.iter_mut().find(|rule| rule.call == call as u32) {
+            Some(rule) => _ = rule.cases.splice(..0, cases),
+            None => rules.push(rule(call, Vec::from_iter(cases), Allow)),
+        }
+    }
+}
+
 fn without_namespaces() -> Vec<Rule> {
     let mut rules: Vec<_> = SHARED.iter().map(|call| rule(*call, [], DENIED)).collect();
     rules.extend(ATTRIBUTES.iter().map(|call| rule(*call, [], Refuse(EOPNOTSUPP))));
     // Scoping covers signals, but not these. Each may name only its caller.
-    let scheduling =
-        [SYS_sched_setaffinity, SYS_sched_setattr, SYS_sched_setparam, SYS_sched_setscheduler];
-    for call in scheduling.into_iter().chain([SYS_prlimit64]) {
-        rules.push(rule(call, [(vec![is(0, 0)], Allow)], DENIED));
-    }
+    rules.extend(listener::ADJUSTING.map(|call| rule(call, [(vec![is(0, 0)], Allow)], Ask)));
     for (call, one_process) in [(SYS_setpriority, 0), (SYS_ioprio_set, 1)] {
-        rules.push(rule(call, [(vec![is(0, one_process), is(1, 0)], Allow)], DENIED));
+        rules.push(rule(
+            call,
+            [(vec![is(0, one_process), is(1, 0)], Allow), (vec![is(0, one_process)], Ask)],
+            DENIED,
+        ));
     }
     // This flag connects without `connect`.
     for (call, flags) in [(SYS_sendto, 3), (SYS_sendmsg, 2), (SYS_sendmmsg, 3)] {
@@ -164,12 +195,13 @@ fn without_namespaces() -> Vec<Rule> {
 }
 
 /// With no read-only mount, a file system's own requests could change a file that is only readable.
-fn ioctls(shared: bool, metered: bool) -> Rule {
+fn ioctls(shared: bool, metered: bool, everyday: bool) -> Rule {
     let mut cases: Vec<_> = [TIOCSTI, TIOCLINUX].map(|it| (vec![is(1, it as i32)], DENIED)).into();
     if metered {
         cases.extend(RESERVING.map(|it| (vec![is(1, it)], Refuse(EOPNOTSUPP))));
     }
     if shared {
+        cases.push((vec![is(1, TIOCGPTPEER as i32)], if everyday { Ask } else { DENIED }));
         let (terminals, sockets) = (0x5400, 0x8900);
         cases.extend([terminals, sockets].map(|group| (vec![bits(1, 0xff00, group)], Allow)));
         cases.extend(
@@ -180,7 +212,8 @@ fn ioctls(shared: bool, metered: bool) -> Rule {
 }
 
 /// TCP for all. Unix sockets, and the list of interfaces, only for everyday work. A datagram names
-/// its target as it is sent, so there are none where the network and the files are `shared`.
+/// its target as it is sent, so there are none where the network and the files are `shared`: the
+/// listener refuses UDP, and notes that it was wanted.
 fn sockets(everyday: bool, shared: bool) -> [Rule; 2] {
     let kind = |kind| bits(1, 0xf, kind);
     let made = if shared { Ask } else { Allow };
@@ -194,7 +227,7 @@ fn sockets(everyday: bool, shared: bool) -> [Rule; 2] {
     }
     let styles = [(SOCK_STREAM, IPPROTO_TCP), (SOCK_DGRAM, IPPROTO_UDP)];
     for family in [AF_INET, AF_INET6] {
-        for &(style, protocol) in &styles[..if shared { 1 } else { 2 }] {
+        for &(style, protocol) in &styles {
             single
                 .extend([0, protocol].map(|p| (vec![is(0, family), kind(style), is(2, p)], made)));
         }
@@ -275,7 +308,7 @@ mod tests {
     }
 
     #[test]
-    fn on_the_hosts_network_the_listener_judges_tcp_and_there_is_no_udp() {
+    fn on_the_hosts_network_the_listener_judges_tcp_and_udp() {
         let socket = |tier, kind: i32| {
             verdict(
                 &plan(tier, Exec::Any),
@@ -284,7 +317,7 @@ mod tests {
             )
         };
         assert_eq!(socket(Tier::Landlock, SOCK_STREAM), Ask);
-        assert_eq!(socket(Tier::Landlock, SOCK_DGRAM), Refuse(EAFNOSUPPORT));
+        assert_eq!(socket(Tier::Landlock, SOCK_DGRAM), Ask);
         assert_eq!(socket(Tier::Namespaces, SOCK_DGRAM), Allow);
         assert_eq!(verdict(&plan(Tier::Landlock, Exec::Any), SYS_connect, &[]), Ask);
     }

@@ -36,8 +36,7 @@ const ETC_FOR_WORK: &[&str] = &[
 ];
 
 /// Without mounts these are seen, and so must be readable.
-const UNREPLACED: &[&str] =
-    &["passwd", "group", "hosts", "nsswitch.conf", "debian_version", "lsb-release", "timezone"];
+const UNREPLACED: &[&str] = &["passwd", "group", "hosts", "nsswitch.conf"];
 
 /// Whether Maven's settings name a server, a proxy or a URL with a user, outside their comments.
 fn has_a_login(settings: &str) -> bool {
@@ -86,20 +85,45 @@ pub fn show_system(policy: &mut Policy, user: &str) {
     }
     show_user(policy, user);
     for (name, text) in [
-        ("group", format!("{user}:x:{gid}:\n")),
+        (
+            "group",
+            with_usual_ids(format!("{user}:x:{gid}:\n"), gid, ["root:x:0:", "nogroup:x:65534:"]),
+        ),
         ("hosts", "127.0.0.1 localhost seat\n::1 localhost\n".into()),
         ("resolv.conf", format!("nameserver {}\n", crate::RESOLVER.ip())),
         ("nsswitch.conf", "hosts: files dns\n".into()),
     ] {
         policy.put(etc.join(name), Source::Text(text.into()), Access::Read, "generated");
     }
+    if everyday {
+        // The host's own would identify it.
+        for (name, text) in
+            [("hostname", "seat\n"), ("machine-id", "5ea7b0c55ea7b0c55ea7b0c55ea7b0c5\n")]
+        {
+            policy.put(etc.join(name), Source::Text(text.into()), Access::Read, "generated");
+        }
+        policy.put(
+            "/etc/mtab",
+            Source::Link("../proc/self/mounts".into()),
+            Access::Read,
+            "generated",
+        );
+    }
 }
 
-/// Lists the one user of a sandbox with mounts, with the policy's HOME as that is now.
+/// `line`, which is for `id`, and the lines for id 0 and for the id that all other owners appear as.
+fn with_usual_ids(line: String, id: u32, usual: [&str; 2]) -> String {
+    let others = usual.into_iter().zip([0, 65534]).filter(|(_, other)| *other != id);
+    others.fold(line, |text, (line, _)| text + line + "\n")
+}
+
+/// Lists the user of a sandbox with mounts, with the policy's HOME as that is now.
 pub fn show_user(policy: &mut Policy, user: &str) {
     let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
     let home = policy.home.clone().unwrap_or_else(|| policy.layout.home());
     let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
     let line = format!("{user}:x:{uid}:{gid}::{}:{shell}\n", home.display());
-    policy.put("/etc/passwd", Source::Text(line.into()), Access::Read, "generated");
+    let usual = ["root:x:0:0::/root:/bin/sh", "nobody:x:65534:65534::/nonexistent:/bin/false"];
+    let text = with_usual_ids(line, uid, usual);
+    policy.put("/etc/passwd", Source::Text(text.into()), Access::Read, "generated");
 }

@@ -200,3 +200,15 @@ pub unsafe fn spawn<F: FnMut() -> u8>(mut child: F) -> io::Result<Pid> {
     let pid = checked(unsafe { libc::clone(enter::<F>, top, flags, (&raw mut child).cast()) })?;
     Ok(Pid::from_raw(pid as i32).expect("only the parent returns"))
 }
+
+/// A System V segment that only this user can reach, and that no key names.
+pub fn new_segment(bytes: usize) -> io::Result<i32> {
+    // SAFETY: the call takes only numbers.
+    let id = unsafe { libc::shmget(libc::IPC_PRIVATE, bytes, libc::IPC_CREAT | 0o600) };
+    checked(id).map(|_| id)
+}
+
+pub fn remove_segment(id: i32) -> io::Result<()> {
+    // SAFETY: this command reads no buffer.
+    checked(unsafe { libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut()) }).map(drop)
+}

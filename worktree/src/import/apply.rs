@@ -6,7 +6,6 @@
 use crate::git::{Git, fields, joined, object_id, path_of};
 use crate::index::{self, Staged};
 use crate::private::copy_with_time;
-use crate::reflog::MARK;
 use crate::state::{self, Head, Refs, STASH, Stash};
 use crate::unfinished::{DIRECTORIES, Unfinished};
 use anyhow::Result;
@@ -134,6 +133,7 @@ pub fn move_refs(
     git: &Git,
     changes: &BTreeMap<OsString, Option<String>>,
     now: &Refs,
+    reason: &str,
 ) -> Result<()> {
     let mut commands = Vec::new();
     for (name, id) in changes {
@@ -147,9 +147,9 @@ pub fn move_refs(
     }
     match commands.is_empty() {
         true => Ok(()),
-        false => {
-            git.fed(&["update-ref", "--no-deref", "-m", MARK, "--stdin"], &commands, None).map(drop)
-        }
+        false => git
+            .fed(&["update-ref", "--no-deref", "-m", reason, "--stdin"], &commands, None)
+            .map(drop),
     }
 }
 
@@ -159,16 +159,16 @@ pub fn working_refs(unfinished: &Unfinished) -> Refs {
     refs.filter_map(|(path, text)| Some((path.into(), object_id(text)?.into()))).collect()
 }
 
-pub fn set_head(git: &Git, head: &Head) -> Result<()> {
+pub fn set_head(git: &Git, head: &Head, reason: &str) -> Result<()> {
     match head {
         Head::On(name) => git.output::<&OsStr>(&[
             "symbolic-ref".as_ref(),
             "-m".as_ref(),
-            MARK.as_ref(),
+            reason.as_ref(),
             "HEAD".as_ref(),
             name,
         ]),
-        Head::Detached(id) => git.output(&["update-ref", "--no-deref", "-m", MARK, "HEAD", id]),
+        Head::Detached(id) => git.output(&["update-ref", "--no-deref", "-m", reason, "HEAD", id]),
     }
     .map(drop)
 }

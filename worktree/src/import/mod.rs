@@ -4,19 +4,23 @@
 //! now. HEAD, its branch, the index and any unfinished merge are applied together or not at all, and
 //! never over something that the person did meanwhile. The whole can be repeated after a crash.
 
-mod apply;
+pub mod apply;
 mod checks;
 mod cover;
 mod landing;
 mod logs;
 mod notes;
 mod objects;
+mod remotes;
 mod work;
 
 pub use notes::Imported;
+pub use work::empty_tree;
 
 use crate::held::Guard;
 use crate::private::Checkout;
+use crate::reflog::MARK;
+use crate::signing;
 use crate::state::{Asking, Head, State};
 use anyhow::{Context, Result};
 use apply::IndexLock;
@@ -203,7 +207,7 @@ impl Import<'_> {
             .then(|| lock.draft(git, &work.staged, &work.intended, self.checkout.digits()));
         let moved = drafted.transpose().and_then(|_| {
             lock.bind()?;
-            apply::move_refs(git, &landing.changes, &refs)
+            apply::move_refs(git, &landing.changes, &refs, MARK)
         });
         if let Err(error) = moved {
             return if self.is_retryable(&error) {
@@ -214,14 +218,15 @@ impl Import<'_> {
             };
         }
         (|| {
-            (head != now.head).then(|| apply::set_head(git, &head)).transpose()?;
+            (head != now.head).then(|| apply::set_head(git, &head, MARK)).transpose()?;
             (!work.staged.is_empty()).then(|| lock.install()).transpose()?;
             apply::set_unfinished(&dirs.own, &first.unfinished, &unfinished)?;
             lock.release()?;
             logs::add(&self.checkout.git, self.place, dirs, work, now, &landing, true)
         })()
         .context(Unsettled)?;
-        imported.staged = work.staged.clone();
+        (imported.staged, imported.moved_head) = (work.staged.clone(), work.moves_head());
+        self.finish(work, &landing, imported);
         imported.notes.extend(notes::of_landing(
             git,
             work,
@@ -242,7 +247,7 @@ impl Import<'_> {
         imported: &mut Imported,
     ) -> Result<()> {
         let landing = Landing::new(&work.first, &work.seat, now, facts, false);
-        apply::move_refs(&self.checkout.git, &landing.changes, &now.refs)?;
+        apply::move_refs(&self.checkout.git, &landing.changes, &now.refs, MARK)?;
         logs::add(
             &self.checkout.git,
             self.place,
@@ -253,6 +258,7 @@ impl Import<'_> {
             now.head == work.first.head && now.commit() == work.first.commit(),
         )
         .context(Unsettled)?;
+        self.finish(work, &landing, imported);
         imported.notes.extend(notes::of_landing(
             &self.checkout.git,
             work,
@@ -261,6 +267,24 @@ impl Import<'_> {
             self.checkout.own,
         ));
         Ok(())
+    }
+
+    /// Sets the upstreams of the branches that have landed, and finds their unsigned commits.
+    fn finish(&self, work: &Work, landing: &Landing, imported: &mut Imported) {
+        let Checkout { git, signs, own, .. } = self.checkout;
+        remotes::set_upstreams(git, &work.upstreams, &work.first, landing);
+        let known = Vec::from_iter(work.first.refs.values().chain(work.first.commit()).cloned());
+        let moved = landing.changes.iter().filter(|(name, _)| landing::starts(name, "refs/heads/"));
+        let moved = moved.filter_map(|(name, id)| Some((short(name), id.as_ref()?)));
+        let detached = work
+            .seat
+            .commit()
+            .filter(|_| work.seat.branch().is_none())
+            .map(|id| ("HEAD".into(), id));
+        let unsigned = moved.chain(detached).filter(|_| *signs && *own);
+        let unsigned =
+            unsigned.filter_map(|(branch, tip)| signing::unsigned(git, &branch, tip, &known));
+        imported.unsigned = Vec::from_iter(unsigned.take(3)).join(". ");
     }
 
     /// Leaves the checkout as the person has it, and gives the seat's work names of its own.
@@ -304,7 +328,7 @@ impl Import<'_> {
         let staged = work.leftovers.remove(std::ffi::OsStr::new("refs/staged"));
         work.seat.refs.extend(staged.map(|id| (notes::STAGED.into(), id)));
         let landing = Landing::new(&work.first, &work.seat, now, facts, false);
-        apply::move_refs(git, &landing.changes, &now.refs)?;
+        apply::move_refs(git, &landing.changes, &now.refs, MARK)?;
         work.seat.stashes.extend(
             work.first
                 .stashes
@@ -315,6 +339,7 @@ impl Import<'_> {
         );
         logs::add(&self.checkout.git, self.place, dirs, work, now, &landing, false)
             .context(Unsettled)?;
+        self.finish(work, &landing, imported);
         imported.notes.extend(notes::of_landing(git, work, &landing, None, true));
         if let Some(tip) = work.switched_to() {
             let changed = cover::changed_files(git, work.first.commit(), Some(tip))?.into_iter();

@@ -202,6 +202,10 @@ pub struct Imported {
     pub flagged: BTreeSet<PathBuf>,
     /// Whether one more commit was made, to keep such files out of HEAD.
     pub covered: bool,
+    /// Whether HEAD or its branch was moved.
+    pub moved_head: bool,
+    /// Which commits lack the signature that the person's git would have given them.
+    pub unsigned: String,
     /// The paths that changed in the real index.
     pub staged: BTreeMap<PathBuf, Staged>,
 }

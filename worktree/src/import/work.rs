@@ -2,6 +2,7 @@
 
 use super::landing::{is_working, starts};
 use super::objects::Objects;
+use super::remotes;
 use crate::git_files::read;
 use crate::index::{self, Blob, SUBMODULE, Staged};
 use crate::private::{Checkout, FIRST, GIVEN_INDEX};
@@ -36,6 +37,8 @@ pub struct Work {
     pub logs: BTreeMap<OsString, Vec<Entry>>,
     /// What a task made beside its branch. It stays out of the repository.
     pub leftovers: Refs,
+    /// The remote that it gave each branch.
+    pub upstreams: BTreeMap<String, String>,
 }
 
 impl Work {
@@ -48,10 +51,20 @@ impl Work {
         }
         let [before, after] =
             [*place, private].map(|dir| String::from_utf8_lossy(&read(dir, "config")).into_owned());
+        let of_remotes = remotes::set_back(checkout, &first, &mut seat);
+        notes.extend(remotes::note(checkout, &of_remotes).filter(|_| checkout.own));
+        let mut upstreams = remotes::upstreams(checkout, &after);
+        upstreams.retain(|_, _| checkout.own);
+        let is_upstream = |line: &str| {
+            upstreams.iter().any(|(branch, remote)| {
+                [format!("remote = {remote}"), format!("merge = refs/heads/{branch}")]
+                    .contains(&line.trim().into())
+            })
+        };
         let before: HashSet<_> = before.lines().collect();
         let set = after
             .lines()
-            .filter(|line| !before.contains(line))
+            .filter(|line| !before.contains(line) && !is_upstream(line))
             .filter_map(|line| line.split_once('='));
         let set: BTreeSet<_> = set.map(|(key, _)| policy::text::clipped(key.trim(), 40)).collect();
         if checkout.own && !set.is_empty() {
@@ -71,6 +84,7 @@ impl Work {
             staged: BTreeMap::new(),
             intended: Vec::new(),
             leftovers: Refs::new(),
+            upstreams,
         };
         if !checkout.own {
             work.keep_to_one_branch(is_task);
@@ -232,7 +246,7 @@ impl Work {
         let Self { first, seat, logs, leftovers, .. } = self;
         !self.changes_the_checkout()
             && (first.refs == seat.refs && first.stashes == seat.stashes)
-            && (logs.is_empty() && leftovers.is_empty())
+            && (logs.is_empty() && leftovers.is_empty() && self.upstreams.is_empty())
     }
 
     /// What the seat's refs, stashes, logs and unfinished work name, and no ref did before.

@@ -8,7 +8,7 @@ use rustix::process::Pid;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub struct Listener {
     pub fd: OwnedFd,
@@ -57,6 +57,14 @@ impl Call {
         Path::new("/proc").join(self.thread.to_string()).join(name)
     }
 
+    /// Whether `id` is the calling thread's or its process's, neither of which can be reused meanwhile.
+    pub fn is_own_id(&self, id: i32) -> bool {
+        let status = std::fs::read_to_string(self.own("status")).unwrap_or_default();
+        let process =
+            status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok());
+        id == self.thread.as_raw_pid() || process == Some(id)
+    }
+
     /// A handle on the target's file, if that lies in a tree that the program can write. It is the
     /// handle that is checked and then used, so how the path led there does not matter.
     pub fn open_writable(&self, Target { from, path, follow }: &Target) -> Result<OwnedFd, Errno> {
@@ -71,6 +79,7 @@ impl Call {
         let start = path.is_relative().then(|| fs::open(self.own(start), flags, Mode::empty()));
         let start = start.transpose().map_err(|_| Errno::BADF)?;
         let own = path.starts_with(self.own(""));
+        let is_closed = |error| error == Errno::NOENT && path == self.own(format!("fd/{from}"));
         let node = fs::openat2(
             start.as_ref().map_or(CWD, AsFd::as_fd),
             &path,
@@ -78,7 +87,8 @@ impl Call {
             Mode::empty(),
             // Any other way into `/proc/self` would lead to init's own descriptors.
             if own { ResolveFlags::empty() } else { ResolveFlags::NO_MAGICLINKS },
-        )?;
+        )
+        .map_err(|error| if is_closed(error) { Errno::BADF } else { error })?;
         let real = std::fs::read_link(handle(&node)).map_err(errno)?;
         match self.listener.writable.iter().any(|tree| real.starts_with(tree)) {
             true => Ok(node),
@@ -109,4 +119,8 @@ pub fn handle(node: &OwnedFd) -> String {
 
 pub fn errno(error: io::Error) -> Errno {
     Errno::from_io_error(&error).unwrap_or(Errno::IO)
+}
+
+pub fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }

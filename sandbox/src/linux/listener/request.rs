@@ -20,12 +20,39 @@ pub const CALLS: &[c_long] = &[
     #[cfg(target_arch = "x86_64")] libc::SYS_lchown,
 ];
 
+/// The calls that change a process which their first argument names.
+#[rustfmt::skip]
+pub const ADJUSTING: [c_long; 5] = [
+    libc::SYS_sched_setaffinity, libc::SYS_sched_setattr, libc::SYS_sched_setparam,
+    libc::SYS_sched_setscheduler, libc::SYS_prlimit64,
+];
+
 #[derive(Debug)]
 pub enum Request {
-    Socket { family: i32, kind: i32 },
+    Socket {
+        family: i32,
+        kind: i32,
+    },
     Bind(i32, Address),
     Connect(i32, Address),
     Change(Target, Change),
+    /// With its flags and mode.
+    Open(PathBuf, i32, u32),
+    Link(PathBuf, PathBuf),
+    Unlink(PathBuf),
+    /// The other end of this pty, with these flags.
+    Peer(i32, i32),
+    Segment {
+        key: i32,
+        bytes: u64,
+        flags: i32,
+    },
+    /// An id, and what `shmctl` is to do with it.
+    UseSegment(i32, Option<i32>),
+    /// A change to the limits or scheduling of this process.
+    Adjust(i32),
+    /// One whose path cannot be read, which Landlock can judge alone.
+    Other,
 }
 
 #[derive(Debug, PartialEq)]
@@ -75,7 +102,29 @@ pub fn decode(call: c_long, words: [u64; 6], memory: Memory) -> Result<Request, 
     };
     let (mode, owner) =
         (|bits| Change::Mode(bits as u32), |u, g| Change::Owner(u as u32, g as u32));
+    let path = |at| named(libc::AT_FDCWD, at, 0).ok().map(|target| target.path);
+    let open = |at, flags, mode: i32| {
+        path(at).map_or(Request::Other, |it| Request::Open(it, flags, mode as u32))
+    };
+    let link = |old, new| {
+        path(old).zip(path(new)).map_or(Request::Other, |(old, new)| Request::Link(old, new))
+    };
     let (target, change) = match call {
+        libc::SYS_openat => return Ok(open(1, c, d)),
+        libc::SYS_linkat => return Ok(link(1, 3)),
+        libc::SYS_unlinkat => return Ok(path(1).map_or(Request::Other, Request::Unlink)),
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_open => return Ok(open(0, b, c)),
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_link => return Ok(link(0, 1)),
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_unlink => return Ok(path(0).map_or(Request::Other, Request::Unlink)),
+        libc::SYS_ioctl => return Ok(Request::Peer(a, c)),
+        libc::SYS_shmget => return Ok(Request::Segment { key: a, bytes: words[1], flags: c }),
+        libc::SYS_shmat => return Ok(Request::UseSegment(a, None)),
+        libc::SYS_shmctl => return Ok(Request::UseSegment(a, Some(b & 0xff))),
+        libc::SYS_setpriority | libc::SYS_ioprio_set => return Ok(Request::Adjust(b)),
+        _ if ADJUSTING.contains(&call) => return Ok(Request::Adjust(a)),
         libc::SYS_socket => return Ok(Request::Socket { family: a, kind: b }),
         libc::SYS_bind => return Ok(Request::Bind(a, address(words[1], c, memory)?)),
         libc::SYS_connect => return Ok(Request::Connect(a, address(words[1], c, memory)?)),
@@ -163,7 +212,7 @@ mod tests {
 
         #[test]
         fn any_call_with_any_memory_is_an_error_or_a_request_made_of_that_memory(
-            call in prop::sample::select([CALLS, &[libc::SYS_socket, 0]].concat()),
+            call in prop::sample::select([CALLS, &[libc::SYS_socket, libc::SYS_openat, libc::SYS_linkat, 0]].concat()),
             words in prop::array::uniform6(any_word()),
             family in 0..12u16,
             rest in vec(prop_oneof![Just(0), Just(b'/'), any::<u8>()], 0..48),
@@ -171,6 +220,7 @@ mod tests {
             let bytes = [&family.to_ne_bytes()[..], &rest].concat();
             let path = match decode(call, words, &only(&bytes)) {
                 Ok(Request::Change(target, _)) => target.path,
+                Ok(Request::Open(path, ..) | Request::Link(_, path)) => path,
                 Ok(Request::Bind(_, Address::Path(path)) | Request::Connect(_, Address::Path(path))) => {
                     // An empty one would stand for the current directory.
                     prop_assert!(!path.as_os_str().is_empty());

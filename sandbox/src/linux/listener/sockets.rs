@@ -4,19 +4,20 @@
 //! Containers refuse `pidfd_getfd`, so each socket is made here and a copy is kept. The copy goes at
 //! the first bind or connect, since it would keep the socket open after the program's `close`.
 
-use super::call::{Answer, Call, errno, handle};
+use super::call::{Answer, Call, errno, handle, lock};
 use super::request::{Address, Target};
 use crate::{Plan, sys};
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{FileType, OFlags, fcntl_setfl, fstat, stat};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
+use rustix::process::Pid;
 use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 /// Past these, the oldest is forgotten.
@@ -34,6 +35,8 @@ pub struct Sockets {
     /// By inode.
     copies: Mutex<VecDeque<(u64, OwnedFd)>>,
     servers: Mutex<VecDeque<Server>>,
+    /// The threads that asked for UDP, and have not gone on with TCP as a name lookup does.
+    without_udp: Mutex<VecDeque<Pid>>,
 }
 
 /// A TCP socket that was bound for the program.
@@ -42,10 +45,6 @@ struct Server {
     inode: u64,
     address: SocketAddr,
     takes_ipv4: bool,
-}
-
-fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn remember<T>(list: &Mutex<VecDeque<T>>, item: T, most: usize) {
@@ -75,11 +74,22 @@ impl Sockets {
         let gateway = plan.has_gateway.then_some((Ipv4Addr::LOCALHOST, plan.layout.gateway).into());
         let granted = plan.loopback.iter().copied().chain(gateway).collect();
         let gateway = plan.gateway_login.clone().map(|login| (plan.layout.gateway, login));
-        Self { granted, gateway, copies: Mutex::default(), servers: Mutex::default() }
+        let (copies, servers, without_udp) = Default::default();
+        Self { granted, gateway, copies, servers, without_udp }
     }
 
-    /// The filter has already refused all but TCP and connected Unix sockets.
+    pub fn lacked_udp(&self) -> bool {
+        !lock(&self.without_udp).is_empty()
+    }
+
+    /// The filter has already refused all but TCP, UDP and connected Unix sockets.
     pub(super) fn create(&self, call: &Call, family: i32, kind: i32) -> Result<Answer, Errno> {
+        // A datagram names its target as it is sent, and so could reach any server of the host's.
+        if kind & 0xf == libc::SOCK_DGRAM {
+            remember(&self.without_udp, call.thread, MAX_SERVERS);
+            return Err(Errno::AFNOSUPPORT);
+        }
+        lock(&self.without_udp).retain(|thread| *thread != call.thread);
         let socket = new_socket(AddressFamily::from_raw(family as u16), kind)?;
         let number = call.give(socket.as_fd(), None, kind)?;
         remember(&self.copies, (fstat(&socket)?.st_ino, socket), MAX_COPIES);

@@ -1,0 +1,140 @@
+//! A seat's git is the person's: their settings, remotes and hooks.
+
+use crate::git::in_both;
+use crate::requests::serve_git;
+use crate::world::*;
+
+#[test]
+fn aliases_remotes_and_upstreams_come_along_with_no_credential() {
+    let world = World::repository();
+    world.host(&format!(
+        "git config --global alias.last 'log -1 --format=%s'; git config --global pull.rebase true; git config rerere.enabled true
+        git remote add origin https://me:{KEY}@a.example/app.git; git remote add fork ssh://git@a.example/fork.git
+        git update-ref refs/remotes/origin/main HEAD; git remote set-head origin main; git branch -qu origin/main
+        git config --global url.https://{KEY}@b.example/.insteadOf b:; git config http.extraHeader 'Authorization: Bearer {KEY}'
+        git config alias.ping '!curl -H \"Authorization: Bearer {KEY}\" a.example'; git config credential.helper '!echo password={KEY}'"
+    ));
+    let same = "git last; git config pull.rebase; git config rerere.enabled; git status -sb; git remote get-url fork
+        git symbolic-ref refs/remotes/origin/HEAD; cd $(mktemp -d); git init -q; git commit -q --allow-empty -m other; git last; git log --format=%an; ! git config rerere.enabled";
+    assert_eq!(world.execute(same).ok(), world.host(same));
+    let ran = world.execute("git remote get-url origin; git ls-remote --get-url b:x; git config -l; cat .git/config ~/.gitconfig");
+    assert!(ran.stderr.contains("Left out of your git set-up, as secret: alias.ping"), "{ran:?}");
+    let printed = ran.ok();
+    assert!(
+        printed.starts_with("https://a.example/app.git\nhttps://b.example/x")
+            && !printed.contains(KEY),
+        "{printed}"
+    );
+
+    world.host("rm -rf .git");
+    assert_eq!(
+        world
+            .execute(
+                "git init -q; git add a; git commit -qm x; git log --format='%an %ae'; git last"
+            )
+            .ok(),
+        "Person person@example.invalid\nx"
+    );
+}
+
+#[test]
+fn the_repositorys_hooks_run_inside_the_seat() {
+    let hook = "#!/bin/sh\n. \"$(dirname \"$(readlink -f \"$0\")\")/rule\"; touch \"$MARK\" 2>/dev/null; ! git diff --cached | grep -q $BAD";
+    for install in [
+        "cp -p scripts/* $(git rev-parse --git-common-dir)/hooks",
+        "ln -s ../../scripts/pre-commit $(git rev-parse --git-common-dir)/hooks",
+        "git config core.hooksPath scripts",
+        "git config core.hooksPath \"$PWD/scripts\"",
+        "cp -pr scripts ~/.hooks; git config --global core.hooksPath '~/.hooks'",
+    ] {
+        let mut world = World::repository();
+        let mark = world.root.join("mark");
+        world.write("scripts/pre-commit", hook);
+        world.write("scripts/rule", &format!("BAD=bad MARK={mark:?}"));
+        world.host(&format!("git add -A; git commit -qm hooks; {install}"));
+        let script = "echo bad > b; git add b; if git commit -qm bad; then exit 9; fi; echo good > b; git commit -qam good; echo ended";
+        world.execute(script).ok();
+        world.stand_in("worker", &format!("#!/bin/bash -e\n{}", script.replace("good", "fine")));
+        world.seatbox(&["task", "run", &world.approved("worker", &[])]).ok();
+        assert_eq!(world.host("git log -2 --format=%s seatbox/task-1"), "fine\ngood", "{install}");
+        assert!(!mark.exists(), "{install}");
+        world.host(&script.replace("good", "bare"));
+        assert!(mark.exists(), "{install}");
+    }
+}
+
+#[test]
+fn husky_rejects_a_commit_and_its_installer_works() {
+    let mut world = World::repository();
+    world.add_vendors();
+    world.host("husky; echo 'test ! -e bad' > .husky/pre-commit; git add -A; git commit -qm husky");
+    let script = "node node_modules/husky/bin.js; touch bad; if git commit -q --allow-empty -m bad; then exit 9; fi; rm bad; git commit -q --allow-empty -m good; echo ended";
+    world.host(&format!(
+        "echo node_modules > .git/info/exclude; mkdir node_modules; cp -r {:?} node_modules",
+        tools().join("node_modules/husky")
+    ));
+    world.execute(script).ok();
+    world.stand_in("worker", &format!("#!/bin/bash -e\n{script}"));
+    world.seatbox(&["task", "run", &world.approved("worker", &[])]).ok();
+    assert_eq!(world.host("git log -3 --format=%s seatbox/task-1"), "good\ngood\nhusky");
+}
+
+#[test]
+fn a_token_in_a_hook_stays_outside() {
+    in_both("", |world| {
+        let hooks = world.host("git rev-parse --git-common-dir") + "/hooks";
+        world.write(
+            &format!("{hooks}/post-commit"),
+            &format!("#!/bin/sh\nTOKEN={KEY}\necho $TOKEN"),
+        );
+        let ran = world.execute("git commit -q --allow-empty -m x 2>&1");
+        assert!(ran.stderr.contains("as secret: hooks/post-commit"), "{ran:?}");
+        assert_eq!(
+            (ran.ok(), world.host("git commit -q --allow-empty -m x 2>&1")),
+            ("left-out-by-seatbox".into(), KEY.into())
+        );
+    });
+}
+
+#[test]
+fn with_a_grant_fetch_and_push_work_and_the_seat_moves_no_remotes_branch() {
+    let mut world = World::repository();
+    serve_git(&mut world);
+    world.set("TOKEN", KEY);
+    world.host("git clone -q --bare . ../served/app.git; git remote add origin git@a.example:app.git; git update-ref refs/remotes/origin/main HEAD
+        git branch -qu origin/main; git clone -q ../served/app.git ../theirs; cd ../theirs; git commit -q --allow-empty -m theirs; git push -q");
+    let (before, script) = (
+        world.host("git for-each-ref refs/remotes"),
+        "git pull -q; git switch -qc feature; git commit -q --allow-empty -m ours; git push -qu origin feature",
+    );
+    let ran = world.executing(&["--secret", "TOKEN=a.example"], script).ran();
+    assert_eq!(
+        ran.stderr,
+        "seatbox: The agent pushed or fetched origin/feature, origin/main. To bring your copy up to date: git fetch origin\n"
+    );
+    ran.ok();
+    assert_eq!(
+        world.host("git -C ../served/app.git log --format=%s feature"),
+        "ours\ntheirs\nfirst"
+    );
+    assert_eq!(world.host("git for-each-ref refs/remotes"), before);
+    let after = "git remote set-url origin ../served/app.git; git fetch -q origin; git status -sb; git branch --format='%(refname:short)'";
+    assert_eq!(world.host(after), "## feature...origin/feature\nfeature\nmain");
+}
+
+#[test]
+fn unsigned_commits_are_named_with_a_command_that_signs_them() {
+    let world = World::repository();
+    world.host("ssh-keygen -qt ed25519 -N '' -f ~/key; git config gpg.format ssh; git config user.signingkey ~/key; git config commit.gpgsign true");
+    let ran = world.execute("git switch -qc feature; for n in 1 2; do echo $n > $n; git add $n; git commit -qm $n; done; echo x >> a");
+    let (ids, command) = ran.stderr.trim().split_once(" are not signed. To sign them: ").unwrap();
+    assert_eq!(
+        ids,
+        format!(
+            "seatbox: {}",
+            world.host("git log -2 --reverse --format=%h --abbrev=7").replace('\n', ", ")
+        )
+    );
+    world.host(command);
+    assert_eq!(world.host("for c in @ @~ @~2; do git cat-file commit $c | grep -c ^gpgsig || true; done; git status -sb"), "1\n1\n0\n## feature\n M a");
+}
