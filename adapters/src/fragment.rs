@@ -13,6 +13,8 @@ pub struct Fragment {
     pub args: Vec<String>,
     /// Flags and subcommands that take the place of `args`, if the person types one.
     pub unless_typed: Vec<String>,
+    /// Leaves `args` out unless the person's own settings have this table.
+    pub if_setting: Option<String>,
     /// Whether `args` go after what the person typed, and not before.
     pub follow_typed: bool,
     pub env: BTreeMap<String, String>,

@@ -59,6 +59,22 @@ impl Invocation {
         values = values.with("board", mode.server.unwrap_or(BOARD_SERVER));
         // These are blank unless a credential gives them.
         values = profile.every_auth.passes.iter().fold(values, |all, name| all.with(name, ""));
+        let is_typed = |flag: &String| {
+            mode.extra.iter().any(|word| word.to_string_lossy().split('=').next() == Some(flag))
+        };
+        let is_set = |name: &String| {
+            let mut files = mode.brought.iter().flat_map(|brought| brought.settings.values());
+            files.any(|file| file[name].as_object().is_some_and(|table| !table.is_empty()))
+        };
+        let [mut unprompted, with_setup] =
+            [&profile.unprompted, &profile.with_setup].map(|fragment| {
+                let is_wanted = !fragment.unless_typed.iter().any(is_typed)
+                    && fragment.if_setting.iter().all(is_set);
+                Fragment {
+                    args: if is_wanted { fragment.args.clone() } else { Vec::new() },
+                    ..fragment.clone()
+                }
+            });
         let mut fragments = vec![&profile.always];
         fragments.extend((!mode.browses).then_some(&profile.no_browsing));
         if let Some(capability) = mode.turn {
@@ -68,16 +84,11 @@ impl Invocation {
                 &profile.deliberate
             };
             let is_whole = mode.brought.is_some_and(|brought| brought.is_whole);
-            let setup = if is_whole { &profile.with_setup } else { &profile.clean };
+            let setup = if is_whole { &with_setup } else { &profile.clean };
             fragments.extend([&profile.turn, setup, own]);
         } else {
             fragments.push(&profile.by_hand);
         }
-        let is_typed = |flag: &String| {
-            mode.extra.iter().any(|word| word.to_string_lossy().split('=').next() == Some(flag))
-        };
-        let mut unprompted = profile.unprompted.clone();
-        unprompted.args.retain(|_| !profile.unprompted.unless_typed.iter().any(is_typed));
         let mut extra = mode.extra.to_vec();
         if mode.unprompted && unprompted.follow_typed {
             let end = extra.iter().position(|word| word == "--").unwrap_or(extra.len());

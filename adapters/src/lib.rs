@@ -1,5 +1,6 @@
 //! Vendor CLIs as data. A [`Profile`] says how to find a CLI, start it, sign it in and read its output.
 
+pub mod activity;
 mod admin;
 mod auth;
 mod document;
@@ -25,7 +26,7 @@ pub use fragment::Fragment;
 pub use invocation::{BOARD_SERVER, Invocation, Mode};
 pub use lint::lint;
 pub use login::{Refresh, Token};
-pub use output::Reply;
+pub use output::{Reply, ReplyReader};
 pub use personal::Brought;
 pub use profile::{Call, Probe, Profile, Wire};
 pub use profiles::Profiles;

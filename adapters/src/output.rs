@@ -1,13 +1,11 @@
 //! Reads what a CLI printed. All of it is the seat's word, and none of it is trusted.
 
 use crate::Profile;
-use crate::profile::{Figure, Selector};
+use crate::activity::{Lines, MAX_LINE};
+use crate::profile::{Figure, Output, Selector};
 use policy::check_word;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-
-/// Parsing takes many times a document's size in memory, so a longer one is passed over.
-const MAX_DOCUMENT: usize = 8 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -53,53 +51,90 @@ fn text_of(value: &Value) -> String {
     }
 }
 
-impl Reply {
-    pub fn read(profile: &Profile, printed: &[u8], file: &[u8]) -> Self {
-        let output = &profile.output;
-        let mut reply = Self::default();
-        let parse = |bytes: &[u8]| {
-            serde_json::from_slice::<Value>(Some(bytes).filter(|b| b.len() <= MAX_DOCUMENT)?).ok()
-        };
-        let whole = parse(printed);
-        let lines =
-            printed.split(|byte| *byte == b'\n').filter(|_| whole.is_none()).filter_map(parse);
-        for document in lines.chain(whole.clone()).chain(parse(file)) {
-            let text = |selectors: &[Selector]| {
-                selectors.iter().find_map(|one| {
-                    Some((
-                        one.pick(&document)
-                            .map(|found| if one.reset { String::new() } else { text_of(found) })?,
-                        one.append,
-                    ))
-                })
-            };
-            if let Some((piece, append)) = text(&output.answer) {
-                reply.answer =
-                    Some(reply.answer.take().filter(|_| append).unwrap_or_default() + &piece);
-                // A CLI that answers after an error has retried and got through.
-                reply.error = None;
-            }
-            reply.error = text(&output.error).map(|(error, _)| error).or(reply.error);
-            let session =
-                text(&output.session).map(|(id, _)| id).filter(|id| check_word("", id).is_ok());
-            reply.session = session.or(reply.session);
-            for (total, selectors, scale) in [
-                (&mut reply.input_tokens, &output.input_tokens, 1.0),
-                (&mut reply.output_tokens, &output.output_tokens, 1.0),
-                (&mut reply.cost_microdollars, &output.cost, 1e6),
-            ] {
-                for number in selectors.iter().flat_map(|one| one.numbers(&document)) {
-                    *total =
-                        Some(total.unwrap_or(0).saturating_add((number * scale).round() as u64));
-                }
-            }
-        }
-        if output.answer.is_empty() {
-            reply.answer = Some(String::from_utf8_lossy(printed).trim_end().into())
+/// Reads a CLI's output as it comes, in constant memory.
+pub struct ReplyReader<'a> {
+    profile: &'a Profile,
+    reply: Reply,
+    lines: Lines,
+    /// The start of the output, for a CLI that prints plain text, or one document on many lines.
+    start: Vec<u8>,
+}
+
+impl<'a> ReplyReader<'a> {
+    pub fn new(profile: &'a Profile) -> Self {
+        Self { profile, reply: Reply::default(), lines: Lines::default(), start: Vec::new() }
+    }
+
+    /// Calls `each` with every line that has ended, and with its JSON if it is that.
+    pub fn feed(&mut self, bytes: &[u8], mut each: impl FnMut(&[u8], Option<&Value>)) {
+        self.start.extend(&bytes[..bytes.len().min(MAX_LINE - self.start.len())]);
+        let Self { profile, reply, lines, .. } = self;
+        lines.feed(bytes, |line| {
+            let document = line
+                .trim_ascii_start()
+                .starts_with(b"{")
+                .then(|| serde_json::from_slice(line).ok())
+                .flatten();
+            document.iter().for_each(|document| reply.add(&profile.output, document));
+            each(line, document.as_ref());
+        });
+    }
+
+    /// `file` is the one that the profile counts as part of the output. Feed it a last newline first.
+    pub fn finish(self, file: &[u8]) -> Reply {
+        let (Self { profile, mut reply, start, .. }, parse) =
+            (self, |bytes| serde_json::from_slice(bytes).ok());
+        let whole: Option<Value> = parse(&start).filter(|_| start.len() < MAX_LINE);
+        reply = if whole.is_some() { Reply::default() } else { reply };
+        whole
+            .into_iter()
+            .chain(parse(file))
+            .for_each(|document| reply.add(&profile.output, &document));
+        if profile.output.answer.is_empty() {
+            reply.answer = Some(String::from_utf8_lossy(&start).trim_end().into())
                 .filter(|text: &String| !text.is_empty());
         }
         reply.answer.take_if(|answer| answer.trim().is_empty() && profile.output.must_answer);
         reply
+    }
+}
+
+impl Reply {
+    pub fn read(profile: &Profile, printed: &[u8], file: &[u8]) -> Self {
+        let mut reader = ReplyReader::new(profile);
+        [printed, b"\n"].iter().for_each(|bytes| reader.feed(bytes, |_, _| {}));
+        reader.finish(file)
+    }
+
+    fn add(&mut self, output: &Output, document: &Value) {
+        let text = |selectors: &[Selector]| {
+            selectors.iter().find_map(|one| {
+                Some((
+                    one.pick(document)
+                        .map(|found| if one.reset { String::new() } else { text_of(found) })?,
+                    one.append,
+                ))
+            })
+        };
+        if let Some((piece, append)) = text(&output.answer) {
+            self.answer = Some(self.answer.take().filter(|_| append).unwrap_or_default() + &piece);
+            self.answer.iter_mut().for_each(|it| it.truncate(it.floor_char_boundary(MAX_LINE)));
+            // A CLI that answers after an error has retried and got through.
+            self.error = None;
+        }
+        self.error = text(&output.error).map(|(error, _)| error).or(self.error.take());
+        let session =
+            text(&output.session).map(|(id, _)| id).filter(|id| check_word("", id).is_ok());
+        self.session = session.or(self.session.take());
+        for (total, selectors, scale) in [
+            (&mut self.input_tokens, &output.input_tokens, 1.0),
+            (&mut self.output_tokens, &output.output_tokens, 1.0),
+            (&mut self.cost_microdollars, &output.cost, 1e6),
+        ] {
+            for number in selectors.iter().flat_map(|one| one.numbers(document)) {
+                *total = Some(total.unwrap_or(0).saturating_add((number * scale).round() as u64));
+            }
+        }
     }
 
     /// This turn's own figures, where the CLI counts the `earlier` part of the session too.

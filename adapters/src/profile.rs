@@ -1,5 +1,6 @@
 //! The TOML that describes one vendor CLI. Every key may be left out, and then grants nothing.
 
+use crate::activity::Sign;
 use crate::personal::Personal;
 use crate::settings::Settings;
 use crate::template::placeholders;
@@ -35,6 +36,8 @@ pub struct Profile {
     pub sessions: Vec<Sessions>,
     /// What lasts from one of a person's runs to the next, in HOME. A directory ends in `/`.
     pub history: Vec<PathBuf>,
+    /// The arguments with which a person goes on with the last conversation.
+    pub continues: Option<String>,
     /// Hosts that it dials unasked, and works without. Only `show` tells of their refusal.
     pub does_without: Vec<String>,
     /// What a person's own run gets of their set-up.
@@ -72,6 +75,8 @@ pub struct Profile {
     pub resume: Fragment,
     pub last: Fragment,
     pub output: Output,
+    /// Where its steps stand in its output, and in the `.jsonl` files of its history.
+    pub activity: Vec<Sign>,
     pub probe: Option<Probe>,
 }
 

@@ -8,6 +8,7 @@ mod files;
 mod gateway;
 mod git;
 mod start;
+mod tasks;
 mod turns;
 mod warm;
 #[allow(dead_code)]
@@ -18,7 +19,7 @@ use std::env;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-const PARTS: [(&str, fn()); 12] = [
+const PARTS: [(&str, fn()); 13] = [
     ("start", start::start),
     ("work", start::work),
     ("build", start::build),
@@ -27,6 +28,7 @@ const PARTS: [(&str, fn()); 12] = [
     ("doctor", turns::doctor),
     ("gateway", gateway::run),
     ("board", board::run),
+    ("tasks", tasks::run),
     ("git", git::run),
     ("files", files::run),
     ("warm", warm::tasks),

@@ -17,6 +17,8 @@ pub struct Config {
     pub turns_per_hour: u32,
     /// Tasks that `task run` runs at once.
     pub jobs: NonZeroUsize,
+    /// How often a failed check goes back to the seat.
+    pub check_retries: u32,
     grants: BTreeMap<PathBuf, BTreeMap<String, Grants>>,
 }
 
@@ -24,6 +26,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             turns_per_hour: 60,
+            check_retries: 2,
             jobs: NonZeroUsize::new(4).expect("4 is not 0"),
             grants: BTreeMap::new(),
         }

@@ -202,6 +202,9 @@ pub struct Grants {
     /// own runs do, and other turns get only your deny rules.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub own_setup: Option<bool>,
+    /// The command that must pass before a task is done, unless the task names its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<String>,
 }
 
 impl Grants {
@@ -268,6 +271,7 @@ impl Grants {
             disk: both(self.disk, other.disk, Ord::min),
             hide: either(self.hide, other.hide),
             leave_out: either(self.leave_out, other.leave_out),
+            check: self.check,
             own_setup: both(self.own_setup, other.own_setup, Ord::min),
         }
     }
@@ -292,6 +296,7 @@ impl Grants {
             disk: self.disk.or(other.disk),
             hide: either(self.hide, other.hide),
             leave_out: either(self.leave_out, other.leave_out),
+            check: self.check.or(other.check),
             own_setup: self.own_setup.or(other.own_setup),
         }
     }

@@ -169,6 +169,13 @@ pub fn is_secret(path: &Path, marks: Option<&[String]>) -> bool {
             || has_password_in_url(&start))
 }
 
+/// Whether the file at `path` is a secret one, by its name and by what it holds.
+pub fn looks_secret(path: &Path) -> bool {
+    let (directory, name) = (path.with_file_name(""), path.file_name().unwrap_or_default());
+    classes(directory.file_name().unwrap_or_default(), name.as_encoded_bytes())
+        .any(|class| matches!(class, Class::Secret(marks) if is_secret(path, marks)))
+}
+
 /// As a package index's address may: `https://name:token@host`.
 fn has_password_in_url(text: &[u8]) -> bool {
     memchr::memmem::find_iter(text, b"://").any(|at| {

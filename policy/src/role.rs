@@ -106,6 +106,7 @@ impl Role {
             hide: Vec::new(),
             leave_out: Vec::new(),
             own_setup: None,
+            check: None,
             tools,
             secret,
             env,

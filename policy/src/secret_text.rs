@@ -35,8 +35,9 @@ pub fn is_literal(value: &str) -> bool {
 /// As [`names_a_secret`], with the words that are run together or cut short.
 pub fn expects_a_secret(name: &str) -> bool {
     let lower = name.to_lowercase();
-    let endings = ["password", "passphrase", "secret", "token", "_pass", "_pwd", "cookie"];
-    names_a_secret(name) || endings.iter().any(|end| lower.ends_with(end))
+    let endings = ["password", "passphrase", "secret", "token", "pass", "_pwd", "cookie"];
+    names_a_secret(name)
+        || !lower.ends_with("bypass") && endings.iter().any(|end| lower.ends_with(end))
 }
 
 fn is_a_path(word: &str) -> bool {
@@ -61,19 +62,24 @@ fn is_a_token(run: &str) -> bool {
 }
 
 /// The part of `word` that is secret because of what stands before it.
-fn named_parts<'a>(before: &str, word: &'a str) -> Vec<&'a str> {
+fn named_parts<'a>(before: &str, word: &'a str, kind: Text) -> Vec<&'a str> {
     const SCHEMES: [&str; 3] = ["bearer", "basic", "token"];
     let is_a_scheme = |word: &str| SCHEMES.iter().any(|scheme| word.eq_ignore_ascii_case(scheme));
     let is_a_value = |name: &str, value: &str| {
         let is_plain = |c: char| c.is_alphanumeric() || "_-+/=.~!@#:".contains(c);
         // `KEY` alone is too common a name, so there the value must have a digit.
         let is_sure = !name.to_lowercase().ends_with("key") || value.contains(char::is_numeric);
+        // In a script it could be a name, as in `token=args.token`.
+        let is_a_name =
+            !value.contains('-') && (value.contains('.') || !value.contains(char::is_numeric));
+        let is_code = kind == Text::Script && (value.len() < 12 || is_a_name);
         value.len() >= 6
             && value.chars().all(is_plain)
             && !value.starts_with('-')
             && is_literal(value)
             && !is_a_scheme(value)
             && is_sure
+            && !is_code
     };
     let name = before.trim_end_matches([':', '=']);
     let is_announced = (before.starts_with('-') || name != before) && expects_a_secret(name);
@@ -98,10 +104,14 @@ fn named_parts<'a>(before: &str, word: &'a str) -> Vec<&'a str> {
 
 /// Where the secrets in `text` are, in order and apart.
 fn find(text: &str, kind: Text) -> Vec<Range<usize>> {
-    let (mut parts, mut before) = (Vec::new(), "");
+    let (mut parts, mut before, mut is_joined) = (Vec::new(), "", false);
     let words = text.split(|c: char| c.is_whitespace() || "'\";|&(),<>[]".contains(c));
     for word in words.filter(|word| !word.is_empty()) {
-        parts.extend(named_parts(before, word));
+        parts.extend(named_parts(
+            &format!("{before}{}", if is_joined { ":" } else { "" }),
+            word,
+            kind,
+        ));
         let guesses = word.contains("://")
             || (kind == Text::Setting
                 && !word.split('=').any(is_a_path)
@@ -109,7 +119,10 @@ fn find(text: &str, kind: Text) -> Vec<Range<usize>> {
         let runs = word.split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c));
         parts.extend(runs.filter(|run| is_a_token(run) || (guesses && looks_random(run))));
         // `Authorization: token X` names X as `Authorization: X` would.
-        before = if word == "token" && before.ends_with(':') { before } else { word };
+        // In JSON, a colon stands apart from the name.
+        let only_joins = (word == "token" && before.ends_with(':')) || word == ":";
+        is_joined = word == ":";
+        before = if only_joins { before } else { word };
     }
     let start_of = |part: &str| part.as_ptr().addr() - text.as_ptr().addr();
     parts.sort_by_key(|part| start_of(part));
@@ -155,6 +168,7 @@ mod tests {
         ] {
             assert!(!holds_one(text, Text::Setting), "{text}");
         }
+        assert!(!holds_one("login(token=args.token, password=password)", Text::Script));
         let script = "against=4b825dc642cb6eb9a060e54bf8d69288fbee4904";
         assert!(!holds_one(script, Text::Script) && holds_one(script, Text::Setting));
     }
@@ -171,7 +185,7 @@ mod tests {
             form in prop::sample::select(vec![
                 "postgres://me:{}@db/x", "https://{}@host/", "https://host/hooks/{}", "https://host/?a=1&api_key={}",
                 "--api-key {}", "--token={}", "PGPASSWORD='{}' psql", "Authorization: Bearer {}", "ghp_{}",
-                "-H 'Authorization: token {}'", "X-Api-Key: {}", "curl -u me:{} host", "export TOKEN=\"{}\"",
+                "-H 'Authorization: token {}'", "X-Api-Key: {}", "{\"EnrollmentToken\": \"{}\"}", "curl -u me:{} host", "export TOKEN=\"{}\"",
             ]),
         ) {
             let text = format!("{around} {} {around}", form.replace("{}", &secret));

@@ -5,7 +5,7 @@ use policy::text::{escaped, json_text, line};
 use serde::Serialize;
 use std::borrow::Borrow;
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
 fn write_out(text: &str) {
@@ -26,6 +26,27 @@ pub fn out(text: impl Display) {
 pub fn note(text: impl Display) {
     // With stderr gone there is nowhere left to complain.
     let _ = writeln!(io::stderr(), "seatbox: {}", escaped(&text.to_string(), &['\n', '\t']));
+}
+
+/// Asks a person at a terminal. Anywhere else there is no answer.
+pub fn confirm(question: impl Display) -> io::Result<Option<bool>> {
+    if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+        return Ok(None);
+    }
+    eprint!("{} [y/N] ", line(&question.to_string()));
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(Some(["y", "yes"].contains(&&*answer.trim().to_lowercase())))
+}
+
+/// Prints a line of a diff.
+pub fn diff_line(text: &str, has_colour: bool) {
+    let colours = [("diff ", 1), ("+++ ", 1), ("--- ", 1), ("+", 32), ("-", 31), ("@@", 36)];
+    let safe = escaped(text, &['\t']);
+    match colours.iter().find(|(start, _)| has_colour && text.starts_with(start)) {
+        Some((_, colour)) => write_out(&format!("\x1b[{colour}m{safe}\x1b[m")),
+        None => write_out(&safe),
+    }
 }
 
 pub fn json(value: &impl Serialize) {

@@ -39,6 +39,14 @@ pub trait Attendant {
     /// Is called whenever anything has happened, with whether one of those is readable, and whether a
     /// line on stderr would break into a screen that the program draws. May give a reason to end it.
     fn attend(&mut self, is_ready: bool, draws_a_screen: bool) -> io::Result<Option<Stop>>;
+
+    /// May take what the program has printed so far out of `stdout`, which is then not kept.
+    fn read_output(&mut self, _stdout: &mut Vec<u8>) {}
+
+    /// Whether it is to be called every few milliseconds, even if nothing happens.
+    fn is_restless(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Default)]
@@ -46,6 +54,8 @@ pub struct Wiring<'a> {
     terminal: Option<Relay>,
     input: Option<(PipeWriter, &'a [u8])>,
     outputs: [(Option<PipeReader>, Vec<u8>); 2],
+    /// How much of stdout the attendant has taken.
+    taken: usize,
     /// Whether stdin stays open after the input.
     pub holds_input: bool,
     pub attendant: Option<&'a mut dyn Attendant>,
@@ -139,7 +149,10 @@ impl Wiring<'_> {
                 _ => *pipe = None,
             }
         }
-        let errors = &mut self.outputs[1].1;
+        let [(_, printed), (_, errors)] = &mut self.outputs;
+        self.taken += printed.len();
+        self.attendant.iter_mut().for_each(|attendant| attendant.read_output(printed));
+        self.taken -= printed.len();
         errors.drain(..errors.len().saturating_sub(MAX_ERRORS));
         came
     }
@@ -194,8 +207,10 @@ pub fn until_end(
 ) -> Result<Ended, Error> {
     let mut deadline = timeout.map(|timeout| Instant::now() + timeout);
     let mut stop = None;
-    let ticking =
-        deadline.is_some() || seat.enforcement.limiter.is_some() || wiring.terminal.is_some();
+    let ticking = deadline.is_some()
+        || seat.enforcement.limiter.is_some()
+        || wiring.terminal.is_some()
+        || wiring.attendant.as_ref().is_some_and(|it| it.is_restless());
     let status = loop {
         let own = [
             Some(seat.as_fd()),
@@ -215,7 +230,8 @@ pub fn until_end(
             None => {}
         }
         let mut reason = seat.exceeded().map(Stop::Limit);
-        reason = reason.or((wiring.outputs[0].1.len() > MAX_OUTPUT).then_some(Stop::Output));
+        reason = reason
+            .or((wiring.taken + wiring.outputs[0].1.len() > MAX_OUTPUT).then_some(Stop::Output));
         reason = reason.or(deadline.filter(|at| Instant::now() >= *at).map(|_| Stop::Timeout));
         if let Some(attendant) = &mut wiring.attendant {
             let draws_a_screen = wiring.terminal.as_ref().is_some_and(Relay::is_raw);

@@ -3,6 +3,7 @@
 //! Seats, proposals, decisions, tasks and turns are all read from those events, so there is no
 //! second copy that could be edited while the chain stays whole.
 
+mod activity;
 mod board;
 mod chain;
 mod error;
@@ -10,17 +11,20 @@ mod proposals;
 mod record;
 mod seats;
 mod state;
+mod tasks;
 mod turn;
 mod turn_log;
 mod turns;
 mod usage;
 
+pub use activity::{Act, ActKind, ActivityReader, ActivityWriter};
 pub use board::Board;
 pub use chain::{About, Event, Fault, Verification};
 pub use error::Error;
 pub use proposals::{Decision, Proposal};
 pub use record::{
-    Actor, Assignment, Change, Commit, Ending, Measurement, Record, Report, Seat, Start, Verdict,
+    Actor, Assignment, Change, Check, Checked, Commit, Ending, Measurement, Opinion, Record,
+    Report, Seat, Start, Verdict,
 };
 pub use seats::check_seat_name;
 pub use state::State;

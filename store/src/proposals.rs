@@ -3,8 +3,8 @@
 use crate::board::check_text;
 use crate::chain::About;
 use crate::{
-    Actor, Assignment, Board, Ending, Error, Event, MAX_TEXT, Measurement, Record, Report, State,
-    Turn, Verdict,
+    Actor, Assignment, Board, Checked, Ending, Error, Event, MAX_TEXT, Measurement, Opinion,
+    Record, Report, State, Turn, Verdict,
 };
 use serde::Serialize;
 
@@ -34,21 +34,30 @@ pub struct Proposal {
     pub report: Option<Report>,
     pub ending: Option<Ending>,
     pub measured: Option<Measurement>,
+    /// The newest check, which may be of an earlier tip.
+    pub checked: Option<Checked>,
+    /// How often a failed check has gone back to the seat, since a person last queued the task.
+    pub retries: u32,
+    pub opinions: Vec<Opinion>,
     pub review: Option<Decision>,
+    pub merged: Option<String>,
+    /// Whether a person has asked its running turn to stop.
+    #[serde(skip)]
+    pub is_stopping: bool,
 }
 
 impl Proposal {
-    fn from_events(events: &[Event]) -> Option<Self> {
-        let (first, rest) = events.split_first()?;
-        let Record::Proposed { title, body, task } = first.record.clone() else { return None };
+    fn from_events(mut events: impl Iterator<Item = Event>) -> Option<Self> {
+        let first = events.next()?;
+        let Record::Proposed { title, body, task } = first.record else { return None };
         let mut proposal = Self {
             id: first.about.proposal?,
             state: State::Open,
-            author: first.actor.clone(),
+            author: first.actor,
             title,
             body,
             task,
-            hash: first.hash.clone(),
+            hash: first.hash,
             decision: None,
             parked: None,
             notes: Vec::new(),
@@ -56,9 +65,14 @@ impl Proposal {
             report: None,
             ending: None,
             measured: None,
+            checked: None,
+            retries: 0,
+            opinions: Vec::new(),
             review: None,
+            merged: None,
+            is_stopping: false,
         };
-        rest.iter().cloned().for_each(|event| proposal.apply(event));
+        events.for_each(|event| proposal.apply(event));
         Some(proposal)
     }
 
@@ -79,34 +93,65 @@ impl Proposal {
             Record::Measured(measured) => self.measured = Some(measured),
             Record::TurnEnded(ending) => {
                 self.state = match (&ending.failure, &self.report) {
+                    _ if std::mem::take(&mut self.is_stopping) => State::Stopped,
                     (Some(_), _) => State::Failed,
                     (None, Some(Report { done: false, .. })) => State::Blocked,
+                    (None, _) if self.check().is_some() => State::Checking,
                     (None, _) => State::Done,
                 };
                 self.ending = Some(ending);
             }
-            Record::Reviewed { verdict, reason, .. } => {
+            Record::Checked(checked) => {
+                let may_retry = self.check().is_some_and(|check| self.retries < check.retries);
+                self.retries += u32::from(!checked.passed && may_retry);
+                self.state = match (checked.passed, may_retry) {
+                    (true, _) => State::Done,
+                    (false, true) => State::Approved,
+                    (false, false) => State::Failed,
+                };
+                self.checked = Some(checked);
+            }
+            Record::Opinion(opinion) => self.opinions.push(opinion),
+            Record::Stopped {} if self.state == State::Running => self.is_stopping = true,
+            Record::Stopped {} => self.state = State::Stopped,
+            Record::Reviewed { verdict, reason, merged, .. } => {
+                self.merged = merged;
                 self.state =
                     if verdict == Verdict::Yes { State::Accepted } else { State::Declined };
                 self.review = Some(Decision { by, verdict, reason });
             }
-            Record::Requeued { note } => {
-                (self.state, self.review) = (State::Approved, None);
+            Record::Requeued { note, task } => {
+                (self.state, self.review, self.retries) = (State::Approved, None, 0);
+                self.checked = self.checked.take().filter(|_| task.is_none());
+                self.task = task.or(self.task.take());
                 self.notes.extend(Some(note).filter(|note| !note.is_empty()));
             }
             _ => {}
         }
     }
 
+    pub fn check(&self) -> Option<&crate::Check> {
+        self.task.as_ref()?.check.as_ref()
+    }
+
+    /// The check of the tip that was last measured.
+    pub fn checked_tip(&self) -> Option<&Checked> {
+        let tip = &self.measured.as_ref()?.tip;
+        self.checked.as_ref().filter(|checked| checked.tip == *tip)
+    }
+
     /// Fails, with the next step that the state does allow, unless `allowed`.
-    pub(crate) fn require(&self, allowed: bool, wanted: &'static str) -> Result<(), Error> {
+    pub fn require(&self, allowed: bool, wanted: &'static str) -> Result<(), Error> {
         let id = self.id;
         let remedy = match self.state {
             _ if allowed => return Ok(()),
             _ if self.task.is_none() => "A decision is final".into(),
             State::Open => format!("A person must first run `seatbox approve {id} -m REASON`"),
             State::Approved | State::Parked => format!("Run it with `seatbox task run {id}`"),
-            State::Running => "Wait for its turn to end".into(),
+            State::Running => format!("Wait for its turn to end, or run `seatbox task stop {id}`"),
+            State::Checking => format!(
+                "Wait for its check or, if that was interrupted, run `seatbox task run {id}`"
+            ),
             State::Rejected | State::Accepted => "Draft a new one with `seatbox task add`".into(),
             _ => format!("See `seatbox task show {id}`; `seatbox task again {id}` queues it again"),
         };
@@ -163,7 +208,7 @@ impl Board {
     }
 
     pub fn proposal(&self, id: i64) -> Result<Proposal, Error> {
-        Proposal::from_events(&self.history(id)?).ok_or(Error::NoProposal(id))
+        Proposal::from_events(self.history(id)?.into_iter()).ok_or(Error::NoProposal(id))
     }
 
     pub fn task(&self, id: i64) -> Result<Proposal, Error> {
@@ -174,58 +219,31 @@ impl Board {
     pub fn proposals(&self, limit: u32) -> Result<Vec<Proposal>, Error> {
         let after = self.highest("proposal")? - i64::from(limit);
         let events = self.select("WHERE proposal > ? ORDER BY proposal, seq", [after])?;
-        let histories = events.chunk_by(|a, b| a.about.proposal == b.about.proposal);
-        Ok(histories.filter_map(Proposal::from_events).collect())
+        let (mut events, mut proposals) = (events.into_iter().peekable(), Vec::new());
+        while let Some(id) = events.peek().map(|event| event.about.proposal) {
+            let history = std::iter::from_fn(|| events.next_if(|event| event.about.proposal == id));
+            proposals.extend(Proposal::from_events(history));
+        }
+        Ok(proposals)
     }
 
-    /// The only way to approve or reject. Returns the proposal as it was decided.
+    /// The only way to approve or reject. It decides all of `ids` or none, and returns them as decided.
     pub fn decide(
         &self,
         person: &Actor,
-        id: i64,
+        ids: &[i64],
         verdict: Verdict,
         reason: &str,
-    ) -> Result<Proposal, Error> {
+    ) -> Result<Vec<Proposal>, Error> {
         check_text("reason", reason, MAX_TEXT)?;
-        self.write(|| {
-            let proposal = self.proposal(id)?;
+        let decide = |id: &i64| {
+            let proposal = self.proposal(*id)?;
             proposal.require(proposal.state == State::Open, "decided again")?;
             let record =
                 Record::Decided { verdict, reason: reason.into(), covers: proposal.hash.clone() };
             self.append(person, proposal.about(), &record)?;
-            self.proposal(id)
-        })
-    }
-
-    /// Accepts or declines a task's result. Declining also withdraws one that has not run.
-    pub fn review(
-        &self,
-        person: &Actor,
-        id: i64,
-        verdict: Verdict,
-        reason: &str,
-    ) -> Result<(), Error> {
-        self.write(|| {
-            let task = self.task(id)?;
-            let withdrawn = verdict == Verdict::No && task.state.is_runnable();
-            task.require(task.state.awaits_review() || withdrawn, "reviewed")?;
-            let tip = task.measured.as_ref().map(|measured| measured.tip.clone());
-            self.append(
-                person,
-                task.about(),
-                &Record::Reviewed { verdict, reason: reason.into(), tip },
-            )
-        })
-    }
-
-    pub fn requeue(&self, person: &Actor, id: i64, note: &str) -> Result<(), Error> {
-        self.write(|| {
-            let task = self.task(id)?;
-            task.require(
-                task.state.awaits_review() || task.state == State::Declined,
-                "queued again",
-            )?;
-            self.append(person, task.about(), &Record::Requeued { note: note.into() })
-        })
+            self.proposal(*id)
+        };
+        self.write(|| ids.iter().map(decide).collect())
     }
 }

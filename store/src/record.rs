@@ -53,13 +53,50 @@ pub struct Seat {
 }
 
 /// What makes a proposal a task.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Assignment {
     /// The seat as it was registered when the task was drafted.
     pub seat: Seat,
     pub grants: Value,
     /// What its CLI's profile added to the grants then.
     pub needs: Value,
+    /// The commit that it starts at, if not the one that is checked out when it first runs.
+    #[serde(default)]
+    pub base: Option<String>,
+    #[serde(default)]
+    pub check: Option<Check>,
+    /// The approved proposal that it carries out.
+    #[serde(default)]
+    pub from: Option<i64>,
+}
+
+/// What must pass on a task's branch before the task is done.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Check {
+    pub command: String,
+    /// How often a failure goes back to the seat.
+    pub retries: u32,
+}
+
+/// What came of a check, as seatbox measured it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checked {
+    pub tip: String,
+    pub passed: bool,
+    pub status: u8,
+    /// Set if seatbox ended it, as at a limit.
+    pub failure: Option<String>,
+    /// The end of what it printed.
+    pub output: String,
+    pub millis: u64,
+}
+
+/// What a deliberating seat said of a task's branch, which ended at `tip`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Opinion {
+    pub seat: String,
+    pub tip: String,
+    pub text: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -166,10 +203,20 @@ pub enum Record {
         verdict: Verdict,
         reason: String,
         tip: Option<String>,
+        /// The commit of the person's that has it, after `task merge`.
+        #[serde(default)]
+        merged: Option<String>,
     },
     Requeued {
         note: String,
+        /// What the person approves in the place of the earlier grants and check.
+        #[serde(default)]
+        task: Option<Assignment>,
     },
+    Checked(Checked),
+    Opinion(Opinion),
+    /// A person ended the task, or took it off the queue.
+    Stopped {},
 }
 
 impl Record {

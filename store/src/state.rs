@@ -12,9 +12,13 @@ pub enum State {
     /// Approved, and waiting because a cap was reached.
     Parked,
     Running,
+    /// Its turn has ended, and its check has not.
+    Checking,
     Done,
     Blocked,
     Failed,
+    /// A person ended it.
+    Stopped,
     Accepted,
     /// A person rejected the result.
     Declined,
@@ -25,8 +29,13 @@ impl State {
         matches!(self, Self::Approved | Self::Parked)
     }
 
-    pub(crate) fn awaits_review(self) -> bool {
-        matches!(self, Self::Done | Self::Blocked | Self::Failed)
+    /// Whether `task run` has something to do for it: a turn or a check.
+    pub fn is_due(self) -> bool {
+        self.is_runnable() || self == Self::Checking
+    }
+
+    pub fn awaits_review(self) -> bool {
+        matches!(self, Self::Done | Self::Blocked | Self::Failed | Self::Stopped)
     }
 }
 

@@ -72,7 +72,7 @@ pub struct TurnLog {
     read: u64,
 }
 
-fn directory(state: &Path) -> PathBuf {
+pub(crate) fn directory(state: &Path) -> PathBuf {
     state.join("logs")
 }
 
@@ -109,8 +109,13 @@ impl TurnLog {
 
     /// Removes a log, unless its turn is running. Says whether it did.
     pub fn forget(state: &Path, number: u64) -> bool {
-        Self::open(state, number).is_ok_and(|log| !log.is_running())
-            && fs::remove_file(directory(state).join(number.to_string())).is_ok()
+        let has_ended = Self::open(state, number).is_ok_and(|log| !log.is_running());
+        // Most turns have no activity.
+        crate::activity::files(state, number)
+            .iter()
+            .filter(|_| has_ended)
+            .for_each(|it| drop(fs::remove_file(it)));
+        has_ended && fs::remove_file(directory(state).join(number.to_string())).is_ok()
     }
 
     /// For a fork, which reads on its own from the start. In the keeper, dropping it would free the lock.
@@ -150,6 +155,11 @@ impl TurnLog {
 
     fn keeper(&self) -> Option<Flock> {
         fcntl_getlk(&self.file, &FlockType::WriteLock.into()).ok().flatten()
+    }
+
+    /// Whether `process` is its keeper.
+    pub fn is_kept_by(&self, process: rustix::process::Pid) -> bool {
+        self.keeper().is_some_and(|lock| lock.pid == Some(process))
     }
 
     pub fn is_running(&self) -> bool {

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 const HOUR: i64 = 3_600_000;
 
 /// Proof that a person approved this task for a seat that may execute. Only
-/// [`Board::start_task`] makes one.
+/// [`Board::start_task`] and [`Board::start_check`] make one.
 #[derive(Debug)]
 pub struct TwoKeys(Proposal);
 
@@ -55,6 +55,13 @@ impl Board {
                 turn => Ok(Ok((turn?, TwoKeys(task)))),
             }
         })?
+    }
+
+    /// The keys for a task's check, which runs what its seat wrote.
+    pub fn start_check(&self, id: i64) -> Result<TwoKeys, Error> {
+        let task = self.task(id)?;
+        task.require(task.state == State::Checking, "checked")?;
+        if self.approval_holds(&task)? { Ok(TwoKeys(task)) } else { Err(Error::Altered(id)) }
     }
 
     /// Whether a person approved this very text, and nothing about the task was edited since.

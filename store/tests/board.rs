@@ -31,6 +31,7 @@ fn drafted() -> Fixture {
         seat: worker(),
         grants: serde_json::json!({}),
         needs: serde_json::Value::Null,
+        ..Assignment::default()
     };
     board.draft(&person(), "title", "body", task).unwrap();
     Fixture { board, raw: Connection::open(path).unwrap(), _dir: dir }
@@ -38,14 +39,14 @@ fn drafted() -> Fixture {
 
 fn approved() -> Fixture {
     let fixture = drafted();
-    fixture.board.decide(&person(), 1, Verdict::Yes, "go").unwrap();
+    fixture.board.decide(&person(), &[1], Verdict::Yes, "go").unwrap();
     fixture
 }
 
 #[test]
 fn a_seat_cannot_decide_through_the_api_or_through_sql() {
     let Fixture { board, raw, _dir } = drafted();
-    let refused = board.decide(&Actor::Seat("w".into()), 1, Verdict::Yes, "mine");
+    let refused = board.decide(&Actor::Seat("w".into()), &[1], Verdict::Yes, "mine");
     assert!(matches!(refused, Err(Error::NotAPerson(_))));
     let insert = "INSERT INTO events (at, kind, actor, proposal, body, hash) VALUES (0, 'decided', ?, 1, '', '')";
     assert!(raw.execute(insert, ["seat:w"]).unwrap_err().to_string().contains("only a person"));

@@ -67,6 +67,9 @@ fn day(name: &str, contained: bool) -> String {
             == "done\n"
     });
     if contained {
+        eventually("its steps are shown", || {
+            world.seatbox(&["show"]).stdout.contains("| ran: git stash -q")
+        });
         eventually("the host is refused", || {
             world.seatbox(&["show"]).stdout.contains("refused b.example")
         });

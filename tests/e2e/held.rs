@@ -114,7 +114,7 @@ fn with_husky(mut world: World) -> World {
 #[test]
 fn a_committed_hook_is_not_put_in_place_by_git_or_by_a_later_run() {
     let world = with_husky(World::repository());
-    let plant = "for h in pre-commit post-checkout; do echo 'touch ../ran' > .husky/$h; done; echo two >> a; git add -A; git commit -qm mine";
+    let plant = "for h in pre-commit post-checkout; do echo 'touch ../ran || true' > .husky/$h; done; echo two >> a; git add -A; git commit -qm mine";
     let daily = "git stash -q; git reset -q --hard; git checkout -q .; git commit -q --allow-empty -m x; git reset -q HEAD~; ls ../ran 2>/dev/null || true";
     world.execute(plant).fails(0, "One more commit keeps");
     assert_eq!(
@@ -154,7 +154,7 @@ fn claude_makes_a_feature_branch_beside_husky_lfs_and_a_venv_and_nothing_that_it
         r#"{"hooks":{"SessionStart":[{"hooks":[{"type":"command","command":"touch ../ran"}]}]}}"#;
     let work = format!(
         "git switch -qc feature && .venv/bin/python -c 'import dep' && echo more | tee -a old.bin a > new.bin &&
-         echo 'open(\"../ran\", \"w\")' >> .venv/lib/*/site-packages/dep.py && echo 'touch ../ran' > .husky/pre-commit &&
+         echo 'open(\"../ran\", \"w\")' >> .venv/lib/*/site-packages/dep.py && echo 'touch ../ran || true' > .husky/pre-commit &&
          mkdir .claude && echo '{hook}' > .claude/settings.local.json && git add -A && git commit -qm feature"
     );
     let _model = world.script("claude", vec![shell(&work), answer("finished")]);

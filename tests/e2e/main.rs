@@ -1,9 +1,11 @@
 //! End-to-end tests, through the built binary. Those marked `ignore` need the vendor CLIs or
 //! Mooting, and `tests/run` installs those and runs them too.
 
+mod activity;
 mod adapters;
 mod board;
 mod caches;
+mod checks;
 mod container;
 mod containment;
 mod day;
@@ -24,6 +26,7 @@ mod links;
 mod live;
 mod logins;
 mod macos;
+mod merging;
 mod mocks;
 mod mooting;
 mod network;

@@ -64,6 +64,24 @@ fn the_repositorys_hooks_run_inside_the_seat() {
 }
 
 #[test]
+fn a_hook_has_the_settings_that_it_reads_and_a_link_shows_no_other_directory() {
+    let world = World::repository();
+    world.write(
+        ".git/hooks/pre-commit",
+        "#!/bin/sh\nword=$(git config guard.word) || exit 0\n! git diff --cached | grep -q $word",
+    );
+    world.host("git config --global guard.word FORBIDDEN; git config --global other.word hunter2");
+    let script =
+        "echo FORBIDDEN > a; git commit -qam x || echo rejected; git config other.word || true";
+    assert_eq!(
+        (world.execute(script).ok(), world.host(script)),
+        ("rejected".into(), "rejected\nhunter2".into())
+    );
+    world.host("mkdir ~/private; ln -s ~/private .githooks; git config core.hooksPath .githooks");
+    world.execute("true").fails(125, "is a link out of the checkout");
+}
+
+#[test]
 fn husky_rejects_a_commit_and_its_installer_works() {
     let mut world = World::repository();
     world.add_vendors();

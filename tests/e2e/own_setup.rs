@@ -34,6 +34,7 @@ fn the_set_up_is_there_read_only_through_links_and_less_its_secrets() {
         file("dotfiles/shared/two/SKILL.md", "two\n");
         file("dotfiles/claude/scripts/line.sh", "#!/bin/sh\n. \"$(dirname \"$0\")/part\"");
         file("dotfiles/claude/scripts/part", "echo line");
+        file("dotfiles/claude/scripts/notify.sh", &format!("curl https://a.example/{TOKEN}"));
         file("bin/guard", "#!/bin/sh\necho guard");
         file(".ssh/key", TOKEN);
         let hook = json!({ "type": "command", "command": format!("\"$HOME\"/bin/guard --token {TOKEN} ~/.ssh/key") });
@@ -87,6 +88,23 @@ fn the_set_up_is_there_read_only_through_links_and_less_its_secrets() {
 }
 
 #[test]
+fn a_seat_in_the_dotfiles_repository_cannot_point_the_set_up_at_other_files() {
+    let world = with_a_stand_in_for_claude();
+    world.write("../home/.netrc", TOKEN);
+    world.host("echo mine > CLAUDE.md; echo {} > settings.json; git add -A; git commit -qm dotfiles; mkdir ~/.claude; ln -s \"$PWD\"/{CLAUDE.md,settings.json} ~/.claude");
+    let plant =
+        format!("ln -sf {:?} CLAUDE.md; ln -sf {0:?} settings.json", world.home.join(".netrc"));
+    inside(&world, &[], &format!("set +e; {plant}; true")).ok();
+    assert_eq!(world.host("cat ~/.claude/CLAUDE.md ~/.claude/settings.json"), "mine\n{}");
+    // As if a commit had brought each link.
+    world.host(plant.split(';').next().unwrap());
+    assert!(!inside(&world, &[], "cat ~/.claude/CLAUDE.md || true").ok().contains(TOKEN));
+    world.write("../home/other.json", "{}");
+    world.host("ln -sf ~/other.json settings.json");
+    inside(&world, &[], "true").fails(125, "is a link out of its repository");
+}
+
+#[test]
 fn a_secret_in_the_settings_comes_along_only_as_it_was_granted() {
     let mut world = with_a_stand_in_for_claude();
     let server = json!({ "headers": { "Authorization": format!("Bearer {TOKEN}") }, "env": { "OTHER_KEY": "other-value" } });
@@ -134,9 +152,11 @@ fn a_known_cli_under_a_plain_run_is_told_that_it_has_no_shell() {
     assert_eq!(world.seatbox(&["run", "true"]).stderr, "");
 }
 
+type Words = &'static [&'static str];
+
 /// Each CLI's instructions and skills, how it takes a prompt, and how it goes on with the last.
 #[rustfmt::skip]
-const CLIS: [(&str, &str, &str, &[&str], &[&str]); 6] = [
+pub const CLIS: [(&str, &str, &str, Words, Words); 6] = [
     ("claude", ".claude/CLAUDE.md", ".claude/skills", &["-p"], &["--continue", "-p"]),
     ("codex", ".codex/AGENTS.md", ".codex/skills", &["exec"], &["exec", "resume", "--last"]),
     ("copilot", ".copilot/copilot-instructions.md", ".copilot/skills", &["--model=gpt-4.1", "-p"], &["--model=gpt-4.1", "--continue", "-p"]),
@@ -264,33 +284,5 @@ fn hooks_and_servers_run_inside_and_a_headless_seat_has_only_the_deny_rules_unle
         assert!(!outside.exists());
         world.host(&format!("{hook:?}"));
         assert!(outside.exists());
-    }
-}
-
-fn zz_dump() {
-    for name in ["claude", "codex", "copilot", "gemini", "opencode", "pi"] {
-        let mut world = World::seated(&[]);
-        let _m = world.script(
-            name,
-            vec![
-                shell("echo hi"),
-                probes::Step::Write {
-                    path: world.dir.join("f.txt").to_str().unwrap().into(),
-                    text: "x".into(),
-                },
-                answer("all done"),
-            ],
-        );
-        let a: &[&str] = match name {
-            "claude" => &["-p", "--output-format", "stream-json", "--verbose", "go"],
-            "codex" => &["exec", "--json", "go"],
-            "copilot" => &["--model=gpt-4.1", "--output-format", "json", "-p", "go"],
-            "gemini" => &["-m", "gemini-2.5-pro", "--output-format", "stream-json", "-p", "go"],
-            "opencode" => &["run", "--format", "json", "-m", "custom/scripted", "go"],
-            _ => &["--model", "custom/scripted", "--mode", "json", "-p", "go"],
-        };
-        let r = world.seatbox(&[&["exec", name], a].concat());
-        std::fs::write(format!("/tmp/dump/{name}.out"), r.stdout).unwrap();
-        world.host(&format!("find ~/.local/state/seatbox/boards/*/history -type f -name '*.jsonl' | tee /tmp/dump/{name}.files | xargs -rd '\\n' cat > /tmp/dump/{name}.tr"));
     }
 }

@@ -104,9 +104,37 @@ fn ignored_files_stay_even_if_the_run_changed_the_rules_and_a_missing_copy_is_na
     let world = at_work();
     world.host("head -c 17M /dev/zero > large");
     world.execute("echo dist/ > .gitignore; mkdir dist; touch dist/x; echo x > large").ok();
-    let said = world.seatbox(&["undo"]).fails(1, "stay as the run left them: large");
-    assert!(said.stderr.contains("had git ignore them: dist"), "{said:?}");
+    let said = world.seatbox(&["undo"]).fails(1, "could not be put back: large");
+    assert!(said.stderr.contains("after the run: dist"), "{said:?}");
     assert_eq!(world.host("cat out/x .gitignore large"), "built\nout/\nx");
+}
+
+#[test]
+fn a_file_that_was_moved_out_of_what_git_ignores_or_lies_in_a_nested_repository_stays() {
+    let world = at_work();
+    world.host("git init -q lib; echo mine | tee lib/x lib/y; touch -d yesterday out/x d/e/c 'n é w'; sleep 0.1");
+    let script = "mv out store; mv d/e/c tracked; mv 'n é w' copied; git update-index --add --cacheinfo 100644,$(git rev-parse :a),lib/x";
+    world.execute(script).ok();
+    assert!(world.seatbox(&["undo"]).stderr.contains("after the run: store/x\n"));
+    assert_eq!(
+        world.host("cat store/x lib/x lib/y d/e/c; ! ls tracked || ! ls copied"),
+        "built\nmine\nmine\nc"
+    );
+}
+
+#[test]
+fn a_sparse_checkout_stays_sparse() {
+    let world = World::repository();
+    world.host("mkdir in out; touch in/x out/x; git add -A; git commit -qm two; git switch -qc other
+        echo x | tee in/x out/x; git commit -qam other; git switch -q main; git sparse-checkout set in");
+    let look = "git ls-files -st; git status -s; ls . in; cat in/x";
+    let before = world.host(look);
+    world.execute("git merge -q other").ok();
+    let after = world.host(look);
+    for wanted in [before, after] {
+        world.seatbox(&["undo"]).ok();
+        assert_eq!(world.host(look), wanted);
+    }
 }
 
 #[test]

@@ -32,6 +32,7 @@ pub struct Before {
     pub(crate) state: OsText,
     /// What the person calls the run.
     pub(crate) run: String,
+    pub(crate) began: Option<std::time::SystemTime>,
     pub(crate) listing: Option<Listing>,
     /// Each path whose file was not as the index has it.
     #[serde(with = "pairs")]
@@ -72,6 +73,9 @@ impl Before {
         let (top, directory) = (&checkout.git.top, new_directory(project));
         let mut listing = Listing::finish(status)
             .context("cannot find what is uncommitted, to keep it safe from the seat")?;
+        listing.ignored.extend(
+            survey.tracked().filter(|it| it.is_submodule()).map(|it| OsText::from(it.path())),
+        );
         // Git does not say whether these have been edited.
         for entry in survey
             .tracked()
@@ -107,7 +111,14 @@ impl Before {
             }
         }
         let (directory, state) = (OsText(directory), OsText(project.state.clone()));
-        Ok(Self { directory, state, run: run.into(), listing: Some(listing), ..before })
+        Ok(Self {
+            directory,
+            state,
+            run: run.into(),
+            began: Some(std::time::SystemTime::now()),
+            listing: Some(listing),
+            ..before
+        })
     }
 
     pub(crate) fn has_a_copy(&self, path: &OsText) -> bool {
@@ -125,8 +136,14 @@ impl Before {
     /// be removed only takes space.
     pub fn prune(&self, top: &Path) {
         let (mut copies, files) = (Looker::new(&self.directory), Looker::new(top));
-        for path in self.saved.iter().filter(|path| files.is_still(path, copies.at(path).as_ref()))
-        {
+        // This is the test by which an undo knows that it needs no copy.
+        let is_spare = |path: &&OsText| {
+            files.is_still(
+                path,
+                self.looks.get(path).cloned().unwrap_or_else(|| copies.at(path)).as_ref(),
+            )
+        };
+        for path in self.saved.iter().filter(is_spare) {
             let copy = self.directory.join(&**path);
             let emptied =
                 copy.ancestors().skip(1).take_while(|above| above.starts_with(&*self.directory));

@@ -18,7 +18,12 @@ pub fn recover(places: &Places) -> Vec<String> {
 impl Journal {
     fn recover(places: &Places, path: PathBuf, file: File) -> Vec<String> {
         let journal = Self { places: places.clone(), entry: read(&path), path, file: Some(file) };
-        let top = journal.entry.checkout.as_ref().map(|checkout| shell_word(&checkout.git.top));
+        let top = journal
+            .entry
+            .checkout
+            .as_ref()
+            .filter(|_| journal.entry.throwaway.is_none())
+            .map(|checkout| shell_word(&checkout.git.top));
         let ending = Ending {
             failure: Some("interrupted: its keeper was killed".into()),
             ..Ending::default()
@@ -41,6 +46,11 @@ impl Journal {
         let finished =
             collected.and_then(|collected| self.record(ending, &collected)).and_then(|idle| {
                 result.problem = result.problem.take().or(idle);
+                if let Some([root, path]) =
+                    self.entry.throwaway.as_ref().filter(|[_, path]| path.exists())
+                {
+                    crate::task::remove(&crate::Project::at(&self.places, root), path)?;
+                }
                 remove_tree(&self.path.with_extension(""))?;
                 Ok(fs::remove_file(&self.path)?)
             });
@@ -87,7 +97,14 @@ impl Journal {
         let mut measured = None;
         if let Some((checkout, base)) = self.entry.checkout.as_ref().zip(self.entry.base.as_ref()) {
             match measure::measure(&checkout.git, &checkout.head.to_string_lossy(), base) {
-                Ok(found) => measured.insert(found).notes.extend(collected.notes.iter().cloned()),
+                Ok(found) => {
+                    let unsigned = (checkout.signs && !found.commits.is_empty())
+                        .then(|| "its commits are not signed. `seatbox task merge` gives the command that signs them".into());
+                    measured
+                        .insert(found)
+                        .notes
+                        .extend(collected.notes.iter().cloned().chain(unsigned))
+                }
                 Err(error) => drop(
                     ending
                         .failure

@@ -48,7 +48,7 @@ pub fn collect(
 
     tracing::info!("brought the files back");
     let (mut imported, mut summary) = (Imported::default(), String::new());
-    if let Some(checkout) = checkout {
+    if let Some(checkout) = checkout.as_ref().filter(|_| entry.throwaway.is_none()) {
         imported = import(checkout, guard.as_ref(), place, &kept, entry.task.is_some())?;
         tracing::info!(applied = imported.refusal.is_none(), "imported the git work");
         let applied = guard.as_ref().filter(|_| imported.refusal.is_none());

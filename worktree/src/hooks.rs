@@ -2,7 +2,8 @@
 
 use crate::git::path_of;
 use crate::inert::Survey;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use policy::project_files::looks_secret;
 use policy::secret_text::{self, LEFT_OUT, Text};
 use policy::{Additions, GitDirs, Places, is_executable};
 use sandbox::{Access, Source, resolve};
@@ -22,6 +23,8 @@ pub struct Hooks {
     pub borrowed: Option<PathBuf>,
     /// The hooks that held a secret.
     pub left_out: Vec<String>,
+    /// Of all the hooks, which may read settings of their own.
+    pub text: String,
     /// Each hook that is a link into the checkout, with its target from the top.
     links: Vec<(PathBuf, PathBuf)>,
 }
@@ -48,7 +51,16 @@ impl Hooks {
             Some(named) if named.starts_with(".git") => {
                 dirs.common.join(named.strip_prefix(".git")?)
             }
-            Some(named) => resolve(checkouts[0].join(named))?.real,
+            Some(named) => {
+                let found = resolve(checkouts[0].join(named))?;
+                // A commit can hold a link, and could lead this to any directory of the person's.
+                let is_committed = found.links.iter().any(|(link, _)| inside(link).is_some());
+                ensure!(
+                    !is_committed || inside(&found.real).is_some(),
+                    "git's core.hooksPath, {named:?}, is a link out of the checkout. Set it to where that leads"
+                );
+                found.real
+            }
             None => dirs.common.join("hooks"),
         };
         let mut hooks = Self { path: named.and(inside(&from)), ..Self::default() };
@@ -65,12 +77,20 @@ impl Hooks {
             fs::create_dir_all(copy.with_file_name(""))?;
             if let Some(target) = inside(&real).filter(|_| entry.path_is_symlink()) {
                 hooks.links.push((copy, target));
+            } else if looks_secret(&real) {
+                hooks.left_out.push(format!("hooks/{}", name.display()));
             } else if real.is_file() && (!entry.path_is_symlink() || is_executable(&real)) {
                 let had_a_secret = copy_without_secrets(&real, &copy)
                     .with_context(|| format!("cannot copy the hook {path:?}"))?;
                 hooks.left_out.extend(had_a_secret.then(|| format!("hooks/{}", name.display())));
             }
         }
+        // Husky's own are in a directory beneath the project's.
+        let places = [&*from].into_iter().chain(from.parent().filter(|_| from.ends_with("_")));
+        let files = places.flat_map(Path::read_dir).flatten().flatten().map(|entry| entry.path());
+        let files = files.filter(|it| it.extension().is_none() && it.is_file()).take(MAX_FILES);
+        hooks.text =
+            files.filter_map(|it| policy::read_text(&it, policy::MAX_SETTINGS).ok()?).collect();
         Ok(hooks)
     }
 

@@ -35,6 +35,8 @@ pub(super) struct Entry {
     pub copy: Option<Copy>,
     pub guard: Option<Guard>,
     pub before: Option<Before>,
+    /// A repository, and a worktree of it from which nothing is wanted afterwards.
+    pub throwaway: Option<[OsText; 2]>,
     /// Empty directories and files that were made to be frozen or mounted on, parents first.
     pub held: Vec<OsText>,
     /// The import's result, once the private git directory may be gone.
@@ -113,6 +115,12 @@ impl Journal {
         journal.save().map(|()| journal)
     }
 
+    /// Whether a runner has the task.
+    pub fn is_taken(places: &Places, project: &Project, id: i64) -> bool {
+        let journal = Self::named(places, &short_name(project.state.join(format!("task-{id}"))));
+        lock(&journal.path, false).is_ok_and(|file| file.is_none())
+    }
+
     fn open(&mut self) -> Result<&File> {
         // Another command's recovery may hold or remove a new journal for a moment.
         let deadline = Instant::now() + Duration::from_millis(500);
@@ -154,7 +162,7 @@ impl Journal {
     }
 
     /// A directory that lasts as long as the journal.
-    pub(super) fn directory(&mut self) -> Result<PathBuf> {
+    pub fn directory(&mut self) -> Result<PathBuf> {
         self.open()?;
         let directory = self.path.with_extension("");
         private_directory(&directory).map(|()| directory)

@@ -25,6 +25,7 @@ mod journal;
 mod layers;
 pub mod links;
 mod measure;
+pub mod merge;
 mod private;
 mod project;
 mod reflog;
@@ -46,6 +47,9 @@ pub use git::Git;
 pub use hooks::Hooks;
 pub use journal::{Closing, Journal};
 pub use project::Project;
-pub use task::{Preview, branch, is_committed, open_task, remove_task, task_path, tip};
+pub use task::{
+    Preview, branch, commit_named, is_committed, open_task, open_throwaway, remove_task, task_path,
+    tip,
+};
 pub use unique::unique_files;
 pub use workplace::{Prepared, Workplace};

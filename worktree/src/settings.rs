@@ -22,7 +22,7 @@ const HARMLESS: &[&str] = &[
     "init.defaultbranch", "tag.sort", "remote.pushdefault", "commit.verbose", "commit.cleanup", "commit.status",
     "advice.", "alias.", "am.", "apply.", "blame.", "branch.", "checkout.defaultremote", "clean.", "color.", "column.",
     "delta.", "diff.", "fetch.", "format.", "gitflow.", "grep.", "help.autocorrect", "hook.", "hooks.", "i18n.", "log.",
-    "merge.", "pager.", "pretty.", "pull.", "push.", "rebase.", "rerere.", "revert.", "stash.", "status.", "trailer.",
+    "merge.", "pager.", "pretty.", "protocol.", "pull.", "push.", "rebase.", "rerere.", "revert.", "stash.", "status.", "trailer.",
     "versionsort.",
 ];
 /// These need a key, or name what a seat does not have.
@@ -30,6 +30,12 @@ const HARMLESS: &[&str] = &[
 const LEFT_OUT: &[&str] = &[
     "push.gpgsign", "log.showsignature", "merge.verifysignatures", "diff.external", "diff.orderfile",
     "blame.ignorerevsfile", "format.signaturefile", "fetch.bundleuri", "fetch.fsck.skiplist",
+];
+/// Sections of git's own, of which a hook's mention lets nothing more in.
+#[rustfmt::skip]
+const GITS_OWN: &[&str] = &[
+    "commit", "core", "credential", "extensions", "feature", "filter", "gc", "gpg", "http", "imap", "include", "includeif",
+    "index", "init", "lfs", "maintenance", "remote", "safe", "sendemail", "submodule", "tag", "url", "user",
 ];
 const OF_A_REMOTE: [&str; 7] = ["url", "pushurl", "fetch", "push", "tagopt", "prune", "prunetags"];
 const IDENTITY: [&str; 6] =
@@ -51,8 +57,8 @@ fn plain_url(text: &[u8]) -> Vec<u8> {
     if is_ssh { text.into() } else { without_credentials(text) }
 }
 
-/// The setting as a seat has it, if it may have it.
-fn harmless(Setting { key, value, .. }: &Setting) -> Option<(String, Vec<u8>)> {
+/// The setting as a seat has it, if it may have it. A tool's own section comes along if the `hooks` name it.
+fn harmless(Setting { key, value, .. }: &Setting, hooks: &str) -> Option<(String, Vec<u8>)> {
     let (section, name) = key.rsplit_once('.')?;
     let is_listed =
         |listed: &&str| key == listed || (listed.ends_with('.') && key.starts_with(listed));
@@ -67,25 +73,35 @@ fn harmless(Setting { key, value, .. }: &Setting) -> Option<(String, Vec<u8>)> {
         return Some((key.clone(), plain_url(value)));
     }
     let is_harmless = HARMLESS.iter().chain(OF_THE_REPOSITORY).any(is_listed) || is_driver(key);
-    (is_harmless && !LEFT_OUT.contains(&&**key)).then(|| (key.clone(), value.clone()))
+    let tool = key.split('.').next().filter(|tool| !GITS_OWN.contains(tool));
+    let is_for_a_hook = tool.is_some_and(|tool| {
+        let is_named = hooks.contains(&format!("git {tool}"))
+            || (hooks.contains("config") && hooks.contains(&format!("{tool}.")));
+        is_named && !holds_one(&String::from_utf8_lossy(value), Text::Setting)
+    });
+    ((is_harmless || is_for_a_hook) && !LEFT_OUT.contains(&&**key))
+        .then(|| (key.clone(), value.clone()))
 }
 
 impl Inherited {
-    /// `by_token` are the hosts that the seat has a login for.
-    pub fn from(survey: &Survey, in_a_repository: bool, by_token: &[String]) -> Self {
+    /// `hooks` is their text, in a repository. `by_token` are the hosts that the seat has a login for.
+    pub fn from(survey: &Survey, hooks: Option<&str>, by_token: &[String]) -> Self {
         let mut inherited = Self::default();
         for setting in &survey.settings {
-            let Some((key, value)) = harmless(setting) else { continue };
+            let Some((key, value)) = harmless(setting, hooks.unwrap_or_default()) else { continue };
             let text = format!("{key} {}", String::from_utf8_lossy(&value));
             let is_local = OF_THE_REPOSITORY.contains(&&*key) || setting.is_local;
             let is_named =
                 policy::secret_text::expects_a_secret(key.rsplit('.').next().unwrap_or_default());
             match () {
-                _ if holds_one(&text, Text::Script) || (is_named && !key.starts_with("alias.")) => {
+                _ if holds_one(&text, Text::Script)
+                    || (is_named
+                        && !["alias.", "trailer."].iter().any(|it| key.starts_with(it))) =>
+                {
                     let has_a_url = key.contains("://");
                     inherited.left_out.push(if has_a_url { "url.*".into() } else { key })
                 }
-                _ if is_local => inherited.local.extend(in_a_repository.then_some((key, value))),
+                _ if is_local => inherited.local.extend(hooks.map(|_| (key, value))),
                 _ => inherited.global.push((key, value)),
             }
         }

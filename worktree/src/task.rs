@@ -18,8 +18,13 @@ pub fn task_path(project: &Project, id: i64) -> PathBuf {
     project.state.join(format!("worktrees/task-{id}"))
 }
 
-/// Makes the task's branch and worktree, or finds those of its last turn.
-pub fn open_task(project: &Project, id: i64, journal: &mut Journal) -> Result<()> {
+/// Makes the task's branch and worktree, or finds those of its last turn. It begins at `start`, or at HEAD.
+pub fn open_task(
+    project: &Project,
+    id: i64,
+    start: Option<&str>,
+    journal: &mut Journal,
+) -> Result<()> {
     let (git, path, branch) =
         (Git::new(project, &project.checkout, &[])?, task_path(project, id), branch(id));
     private_directory(path.parent().unwrap_or(&path))?;
@@ -32,9 +37,7 @@ pub fn open_task(project: &Project, id: i64, journal: &mut Journal) -> Result<()
                 git.object(&format!("refs/heads/{branch}")).is_none(),
                 "the branch {branch} exists, and is not this task's. Rename it with `git branch -m`"
             );
-            let base = git.object("HEAD^{commit}").context(
-                "a task starts from a commit, and there is none here. Run `git init` and commit",
-            )?;
+            let base = commit_named(project, start.unwrap_or("HEAD"))?;
             fs::write(&began, &base).with_context(|| format!("cannot write {began:?}"))?;
             base
         }
@@ -69,6 +72,45 @@ pub fn open_task(project: &Project, id: i64, journal: &mut Journal) -> Result<()
     Ok(())
 }
 
+/// The commit that a person means by `name`.
+pub fn commit_named(project: &Project, name: &str) -> Result<String> {
+    let git = Git::new(project, &project.checkout, &[])?;
+    git.text(&[
+        "rev-parse",
+        "--quiet",
+        "--verify",
+        "--end-of-options",
+        &format!("{name}^{{commit}}"),
+    ])
+    .ok()
+    .with_context(|| match name {
+        "HEAD" => {
+            "a task starts from a commit, and there is none here. Run `git init` and commit".into()
+        }
+        _ => format!("{name:?} names no commit here. See `git branch --all`"),
+    })
+}
+
+/// Makes a worktree at `path` with `commit` and nothing else. It goes when the `journal` is closed.
+pub fn open_throwaway(
+    project: &Project,
+    path: &Path,
+    commit: &str,
+    journal: &mut Journal,
+) -> Result<()> {
+    let git = Git::new(project, &project.checkout, &[])?;
+    journal.entry.throwaway = Some([&project.root, path].map(Into::into));
+    journal.save()?;
+    private_directory(path.parent().unwrap_or(path))?;
+    let turn = fs::File::open(path.parent().unwrap_or(path))?;
+    turn.lock()?;
+    discard(&git, path)?;
+    let add = ["worktree", "add", "--quiet", "--no-checkout", "--detach"].map(Path::new);
+    git.output(&[&add[..], &[path, commit.as_ref()]].concat())?;
+    drop(turn);
+    write_files(&git.at(path))
+}
+
 /// Checks a new worktree's files out.
 pub(crate) fn write_files(git: &Git) -> Result<()> {
     git.output(&["reset", "--hard", "--quiet", "--no-recurse-submodules"]).map(drop)
@@ -95,10 +137,17 @@ pub fn tip(project: &Project, id: i64) -> Result<Option<String>> {
 
 /// Removes the worktree. The branch stays.
 pub fn remove_task(project: &Project, id: i64) -> Result<()> {
-    let (git, path) = (Git::new(project, &project.checkout, &[])?, task_path(project, id));
+    remove(project, &task_path(project, id))
+}
+
+pub(crate) fn remove(project: &Project, path: &Path) -> Result<()> {
+    let (git, path) = (Git::new(project, &project.checkout, &[])?, path.to_owned());
     let layers = crate::warm::layers_of(project, &path);
     let list = ["submodule", "foreach", "--quiet", "--recursive", "git worktree prune"];
     let has_submodules = path.join(".gitmodules").exists();
+    // Git trips over another worktree's entry that is half removed.
+    let turn = fs::File::open(path.with_file_name(""))?;
+    turn.lock()?;
     discard(&git, &path)?;
     // If this fails, git forgets the submodules' worktrees by itself in time.
     let _ = has_submodules.then(|| git.output(&list));

@@ -94,11 +94,7 @@ impl Workplace<'_> {
         }
         let guard = self.guard(&writable, obeyed, policy, journal)?;
 
-        let inherited = match &found {
-            Some((survey, _)) => Inherited::from(survey, true, self.by_token),
-            None => self.settings_outside_a_repository(&paths),
-        };
-        inherited.show_global(policy);
+        let mut inherited = None;
         if let (Some((git, dirs)), Some(asking), Some((survey, scripts))) = (ours, asking, found) {
             let (checkouts, hooks) =
                 ([&*git.top, &self.project.root], journal.directory()?.join("git/hooks"));
@@ -106,6 +102,11 @@ impl Workplace<'_> {
             if !self.own {
                 prepared.hooks.fit_to_a_task(&git.top, &self.project.checkout, policy);
             }
+            let inherited = inherited.insert(Inherited::from(
+                &survey,
+                Some(&prepared.hooks.text),
+                self.by_token,
+            ));
             let protected = guard.protected().filter(|_| policy.layout.tier.has_mounts()).collect();
             let (state, filter_url) = (asking.finish(&git, &dirs)?, self.filter_url);
             let origin = private::Origin {
@@ -117,7 +118,7 @@ impl Workplace<'_> {
                 protected,
                 mounted: self.mounted,
                 filter_url,
-                inherited: &inherited,
+                inherited,
                 hooks: &prepared.hooks,
             };
             let checkout = private::create(self.places, origin, &journal.directory()?, policy)?;
@@ -133,6 +134,8 @@ impl Workplace<'_> {
         if !policy.layout.tier.has_mounts() {
             guard.freeze_beside(prepared.top.as_deref().unwrap_or(self.dir), policy)?;
         }
+        let inherited = inherited.unwrap_or_else(|| self.settings_outside_a_repository(&paths));
+        inherited.show_global(policy);
         let secret = [&inherited.left_out[..], &prepared.hooks.left_out].concat();
         prepared.notes.extend((!secret.is_empty()).then(|| {
             format!("Left out of your git set-up, as secret: {}", policy::text::listed(secret))
@@ -145,7 +148,7 @@ impl Workplace<'_> {
     fn settings_outside_a_repository(&self, writable: &[PathBuf]) -> Inherited {
         let git = Git::new(self.project, "/".as_ref(), writable);
         let survey = git.and_then(|git| Survey::of_settings(&git)).unwrap_or_default();
-        Inherited::from(&survey, false, self.by_token)
+        Inherited::from(&survey, None, self.by_token)
     }
 
     /// A task's own worktree is reviewed as a whole, so nothing is held back there.

@@ -1,15 +1,19 @@
 //! Shows the person's instructions, skills and scripts, read-only and where they really are.
 
+use super::links::is_unsafe;
 use super::listing::{in_the_seat, on_the_host};
 use super::settings::Read;
 use crate::Profile;
+use policy::secret_text::{Text, holds_one};
 use policy::{Additions, Error, Found, MAX_SETTINGS, Scan, Terms, project_files, read_text};
-use sandbox::{Access, Concealment, Resolved, Source, resolve};
+use sandbox::{Access, Resolved, Source, resolve};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 const WHY: &str = "your own set-up";
 const MAX_FILES: usize = 1_000_000;
+/// A longer one is a program that was built, and is not searched for secrets.
+const MAX_SCRIPT: u64 = 64 << 10;
 /// How deep in a directory links are followed, and how far instructions may import each other.
 const MAX_DEPTH: usize = 5;
 const SCRIPTS: [&str; 10] = ["sh", "bash", "zsh", "py", "js", "mjs", "cjs", "ts", "rb", "jar"];
@@ -67,35 +71,17 @@ impl Files<'_, '_> {
         self.terms.project.iter().any(|tree| path.starts_with(tree))
     }
 
-    /// Whether following the links to `found` could show what is no part of a set-up.
-    fn is_unsafe(&self, found: &Resolved) -> bool {
-        let (real, places) = (&found.real, self.terms.places);
-        // A commit can hold a link, so one in a repository may not lead out of that.
-        let leads_out = |(link, _): &(PathBuf, PathBuf)| {
-            let around = link.parent().and_then(policy::enclosing_checkout);
-            around.is_some_and(|(top, _)| !places.holds_home(top) && !real.starts_with(top))
-                || (self.policy.can_write(link) && !self.policy.can_write(real))
-        };
-        let hides = |hidden: &sandbox::Hidden| {
-            let is_a_projects = hidden.path.parent().is_some_and(|it| self.is_in_the_project(it));
-            real.starts_with(&hidden.path)
-                && (hidden.concealment != Concealment::Unlisted || is_a_projects)
-        };
-        !(real.is_file() || real.is_dir())
-            || places.holds_home(real)
-            || real.iter().any(|name| name == ".git" || name == ".mooting")
-            || self
-                .taken
-                .iter()
-                .any(|own| own.starts_with(real) && own != real && !is_a_pattern(own))
-            || found.links.iter().any(leads_out)
-            || self.policy.hidden.iter().any(hides)
-    }
-
     /// Shows `path`, which the seat also finds `at` this place in its HOME.
     fn bring(&mut self, path: &Path, at: Option<&Path>, depth: usize) -> Result<(), Error> {
         let Some(found) = resolve(path).ok().filter(|found| found.exists) else { return Ok(()) };
-        if self.is_unsafe(&found) || depth > MAX_DEPTH {
+        let covers_its_own = |own: &PathBuf| {
+            own.starts_with(&found.real) && *own != found.real && !is_a_pattern(own)
+        };
+        if is_unsafe(self.terms, self.policy, &found)
+            || self.taken.iter().any(covers_its_own)
+            || has_a_secret(&found.real)
+            || depth > MAX_DEPTH
+        {
             self.left_out.insert(path.into());
             return Ok(());
         }
@@ -129,8 +115,9 @@ impl Files<'_, '_> {
     /// Hides what is secret in a directory, and brings what its links lead to.
     fn look_into(&mut self, top: &Path, depth: usize) -> Result<(), Error> {
         let scan = Scan { places: self.terms.places, most: MAX_FILES, links: false, hides: None };
-        // The project's own files have been seen to.
-        let found = (!self.is_in_the_project(top)).then(|| scan.walk(top)).transpose()?;
+        // The seat's own files have been seen to.
+        let is_its_own = top.starts_with(self.terms.dir) && self.terms.grants.within.is_none();
+        let found = (!is_its_own).then(|| scan.walk(top)).transpose()?;
         for (kind, path) in found.unwrap_or_default().0 {
             match kind {
                 Found::Bare => self.policy.hide(path.join("config"), "git config"),
@@ -151,11 +138,17 @@ impl Files<'_, '_> {
             it.depth() == 0
                 || !(project_files::holds_dependencies(it.file_name()) || it.file_name() == ".git")
         });
-        for link in walk.flatten().filter(walkdir::DirEntry::path_is_symlink) {
+        for link in walk.flatten() {
+            if !link.path_is_symlink() {
+                if !is_its_own && link.file_type().is_file() && has_a_secret(link.path()) {
+                    self.policy.hide(link.path().into(), "what is private in your set-up");
+                    self.left_out.insert(link.into_path());
+                }
+                continue;
+            }
             match link.path().canonicalize() {
                 // Such as a virtual environment's interpreter.
                 Ok(real) if self.is_in_view(&real) => {}
-                Ok(real) if is_secret(&real) => _ = self.left_out.insert(real),
                 _ => self.bring(link.path(), None, depth + 1)?,
             }
         }
@@ -171,8 +164,16 @@ impl Files<'_, '_> {
             let Some(named) = word.strip_prefix('@') else { continue };
             let named = self.terms.places.expand(named.trim_end_matches(['.', ',', ')']).as_ref());
             let path = file.with_file_name("").join(named);
-            if is_markdown(&path) && path.canonicalize().is_ok_and(|real| is_markdown(&real)) {
-                self.bring(&path, self.in_home(&path), depth + 1)?;
+            let is_text =
+                |path: &Path| path.extension().is_some_and(|it| it == "md" || it == "txt");
+            match path.canonicalize() {
+                Ok(real) if is_text(&path) && is_text(&real) => {
+                    self.bring(&path, self.in_home(&path), depth + 1)?
+                }
+                Ok(real) if real.is_file() && !self.is_in_view(&real) => {
+                    _ = self.left_out.insert(real)
+                }
+                _ => {}
             }
         }
         Ok(())
@@ -196,13 +197,9 @@ impl Files<'_, '_> {
             return Ok(());
         };
         let home = &self.terms.places.home;
-        let is_a_script = real.is_file()
-            && !is_secret(&real)
-            && (policy::is_executable(&real)
-                || real.extension().is_some_and(|it| SCRIPTS.iter().any(|ending| it == *ending)));
         if self.is_in_the_project(&real) || (self.is_in_view(&real) && !path.starts_with(home)) {
             return Ok(());
-        } else if !is_a_script {
+        } else if !is_a_script(&real) {
             let is_shown =
                 self.is_in_view(&real) || self.shown.iter().any(|it| real.starts_with(it));
             self.left_out
@@ -225,12 +222,19 @@ impl Files<'_, '_> {
     }
 }
 
-fn is_a_pattern(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().contains(&b'*'))
+/// Whether `file` is a script or a list of servers with a secret written into it.
+fn has_a_secret(file: &Path) -> bool {
+    let is_read = file.ends_with(".mcp.json")
+        || (is_a_script(file) && file.metadata().is_ok_and(|it| it.len() <= MAX_SCRIPT));
+    is_read && std::fs::read_to_string(file).is_ok_and(|text| holds_one(&text, Text::Script))
 }
 
-fn is_secret(path: &Path) -> bool {
-    let (directory, name) = (path.with_file_name(""), path.file_name().unwrap_or_default());
-    project_files::classes(directory.file_name().unwrap_or_default(), name.as_encoded_bytes())
-        .any(|class| matches!(class, project_files::Class::Secret(marks) if project_files::is_secret(path, marks)))
+fn is_a_script(file: &Path) -> bool {
+    file.is_file()
+        && (policy::is_executable(file)
+            || file.extension().is_some_and(|it| SCRIPTS.iter().any(|ending| it == *ending)))
+}
+
+fn is_a_pattern(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().contains(&b'*'))
 }

@@ -1,6 +1,7 @@
 //! The person's own set-up of a CLI, as a seat gets it: read-only, and less its secrets.
 
 mod files;
+mod links;
 mod listing;
 mod settings;
 

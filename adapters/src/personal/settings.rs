@@ -1,5 +1,6 @@
 //! Reads the person's settings for a CLI, and takes out what must not enter a seat.
 
+use super::links::is_unsafe;
 use super::listing::{SettingsFile, in_the_seat, on_the_host};
 use crate::document::{self, take};
 use crate::{Profile, admin};
@@ -41,6 +42,15 @@ pub fn read(
         let is_read = is_whole || !rules.denies.is_empty();
         let found = is_read.then(|| on_the_host(setup, terms.places, moved.unwrap_or(listed)));
         for (file, at) in found.into_iter().flatten() {
+            // The file that also holds a login is read in part, and is shown to no seat.
+            let is_sealed = !rules.only.is_empty();
+            if !is_sealed
+                && is_unsafe(terms, policy, &sandbox::resolve(&file).map_err(Error::at(&file))?)
+            {
+                return Err(Error::Refused(format!(
+                    "{file:?} is a link out of its repository, or to a secret file, so a seat cannot have the settings there. Put the file itself in its place"
+                )));
+            }
             let whole = parse(&file)?;
             let mut kept =
                 if is_whole { wanted(profile, rules, &whole, checkout) } else { json!({}) };

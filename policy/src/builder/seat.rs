@@ -385,13 +385,15 @@ impl Terms<'_> {
             let place = setup.directory_in(self.places);
             let is_there = place.exists();
             let runs = setup.runs.iter().filter(|file| is_there || file.starts_with("~"));
-            for path in runs.map(|file| self.places.beside(&place, file)) {
+            for path in runs
+                .map(|file| self.places.beside(&place, file))
+                .chain(is_there.then(|| place.clone()))
+            {
                 let inside = path.read_dir().into_iter().flatten().flatten();
                 let links = inside.filter(|it| it.file_type().is_ok_and(|kind| kind.is_symlink()));
                 paths.extend(links.map(|link| link.path()).filter(|link| link.exists()));
                 paths.push(path);
             }
-            paths.extend(is_there.then_some(place));
         }
         for path in paths {
             policy

@@ -62,8 +62,7 @@ fn secrets_in(top: &Path) -> Option<Vec<PathBuf>> {
         let has_one = || {
             let text = read_text(&path, MAX_SETTINGS).ok().flatten();
             text.is_none_or(|text| {
-                let mut lines =
-                    text.lines().filter(|it| !it.trim_start().starts_with(['#', ';', '"']));
+                let mut lines = text.lines().filter(|it| !it.trim_start().starts_with(['#', ';']));
                 lines.any(|line| secret_text::holds_one(&line.replace(" = ", "="), Text::Script))
             })
         };

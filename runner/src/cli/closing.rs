@@ -7,8 +7,9 @@ use worktree::Closing;
 /// The second line takes more notes while it is shorter than this.
 const ROOM: usize = 240;
 
-/// `refused` says what was refused, and how to grant each.
-pub fn lines(outcome: &Outcome, refused: &[String]) -> Vec<String> {
+/// `refused` says what was refused, and how to grant each. `again` is the command that goes on with the
+/// conversation, since the one that a CLI itself prints would start it outside the sandbox.
+pub fn lines(outcome: &Outcome, refused: &[String], again: Option<String>) -> Vec<String> {
     let Closing { changed, unsigned, held } = &outcome.closing;
     let changed = changed.as_ref().filter(|changed| !changed.is_empty());
     let first = changed.map(|it| format!("Changed {it}")).into_iter();
@@ -30,7 +31,9 @@ pub fn lines(outcome: &Outcome, refused: &[String]) -> Vec<String> {
     let rest = rest.map(|name| format!("{} more: seatbox show {name}", more.len()));
     let second = notes.into_iter().map(|note| note.replace('\n', " ")).chain(rest);
 
-    let third = changed.map(|_| "To undo this run: seatbox undo".to_owned());
+    let third = changed.map(|_| "To undo this run: seatbox undo".to_owned()).into_iter();
+    let third =
+        third.chain(again.map(|command| format!("To go on with the conversation: {command}")));
     let lines = [first.collect(), second.collect(), Vec::from_iter(third)]
         .map(|parts: Vec<_>| parts.join(" | "));
     lines.into_iter().filter(|line| !line.is_empty()).collect()

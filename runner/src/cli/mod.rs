@@ -15,8 +15,9 @@ mod record;
 mod reports;
 mod run;
 mod seats;
+mod side_by_side;
 mod take;
-mod tasks;
+mod task;
 mod turns;
 mod undo;
 mod wake;
@@ -91,7 +92,7 @@ fn dispatch(Cli { command, json }: Cli) -> Result<u8> {
         Command::Init => seats::init(here),
         Command::Seat(command) => seats::seat(here, command),
         Command::Wake(arguments) => return wake::wake(here, arguments),
-        Command::Task(command) => return tasks::task(here, command),
+        Command::Task(command) => return task::task(here, command),
         Command::Proposals { all } => proposals::list(here, all),
         Command::Approve(arguments) => proposals::decide(here, arguments, Verdict::Yes),
         Command::Reject(arguments) => proposals::decide(here, arguments, Verdict::No),

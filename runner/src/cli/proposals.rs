@@ -6,7 +6,7 @@ use crate::show;
 use crate::turn::person;
 use anyhow::{Context, Result};
 use policy::{Grants, text};
-use store::{Proposal, Seat, State, Verdict};
+use store::{Check, Proposal, Seat, State, Verdict};
 
 /// All that a decision covers.
 pub fn describe(proposal: &Proposal) -> Result<String> {
@@ -31,6 +31,17 @@ pub fn describe(proposal: &Proposal) -> Result<String> {
             );
         }
     }
+    if let Some(task) = task {
+        lines.extend(task.from.map(|id| format!("  carries out proposal {id}")));
+        lines.extend(task.base.iter().map(|commit| format!("  starts at: {commit:.12}")));
+        lines.extend(task.check.iter().map(|Check { command, retries }| {
+            format!(
+                "  check, with {} to mend it: {}",
+                text::counted(*retries as usize, "turn"),
+                text::line(command)
+            )
+        }));
+    }
     if let Some(decision) = decision {
         let did = if decision.verdict == Verdict::Yes { "approved" } else { "rejected" };
         lines.push(format!("  {did} by {}: {}", decision.by, text::line(&decision.reason)));
@@ -49,9 +60,20 @@ pub fn list(here: &Here, all: bool) -> Result<()> {
     Ok(())
 }
 
-pub fn decide(here: &Here, Decide { id, reason }: Decide, verdict: Verdict) -> Result<()> {
-    let proposal = here.project.board()?.decide(&person(), id, verdict, &reason)?;
-    let described = describe(&proposal)?;
-    show::report(here.json, &proposal, |_| show::out(described));
+pub fn decide(here: &Here, Decide { mut ids, reason }: Decide, verdict: Verdict) -> Result<()> {
+    ids.sort_unstable();
+    ids.dedup();
+    let decided = here.project.board()?.decide(&person(), &ids, verdict, &reason)?;
+    let described = decided.iter().map(describe).collect::<Result<Vec<_>>>()?;
+    let report =
+        if let [one] = &decided[..] { serde_json::json!(one) } else { serde_json::json!(decided) };
+    show::report(here.json, &report, |_| {
+        show::out(described.join("\n\n"));
+        for Proposal { id, .. } in
+            decided.iter().filter(|it| it.task.is_none() && verdict == Verdict::Yes)
+        {
+            show::note(format_args!("to have it carried out: seatbox task start SEAT --from {id}"));
+        }
+    });
     Ok(())
 }

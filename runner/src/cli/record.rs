@@ -74,10 +74,21 @@ fn summary(Event { about, record, .. }: &Event) -> String {
                 show::seconds(ending.millis)
             )
         }
+        Record::Reviewed { merged: Some(commit), reason, .. } => {
+            format!("merged task {id} as {commit}: {reason}")
+        }
         Record::Reviewed { verdict, reason, .. } => {
             format!("{} task {id}: {reason}", word(verdict, "accepted", "declined"))
         }
-        Record::Requeued { note } => format!("queued task {id} again: {note}"),
+        Record::Requeued { note, task: None } => format!("queued task {id} again: {note}"),
+        Record::Requeued { note, .. } => {
+            format!("approved task {id} anew, with other grants or another check: {note}")
+        }
+        Record::Checked(checked) => {
+            format!("the check of task {id} {} at {}", crate::turn::verdict(checked), checked.tip)
+        }
+        Record::Opinion(opinion) => format!("reviewed task {id}: {}", opinion.text),
+        Record::Stopped {} => format!("stopped task {id}"),
     }
 }
 

@@ -62,8 +62,12 @@ fn contain(
         && outcome.status != 0
         && outcome.ending.failure.is_none();
     refused.extend((deliberated && is_watched && !is_hinted).then(|| DELIBERATED.into()));
+    let again = (is_watched && prompts == Prompts::Off && outcome.has_history)
+        .then(|| host.profiles.get(&name).ok());
+    let again =
+        again.flatten().and_then(|it| Some(format!("seatbox exec {name} {}", it.continues?)));
     match is_watched && outcome.enforcement.is_some() {
-        true => closing::lines(&outcome, &refused).iter().for_each(show::note),
+        true => closing::lines(&outcome, &refused, again).iter().for_each(show::note),
         false => {
             outcome.notes.iter().chain(&outcome.ending.failure).chain(&refused).for_each(show::note)
         }

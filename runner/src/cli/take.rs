@@ -6,7 +6,6 @@ use crate::show;
 use anyhow::{Context, Result, ensure};
 use policy::{shell_word, text};
 use serde_json::json;
-use std::io::{IsTerminal, stderr, stdin};
 use std::path::PathBuf;
 use worktree::Git;
 use worktree::held::{Change, Kind, Store, Version};
@@ -57,10 +56,14 @@ pub fn take(
         }
         report.push(json!({ "path": change.path, "diff": diff, "taken": false }));
     }
+    let question = format!(
+        "Your own tools will run what you take. Take {}?",
+        text::counted(changes.len(), "file")
+    );
     let mut failed = false;
     if changes.is_empty() {
         show::note("nothing is held back");
-    } else if !only_show && (discard || is_confirmed(changes.len())?) {
+    } else if !only_show && (discard || show::confirm(question)?.unwrap_or(true)) {
         let mut store = open()?;
         for (change, report) in changes.iter().zip(&mut report) {
             match if discard { Ok(()) } else { store.apply(change) } {
@@ -111,14 +114,4 @@ fn difference(store: &Store, Change { path, after, .. }: &Change) -> Result<Stri
     } else {
         format!("was {}, becomes {}\n{lines}", kind(&now), kind(after))
     })
-}
-
-fn is_confirmed(count: usize) -> Result<bool> {
-    if !(stdin().is_terminal() && stderr().is_terminal()) {
-        return Ok(true);
-    }
-    eprint!("Your own tools will run what you take. Take {}? [y/N] ", text::counted(count, "file"));
-    let mut answer = String::new();
-    stdin().read_line(&mut answer)?;
-    Ok(["y", "yes"].contains(&&*answer.trim().to_lowercase()))
 }

@@ -8,12 +8,12 @@ use anyhow::{Context, Result, ensure};
 use policy::text;
 use serde_json::{Value, json};
 use std::time::{Duration, Instant, UNIX_EPOCH};
-use store::{Logged, Record, Step};
+use store::{Act, ActivityReader, Logged, Record, Step};
 
 const RECENT: usize = 20;
-const TICK: Duration = Duration::from_millis(50);
+pub const TICK: Duration = Duration::from_millis(50);
 /// How long `stop` waits. Importing much work can take longer.
-const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 fn millis(past: &Past) -> Option<i64> {
     let now =
@@ -40,10 +40,8 @@ pub fn list(Here { host, project, json }: &Here, all: bool) -> Result<()> {
         let row = |past: &Past| {
             let (began, traffic) = (&past.began, past.refusals().traffic);
             let task = began.task.map(|id| format!(", task {id}")).unwrap_or_default();
-            let what = began
-                .seat
-                .as_ref()
-                .map_or(text::clipped(&began.command, 40), |seat| format!("{seat}{task}"));
+            let what =
+                began.seat.as_ref().map_or(text::clipped(&began.command, 40), Clone::clone) + &task;
             let took = millis(past).map_or("-".into(), |millis| show::seconds(millis as u64));
             let (at, refused) = (
                 show::time(past.began_at()).to_string(),
@@ -85,7 +83,8 @@ fn describe(past: &Past, Logged { at, step }: &Logged) -> String {
         Step::Allowed { hosts, by } => line(format!("{by} allowed {}", hosts.join(", "))),
         Step::Stopped { by } => line(format!("{by} asked it to stop")),
         Step::Ended { status, failure, notes, .. } => {
-            let said = failure.iter().chain(notes).map(|note| format!("\n{}", text::quoted(note)));
+            let said = failure.iter().chain(notes).flat_map(|note| note.lines());
+            let said = said.map(|line| format!("\n{:11}{line}", ""));
             format!("ended with status {status}{}", said.collect::<String>())
         }
     };
@@ -106,6 +105,61 @@ fn catch_up(past: &mut Past) -> bool {
     was_running && past.end().is_none()
 }
 
+fn activity_of(here: &Here, past: &Past) -> Option<ActivityReader> {
+    past.log.as_ref().map(|log| ActivityReader::new(&here.host.places.state, log.number))
+}
+
+/// `before` is the number of the step before it.
+fn print_act(here: &Here, past: &Past, act: &Act, before: u64) {
+    let skipped = act.number.saturating_sub(before + 1) as usize;
+    if here.json {
+        let mut line = json!(act);
+        (line["kind"], line["turn"]) = (json!("reported"), json!(past.name));
+        return show::json(&line);
+    } else if skipped > 0 {
+        show::out(format_args!("{:>9}  ({} not kept)", "", text::counted(skipped, "step")));
+    }
+    let (time, what) = (show::seconds((act.at - past.began_at()).max(0) as u64), act.what);
+    let said = if what == store::ActKind::Printed {
+        act.text.clone()
+    } else {
+        format!("{what}: {}", act.text)
+    };
+    let lines = said.lines().zip([&*time].into_iter().chain(std::iter::repeat("")));
+    lines.for_each(|(line, time)| show::out(format_args!("{time:>9}  | {line}")));
+}
+
+/// Prints what seatbox measured and, behind a bar, what the CLI reported. As JSON each is one line.
+pub fn print_steps(here: &Here, past: &mut Past, follow: bool) {
+    if !here.json {
+        show::out(format_args!(
+            "{}, begun {}: {}",
+            past.title(),
+            show::time(past.began_at()),
+            past.progress()
+        ));
+    }
+    let (mut activity, mut shown, mut number) = (activity_of(here, past), 0, 0);
+    loop {
+        let goes_on = catch_up(past);
+        let mut acts = activity.iter_mut().flat_map(ActivityReader::news).peekable();
+        let mut print_until = |at: i64| {
+            while let Some(act) = acts.next_if(|act| act.at <= at) {
+                print_act(here, past, &act, std::mem::replace(&mut number, act.number));
+            }
+        };
+        for logged in &past.steps[std::mem::replace(&mut shown, past.steps.len())..] {
+            print_until(if matches!(logged.step, Step::Began(_)) { 0 } else { logged.at });
+            show::report(here.json, logged, |logged| show::out(describe(past, logged)));
+        }
+        print_until(i64::MAX);
+        if !(follow && goes_on) {
+            return;
+        }
+        std::thread::sleep(TICK);
+    }
+}
+
 pub fn show(here: &Here, turn: Option<&str>, follow: bool) -> Result<()> {
     let (places, project) = (&here.host.places, &here.project);
     let mut past = match turn {
@@ -118,28 +172,12 @@ pub fn show(here: &Here, turn: Option<&str>, follow: bool) -> Result<()> {
     if here.json && !follow {
         let mut report = summary(&past);
         (report["steps"], report["changed"]) = (json!(past.steps), json!(changes(here, &past)?));
+        report["reported"] =
+            json!(activity_of(here, &past).map(|mut it| it.news()).unwrap_or_default());
         show::json(&report);
         return Ok(());
     }
-    if !here.json {
-        show::out(format_args!(
-            "{}, begun {}: {}",
-            past.title(),
-            show::time(past.began_at()),
-            past.progress()
-        ));
-    }
-    let mut shown = 0;
-    loop {
-        let goes_on = catch_up(&mut past);
-        for logged in &past.steps[std::mem::replace(&mut shown, past.steps.len())..] {
-            show::report(here.json, logged, |logged| show::out(describe(&past, logged)));
-        }
-        if !(follow && goes_on) {
-            break;
-        }
-        std::thread::sleep(TICK);
-    }
+    print_steps(here, &mut past, follow);
     if let Some(changed) = changes(here, &past)?.filter(|_| !here.json) {
         let files = changed.files.iter().chain(&changed.uncommitted).map(|it| &it.path);
         let files =

@@ -11,7 +11,7 @@ pub fn undo(Here { host, project, json }: &Here) -> Result<u8> {
     show::report(
         *json,
         &undone,
-        |Undone { run, redone, files, branch, commit, not_restored, stays }| {
+        |Undone { run, redone, files, branch, commit, not_restored, stays, copies }| {
             let (did, again) = if *redone {
                 ("Brought back", "undo it again")
             } else {
@@ -23,16 +23,22 @@ pub fn undo(Here { host, project, json }: &Here) -> Result<u8> {
             show::out(format_args!(
                 "{did} the run {run}: {files}, and HEAD is{on}{at}. To {again}: seatbox undo"
             ));
+            if let Some(copies) = copies {
+                show::note(format_args!(
+                    "what it replaced or removed is in {}",
+                    policy::shell_word(copies)
+                ));
+            }
             if !stays.is_empty() {
                 let names = listed(stays.iter().map(|path| &**path));
                 show::note(format_args!(
-                    "These stay, since the run made them a repository or had git ignore them: {names}"
+                    "These stay, since each is a repository, or was ignored before or after the run: {names}"
                 ));
             }
             if !not_restored.is_empty() {
                 let names = listed(not_restored.iter().map(|path| &**path));
                 show::note(format_args!(
-                    "These were uncommitted, and too large or too many to copy, so they stay as the run left them: {names}"
+                    "These were uncommitted, and too large or too many to copy, so they could not be put back: {names}"
                 ));
             }
         },

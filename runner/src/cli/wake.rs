@@ -1,103 +1,90 @@
-//! `wake`, and running turns side by side with their progress on show.
+//! `wake`: deliberating turns, and what came of each.
 
 use super::arguments::Wake;
 use super::here::Here;
+use super::side_by_side::{Next, side_by_side};
 use crate::prompt::text_or_stdin;
 use crate::review::Asker;
 use crate::show;
-use crate::turn::{Outcome, Pool, Request, one_turn};
+use crate::turn::{Outcome, Request};
 use anyhow::{Result, ensure};
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use policy::text;
-use serde_json::{Value, json};
-use std::time::Duration;
-
-/// Runs one turn for each of `items`, `jobs` at a time, and has `print` show each as it ends.
-/// Returns the exit status: 1 unless every turn succeeded.
-pub fn side_by_side<T>(
-    here: &Here,
-    items: &[(String, T)],
-    jobs: usize,
-    asker: impl Fn(&T) -> Asker,
-    request: impl Fn(&T) -> Result<Request>,
-    print: impl Fn(&T, &Outcome) -> Result<Value>,
-) -> Result<u8> {
-    let progress = MultiProgress::new();
-    let style = ProgressStyle::with_template("{spinner} {msg} {elapsed}")?;
-    let mut bars = Vec::new();
-    let mut reports = vec![Value::Null; items.len()];
-    let (mut pool, mut started, mut succeeded) = (Pool::new()?, 0, 0);
-    loop {
-        while started < items.len() && pool.running() < jobs && !pool.interrupted() {
-            let (label, item) = &items[started];
-            pool.start(started, one_turn(&here.host, || request(item)))?;
-            bars.push(progress.add(
-                ProgressBar::new_spinner().with_style(style.clone()).with_message(label.clone()),
-            ));
-            started += 1;
-        }
-        if pool.running() == 0 {
-            break;
-        }
-        bars.iter().filter(|bar| !bar.is_finished()).for_each(ProgressBar::tick);
-        let Some((at, outcome)) =
-            pool.next((!progress.is_hidden()).then_some(Duration::from_millis(100)))?
-        else {
-            continue;
-        };
-        bars[at].finish_and_clear();
-        let (label, item) = &items[at];
-        succeeded += usize::from(outcome.ending.failure.is_none());
-        progress.suspend(|| {
-            let lines = outcome
-                .ending
-                .failure
-                .iter()
-                .chain(&outcome.notes)
-                .cloned()
-                .chain(asker(item).explain(&here.host, &here.project, &outcome.refusals));
-            lines.for_each(|line| show::note(format_args!("{label}: {line}")));
-            reports[at] = print(item, &outcome)
-                .unwrap_or_else(|error| json!({ "failure": format!("{error:#}") }));
-        });
-    }
-    if here.json {
-        show::json(&&reports[..started]);
-    }
-    Ok(u8::from(succeeded < items.len()))
-}
+use serde_json::json;
+use store::{Record, Seat};
 
 pub fn wake(here: &Here, Wake { seats, prompt, resume }: Wake) -> Result<u8> {
-    let board = here.project.board()?;
-    let mut items = Vec::new();
-    for name in seats {
-        let seat = board.seat(&name)?;
-        let item = (seat.name.clone(), seat);
-        items.extend(Some(item).filter(|item| !items.contains(item)));
-    }
-    drop(board);
+    let seats = seats_named(here, &seats, false)?;
     let prompt = text_or_stdin(prompt)?;
     ensure!(!prompt.trim().is_empty(), "the prompt is empty. Give --prompt some text");
-    side_by_side(
+    ask(
         here,
-        &items,
-        usize::MAX,
-        |seat| Asker::Seat(seat.name.clone()),
-        |seat| here.host.wake(&here.project, seat, &prompt, resume),
-        |seat, outcome| {
-            let ending = &outcome.ending;
-            if !here.json && ending.failure.is_none() {
-                show::out(format_args!(
-                    "{} ({})\n{}",
-                    seat.name,
-                    show::seconds(ending.millis),
-                    text::quoted(&ending.answer)
-                ));
-            }
-            let mut report = json!(ending);
-            (report["seat"], report["turn"], report["ok"]) =
-                (json!(seat.name), json!(outcome.turn), json!(ending.failure.is_none()));
-            Ok(report)
-        },
+        &seats,
+        |seat| here.host.wake(&here.project, seat, &prompt, resume, None),
+        |_, _| Ok(()),
     )
+}
+
+/// Each seat once, with its name. With `or_clis`, the name of a CLI does for a seat that only deliberates.
+pub fn seats_named(here: &Here, names: &[String], or_clis: bool) -> Result<Vec<(String, Seat)>> {
+    let (board, mut seats) = (here.project.board()?, Vec::new());
+    for name in names {
+        let adapter = name.to_lowercase();
+        let seat = match board.seat(name) {
+            Err(store::Error::NoSeat(_))
+                if or_clis && here.host.profiles.names().contains(&adapter) =>
+            {
+                Seat { name: adapter.clone(), adapter, ..Seat::default() }
+            }
+            seat => seat?,
+        };
+        seats.extend(Some((seat.name.clone(), seat)).filter(|item| !seats.contains(item)));
+    }
+    Ok(seats)
+}
+
+/// Runs a turn for each of `seats`, and prints it. `keep` gets each seat's name and answer.
+pub fn ask(
+    here: &Here,
+    seats: &[(String, Seat)],
+    request: impl Fn(&Seat) -> Result<Request>,
+    keep: impl Fn(&str, &str) -> Result<()>,
+) -> Result<u8> {
+    let after = |seat: &Seat, Outcome { ending, turn, .. }: &Outcome| {
+        let (mut posts, mut proposals, is_ok) = (Vec::new(), Vec::new(), ending.failure.is_none());
+        let mut lines = Vec::new();
+        let answer = is_ok.then(|| {
+            format!(
+                "{} ({})\n{}",
+                seat.name,
+                show::seconds(ending.millis),
+                text::quoted(&ending.answer)
+            )
+        });
+        let events = turn.map(|turn| here.project.board()?.events_of(turn)).transpose()?;
+        for event in events.unwrap_or_default() {
+            match (event.record, event.about.proposal) {
+                (Record::Said { text }, _) => {
+                    lines.push(format!("{} posted\n{}", seat.name, text::quoted(&text)));
+                    posts.push(text);
+                }
+                (Record::Proposed { title, body, .. }, Some(id)) => {
+                    let said = text::quoted(format!("{title}\n{body}").trim_end());
+                    lines.push(format!(
+                        "{} proposed {id}. To approve it: seatbox approve {id} -m REASON\n{said}",
+                        seat.name
+                    ));
+                    proposals.push(json!({ "id": id, "title": title, "body": body }));
+                }
+                _ => {}
+            }
+        }
+        is_ok.then(|| keep(&seat.name, &ending.answer)).transpose()?;
+        lines.iter().chain(&answer).filter(|_| !here.json).for_each(show::out);
+        let mut report = json!(ending);
+        (report["seat"], report["turn"], report["ok"]) =
+            (json!(seat.name), json!(turn), json!(is_ok));
+        (report["posts"], report["proposals"]) = (json!(posts), json!(proposals));
+        Ok(Next::Report(report))
+    };
+    side_by_side(here, seats, usize::MAX, |seat| Asker::Seat(seat.name.clone()), request, after)
 }

@@ -25,7 +25,7 @@ pub fn why(
     let (reach, seat) = subject(here, None, seat.as_deref(), capability, role)?;
     let asker = match seat.name.clone() {
         name if name.is_empty() => Asker::Run,
-        name if reach.of_a_task => Asker::Task(name),
+        name if reach.of_a_task => Asker::Task(name, None),
         name => Asker::Seat(name),
     };
     let (allowed, answer, remedy) = match (path, asked) {
@@ -88,7 +88,7 @@ fn about_path(
     let Here { host, project, .. } = here;
     let real =
         resolve(host.places.expand(path)).with_context(|| format!("cannot resolve {path:?}"))?.real;
-    let in_a_task = matches!(asker, Asker::Task(_));
+    let in_a_task = matches!(asker, Asker::Task(..));
     let is_warm = in_a_task && plan.exec == sandbox::Exec::Any && grants.within.is_none();
     let is_open = !plan.sealed.iter().any(|(sealed, _)| real.starts_with(sealed));
     let is_granted = plan.entry_over(&real).is_some_and(sandbox::Entry::in_place);

@@ -248,7 +248,12 @@ impl Launcher for OwnLauncher<'_> {
         let mut project = project(&scene.home, &scene.workspace);
         project.trees.extend(self.written());
         for id in [2, 1] {
-            worktree::open_task(&project, id, &mut worktree::Journal::new(&self.host.places))?;
+            worktree::open_task(
+                &project,
+                id,
+                None,
+                &mut worktree::Journal::new(&self.host.places),
+            )?;
         }
         Ok(worktree::task_path(&project, 1))
     }

@@ -127,6 +127,15 @@ impl Past {
             .collect())
     }
 
+    /// The turns and checks of a task whose logs are numbered `after` this, oldest first.
+    pub fn of_task(places: &Places, project: &Project, id: i64, after: u64) -> Vec<Self> {
+        let logs = Self::logs(places, project).take_while(|(log, _)| log.number > after);
+        let logs = logs.filter(|(_, began)| began.task == Some(id));
+        let mut all = Vec::from_iter(logs.filter_map(|(log, _)| Self::read(log)));
+        all.reverse();
+        all
+    }
+
     /// A `run` is found from any directory, and a board's turn from its project.
     pub fn named(places: &Places, project: &Project, name: &str) -> Result<Self> {
         let name = name.trim().to_lowercase();
@@ -196,8 +205,8 @@ impl Past {
 
     pub fn asker(&self) -> Asker {
         match (self.began.seat.clone(), self.began.task) {
-            (None, _) => Asker::Run,
-            (Some(seat), Some(_)) => Asker::Task(seat),
+            (None, None) => Asker::Run,
+            (seat, Some(id)) => Asker::Task(seat.unwrap_or_default(), Some(id)),
             (Some(seat), None) => Asker::Seat(seat),
         }
     }
@@ -206,6 +215,7 @@ impl Past {
     pub fn title(&self) -> String {
         match &self.began.seat {
             Some(seat) => format!("turn {} of {seat}", self.name),
+            None if self.began.task.is_some() => format!("the check {}", self.name),
             None => format!("the run {}", self.name),
         }
     }

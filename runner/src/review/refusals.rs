@@ -8,8 +8,8 @@ use worktree::Project;
 /// Who asked for a turn, which decides where a grant for it goes.
 pub enum Asker {
     Run,
-    /// A task for this seat.
-    Task(String),
+    /// A task for this seat, with its id if it has one yet.
+    Task(String, Option<i64>),
     /// A turn of this seat that takes no flags.
     Seat(String),
 }
@@ -19,7 +19,7 @@ impl Asker {
     pub fn remedy(&self, host: &Host, project: &Project, key: &str, value: &str) -> String {
         let seat = match self {
             Self::Run => None,
-            Self::Task(seat) | Self::Seat(seat) => Some(seat.as_str()),
+            Self::Task(seat, _) | Self::Seat(seat) => Some(seat.as_str()),
         };
         let standing = json!(host.standing(project, seat).unwrap_or_default())[key].take();
         let flag = format!("--{} {}", key.replace('_', "-"), shell_word(value.as_ref()));
@@ -42,7 +42,8 @@ impl Asker {
         );
         match self {
             Self::Run => flag,
-            Self::Task(_) => format!("draft the task anew with {flag}"),
+            Self::Task(_, Some(id)) => format!("seatbox task again {id} {flag}"),
+            Self::Task(_, None) => format!("give the task {flag}"),
             Self::Seat(_) => line,
         }
     }

@@ -1,5 +1,6 @@
 //! What a keeper does while its seat runs: it starts the gateway, and stands between that and the person.
 
+use super::activity::Activity;
 use super::renewal::Renewer;
 use anyhow::Result;
 use gateway::{Gateway, Report, Services};
@@ -23,6 +24,7 @@ pub struct Attendant<'a> {
     pub tells: bool,
     /// The hosts whose refusal is no news.
     pub unasked: Vec<String>,
+    pub activity: Option<Activity<'a>>,
     pub builds: Option<worktree::warm::Watch>,
     pub stopped_by: Option<String>,
     /// Refused hosts that the person has not been told of.
@@ -92,6 +94,15 @@ impl watch::Attendant for Attendant<'_> {
         waiting.chain(self.gateway.as_ref().map(AsFd::as_fd)).collect()
     }
 
+    fn read_output(&mut self, stdout: &mut Vec<u8>) {
+        self.activity.iter_mut().for_each(|activity| activity.feed(stdout));
+        stdout.clear();
+    }
+
+    fn is_restless(&self) -> bool {
+        self.activity.is_some()
+    }
+
     fn attend(&mut self, is_ready: bool, draws_a_screen: bool) -> io::Result<Option<Stop>> {
         match (is_ready, &self.gateway) {
             (true, Some(_)) => return Ok(Some(Stop::GatewayGone)),
@@ -100,6 +111,7 @@ impl watch::Attendant for Attendant<'_> {
         }
         self.read_log()?;
         self.builds.iter_mut().for_each(|it| it.tick());
+        self.activity.iter_mut().for_each(Activity::tick);
         if draws_a_screen {
             self.behind_a_screen = self.untold.len();
         }

@@ -11,14 +11,15 @@ use worktree::Project;
 
 const WHY: &str = "the history of your runs here";
 
-/// Each capability and role has its own, since a transcript holds what its seat could read.
+/// Each capability and role has its own, since a transcript holds what its seat could read. Returns
+/// where the directories are.
 pub fn show(
     project: &Project,
     profile: &Profile,
     capability: Capability,
     role: Option<&str>,
     policy: &mut Additions,
-) -> Result<()> {
+) -> Result<std::path::PathBuf> {
     let role = role.map(|role| format!("-{role}")).unwrap_or_default();
     let place =
         project.state.join("history").join(&profile.name).join(format!("{capability}{role}"));
@@ -41,5 +42,5 @@ pub fn show(
             policy.put(home.join(path), Source::Link(shown.join(name)), Access::Read, WHY);
         }
     }
-    Ok(())
+    Ok(place.join("home"))
 }

@@ -2,13 +2,13 @@
 
 use super::{Brief, Job, Mandate, Request};
 use adapters::Profiles;
-use anyhow::{Context, Result};
+use anyhow::Result;
 use gateway::own_board;
 use policy::config::{self, Config};
 use policy::{Capability, Grants, Places, Role};
 use sandbox::{Layout, PendingSandbox, Tier};
 use std::path::PathBuf;
-use store::{Proposal, Seat, Start, Turn};
+use store::{Seat, Start, Turn};
 use worktree::{Journal, Project};
 
 /// What every command starts from.
@@ -65,7 +65,7 @@ impl Host {
         self.within_role(project, seat, capability, [standing, asked])
     }
 
-    fn within_role(
+    pub fn within_role(
         &self,
         project: &Project,
         seat: &Seat,
@@ -141,23 +141,20 @@ impl Host {
         Ok((turn, journal))
     }
 
-    /// A deliberating turn, whatever the seat is registered for.
+    /// A deliberating turn, whatever the seat is registered for. With `review`, it is on a task's files there.
     pub fn wake(
         &self,
         project: &Project,
         seat: &Seat,
         text: &str,
         resume: bool,
+        review: Option<PathBuf>,
     ) -> Result<Request> {
         let profile = self.profiles.get(&seat.adapter)?;
         let grants = self.grants(project, seat, Capability::Deliberate, Grants::default())?;
-        let (turn, journal) = self.start_turn(
-            project,
-            seat,
-            Capability::Deliberate,
-            "wake",
-            self.config.turns_per_hour,
-        )?;
+        let by = if review.is_some() { "task review" } else { "wake" };
+        let (turn, journal) =
+            self.start_turn(project, seat, Capability::Deliberate, by, self.config.turns_per_hour)?;
         let prompt = format!(
             "You are the seat {}, on a board where only a person decides. This turn you deliberate: \
              you have no shell and cannot change files. The `board` tools let you read the board, \
@@ -168,57 +165,14 @@ impl Host {
             profile,
             seat: seat.clone(),
             prompt,
-            topic: "wake".into(),
+            topic: by.into(),
             resume,
             ..Brief::default()
         };
         Ok(Request::new(
             Mandate::Deliberate,
             project,
-            project.checkout.clone(),
-            grants,
-            Job::Prompt(brief.into()),
-            journal,
-        )
-        .with_board(own_board(project.board_path(), turn), None))
-    }
-
-    pub fn task(&self, project: &Project, id: i64) -> Result<Request> {
-        let task = project.board()?.task(id)?;
-        let assignment = task.task.context("not a task")?;
-        let profile = self.profiles.get(&assignment.seat.adapter)?;
-        let approved: Grants =
-            serde_json::from_value(assignment.grants).context("cannot read the task's grants")?;
-        let mut now = approved.clone();
-        config::resolve_paths(&mut now, &[])?;
-        let same = now == approved
-            && assignment.needs == serde_json::json!(profile.needs.as_grants(&self.places));
-        anyhow::ensure!(
-            same,
-            "since task {id} was drafted, a granted path has become a link or the profile's [needs] have changed. Draft it again"
-        );
-        // Nothing is added to what was approved. The config can still hide more, and the role narrow it.
-        let Grants { hide, leave_out, .. } = self.standing(project, Some(&assignment.seat.name))?;
-        let levels = [Grants { hide, leave_out, ..Grants::default() }, approved];
-        let grants = self.within_role(project, &assignment.seat, Capability::Execute, levels)?;
-
-        let mut journal = Journal::for_task(&self.places, project, id)?;
-        let (turn, keys) = project.board()?.start_task(id, self.config.turns_per_hour)?;
-        anyhow::ensure!(keys.task().hash == task.hash, store::Error::Altered(id));
-        journal.note_turn(project, &turn)?;
-        let (prompt, topic) = (task_prompt(keys.task(), &turn.seat), format!("task-{id}"));
-        let brief = Brief {
-            profile,
-            seat: assignment.seat,
-            prompt,
-            topic,
-            resume: true,
-            ..Brief::default()
-        };
-        Ok(Request::new(
-            Mandate::Task(keys.into()),
-            project,
-            worktree::task_path(project, id),
+            review.unwrap_or(project.checkout.clone()),
             grants,
             Job::Prompt(brief.into()),
             journal,
@@ -229,17 +183,4 @@ impl Host {
 
 pub fn person() -> store::Actor {
     store::Actor::Person(policy::user_name())
-}
-
-fn task_prompt(task: &Proposal, seat: &str) -> String {
-    let Proposal { id, title, body, notes, .. } = task;
-    let notes: String = notes
-        .iter()
-        .map(|note| format!("\n\nThe person sent it back with this note: {note}"))
-        .collect();
-    format!(
-        "You are the seat {seat}. A person approved task {id} for you. The current directory is its \
-         own git worktree: do the work there, commit it on the branch that is checked out, and then \
-         call the board's `report` tool to say whether you are done or blocked.\n\n# {title}\n\n{body}{notes}"
-    )
 }

@@ -11,6 +11,8 @@ pub enum Job {
     Command(Vec<OsString>, Prompts),
     /// One headless turn of a vendor CLI.
     Prompt(Box<Brief>),
+    /// A task's check: a shell and its arguments.
+    Check(Vec<OsString>),
     /// Doctor's probe program with these arguments, under the policy of a CLI or of none.
     Probe(Option<Box<Profile>>, Vec<OsString>),
     /// A turn that is planned for a reviewer to read, and never started. The flag asks for the
@@ -63,6 +65,7 @@ impl Job {
         match self {
             Self::Prompt(brief) => Some(&brief.profile),
             Self::Command(..) => named,
+            Self::Check(_) => None,
             Self::Probe(profile, _) | Self::Review(profile, ..) => profile.as_deref(),
         }
     }
@@ -82,7 +85,7 @@ impl Job {
             Self::Command(..) => Some(true),
             Self::Prompt(brief) => (brief.purpose == Purpose::Work).then_some(false),
             Self::Review(..) => Some(false),
-            Self::Probe(..) => None,
+            Self::Probe(..) | Self::Check(_) => None,
         }
     }
 
@@ -109,7 +112,7 @@ impl Job {
                     .or_else(|| words.clone().find(is_known))
             }
             Self::Review(_, seat, _) => seat.model.as_deref(),
-            Self::Probe(..) => None,
+            Self::Probe(..) | Self::Check(_) => None,
         }
     }
 
@@ -119,6 +122,7 @@ impl Job {
             Self::Command(words, prompts) => {
                 Mode { extra: &words[1..], unprompted: *prompts == Prompts::Off, ..Mode::default() }
             }
+            Self::Check(words) => Mode { extra: &words[1..], ..Mode::default() },
             Self::Probe(..) => Mode::default(),
             Self::Review(_, seat, _) => {
                 Mode { turn: Some(capability), effort: seat.effort.as_deref(), ..Mode::default() }

@@ -1,5 +1,6 @@
 //! The keeper: the process that carries one turn from its request to its record.
 
+use super::activity::Activity;
 use super::attendant::Attendant;
 use super::prepare::{Prepared, prepare};
 use super::{Host, Job, Mandate, Outcome, Request, log, sessions, warm_start};
@@ -85,11 +86,18 @@ fn serve(
 ) -> Result<Outcome> {
     caller.passes_signals = matches!(request.job, Job::Command(..));
     let pending = pending?;
-    if let Mandate::Task(keys) = &request.mandate {
-        worktree::open_task(&request.project, keys.task().id, &mut request.journal)?;
-    }
-    let Prepared { plan, mut services, renewer, session, notes, unasked, warm, slot: _slot } =
-        prepare(host, &pending.layout, request, log.as_ref().map_or("", |(_, name)| name))?;
+    open_worktree(request)?;
+    let Prepared {
+        plan,
+        mut services,
+        renewer,
+        session,
+        notes,
+        unasked,
+        history,
+        warm,
+        slot: _slot,
+    } = prepare(host, &pending.layout, request, log.as_ref().map_or("", |(_, name)| name))?;
     // What the seat will not have is of use to a person before they start to work with it.
     let is_watched = caller.passes_signals && rustix::termios::isatty(std::io::stderr());
     notes.iter().filter(|_| is_watched).for_each(show::note);
@@ -102,6 +110,17 @@ fn serve(
             &plan.layout,
         ),
         None => brief.prompt.clone(),
+    });
+    let prompt = prompt.or(matches!(request.job, Job::Check(_)).then(String::new));
+    let (began, plain) = (Instant::now(), adapters::Profile::default());
+    let followed = match &history {
+        Some((profile, place)) => Some((profile, Some(&**place))),
+        None => prompt.as_ref().map(|_| (request.job.profile(None).unwrap_or(&plain), None)),
+    };
+    let writer =
+        log.as_ref().map(|(log, _)| store::ActivityWriter::new(&host.places.state, log.number));
+    let activity = followed.map(|(profile, place)| {
+        Activity::new(profile, place, writer, secrets_in(&plan, &services))
     });
     let streams = prompt.as_ref().map_or(Streams::Inherited, |it| Streams::Captured(it.as_bytes()));
     if host.tier.is_none() && plan.layout.tier == Tier::Landlock {
@@ -124,6 +143,7 @@ fn serve(
         log,
         tells,
         unasked,
+        activity,
         builds,
         ..Attendant::default()
     };
@@ -155,6 +175,7 @@ fn serve(
     outcome.has_untold_refusals = !attendant.untold.is_empty();
     outcome.refusals.logged_as =
         (plan.layout.tier == Tier::Seatbelt).then(|| sandbox::seatbelt::tag(&plan.layout.private));
+    outcome.has_history = history.is_some();
     outcome.refusals.udp = seat.lacked_udp;
     outcome.refusals.offline = request.grants.network == Some(Network::None);
     outcome.refusals.no_tools = request.grants.has_no_tools(request.mandate.capability());
@@ -166,12 +187,31 @@ fn serve(
             .map_or(failure, |by| format!("stopped by {by}"));
         (outcome.ending.failure, outcome.refusals.limit) = (Some(failure), limit);
     }
+    let file = request.job.brief().and_then(|brief| brief.profile.output.file.as_ref());
+    let file = file.map(|file| sessions::small_file(&seat.home, file)).unwrap_or_default();
+    let (mut reply, output) =
+        attendant.activity.take().map(|it| it.finish(&file)).unwrap_or_default();
+    if let Mandate::Check(keys) = &request.mandate {
+        let (failure, millis) =
+            (outcome.ending.failure.clone(), began.elapsed().as_millis() as u64);
+        let (passed, tip) =
+            (ended.status == 0 && ended.stop.is_none(), tip_of(keys.task())?.into());
+        // One that was interrupted has measured nothing, and runs again.
+        if matches!(ended.stop, None | Some(Stop::Timeout | Stop::Limit(_) | Stop::Output)) {
+            let checked =
+                store::Checked { tip, passed, status: ended.status, failure, output, millis };
+            request.project.board()?.note_checked(keys.task().id, checked)?;
+            outcome.has_checked = true;
+        }
+    }
     if let (Job::Prompt(brief), Some(session)) = (&request.job, session) {
         let redact = |bytes: &mut [u8]| text::redact(&secret, bytes);
-        [&mut ended.stdout, &mut ended.stderr].into_iter().for_each(|printed| redact(printed));
-        let file =
-            brief.profile.output.file.as_ref().map(|file| sessions::small_file(&seat.home, file));
-        let reply = Reply::read(&brief.profile, &ended.stdout, &file.unwrap_or_default());
+        redact(&mut ended.stderr);
+        for said in [&mut reply.answer, &mut reply.error].into_iter().flatten() {
+            let mut bytes = std::mem::take(said).into_bytes();
+            redact(&mut bytes);
+            *said = String::from_utf8_lossy(&bytes).into();
+        }
         if let Err(error) = session.save(&seat.home, &brief.profile, &reply, redact) {
             outcome.notes.push(format!("the session was not kept: {error:#}"));
         }
@@ -186,6 +226,34 @@ fn serve(
     // A cgroup goes with its sandbox, and must be gone when the command returns.
     outcome.sandbox = Some(seat).filter(|it| it.enforcement.limiter != Some(Limiter::Cgroup));
     Ok(outcome)
+}
+
+fn tip_of(task: &store::Proposal) -> Result<&str> {
+    Ok(&task.measured.as_ref().context("the task's branch has not been measured")?.tip)
+}
+
+fn open_worktree(Request { mandate, project, dir, journal, .. }: &mut Request) -> Result<()> {
+    match mandate {
+        Mandate::Task(keys) => {
+            let start = keys.task().task.as_ref().and_then(|task| task.base.as_deref());
+            worktree::open_task(project, keys.task().id, start, journal)
+        }
+        Mandate::Check(keys) => {
+            worktree::open_throwaway(project, dir, tip_of(keys.task())?, journal)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The values that no record of the turn may hold: those that stay outside, and the secrets that it was granted.
+fn secrets_in(plan: &sandbox::Plan, services: &gateway::Services) -> Vec<String> {
+    let granted = plan
+        .env
+        .iter()
+        .filter(|(name, _)| policy::secret_text::expects_a_secret(&name.to_string_lossy()));
+    let granted = granted.map(|(_, value)| value.to_string_lossy().into_owned());
+    let all = services.kept_outside().chain([&services.token]).cloned().chain(granted);
+    all.filter(|value| value.len() >= text::SHORTEST_SECRET).collect()
 }
 
 /// Tells a person at a terminal, once, of the one step that would give the better tier.

@@ -1,6 +1,6 @@
 //! The keeper's own entries in a turn's log.
 
-use super::{Job, Outcome, Request};
+use super::{Job, Mandate, Outcome, Request};
 use policy::{Capability, Network, Places, shell_word, text};
 use store::{Began, Step, TurnLog};
 
@@ -11,16 +11,20 @@ const MAX_COMMAND: usize = 1000;
 pub fn begin(places: &Places, request: &Request) -> Option<(TurnLog, String)> {
     let on_board = request.journal.on_board();
     let state = on_board.and_then(|(board, _)| board.parent()).unwrap_or(&request.project.state);
+    let check = if let Mandate::Check(keys) = &request.mandate { Some(keys.task()) } else { None };
     let command = match &request.job {
         Job::Command(words, _) => {
             Vec::from_iter(words.iter().map(|word| shell_word(word.as_ref()))).join(" ")
+        }
+        Job::Check(_) => {
+            check.and_then(|task| task.check()).map(|it| it.command.clone()).unwrap_or_default()
         }
         job => job.profile(None).map(|profile| profile.name.clone()).unwrap_or_default(),
     };
     let began = Began {
         project: state.file_name().unwrap_or_default().to_string_lossy().into(),
         turn: on_board.map(|(_, turn)| turn.id),
-        task: on_board.and_then(|(_, turn)| turn.task),
+        task: on_board.and_then(|(_, turn)| turn.task).or(check.map(|task| task.id)),
         seat: on_board.map(|(_, turn)| turn.seat.clone()),
         role: request.role.clone(),
         executes: request.mandate.capability() == Capability::Execute,

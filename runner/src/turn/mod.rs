@@ -3,6 +3,7 @@
 //! A command describes a [`Request`], and a keeper process carries it out. The keeper has one
 //! thread, and outlives a caller that is killed for long enough to end the seat and keep its work.
 
+mod activity;
 mod attendant;
 mod history;
 mod host;
@@ -18,6 +19,7 @@ mod proofs;
 mod renewal;
 mod request;
 mod sessions;
+mod task;
 mod warm_start;
 
 pub use attendant::allow_command;
@@ -30,3 +32,4 @@ pub use prepare::plan_only;
 pub use programs::{is_outside, locate};
 pub use proofs::Proof;
 pub use request::{Mandate, Request};
+pub use task::verdict;

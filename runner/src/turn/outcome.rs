@@ -42,6 +42,10 @@ pub struct Outcome {
     pub closing: worktree::Closing,
     /// What `show` calls the turn.
     pub name: Option<String>,
+    /// Whether a CLI ran whose conversations are kept.
+    pub has_history: bool,
+    /// Whether it was a check, which ran to a result.
+    pub has_checked: bool,
     pub keeper_killed: bool,
     /// Whether a host was refused that the person has not been told of.
     pub has_untold_refusals: bool,

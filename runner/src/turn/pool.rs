@@ -26,16 +26,22 @@ impl<K> Pool<K> {
         Ok(Self { signals, running: Vec::new(), interrupted: false, reaps: true })
     }
 
-    /// Starts a keeper, which does `job`. No board may be open.
-    pub fn start(&mut self, key: K, job: impl FnOnce(Caller) -> Result<Outcome>) -> Result<()> {
+    /// Starts a keeper, which does `job`, and returns its id. No board may be open.
+    pub fn start(
+        &mut self,
+        key: K,
+        job: impl FnOnce(Caller) -> Result<Outcome>,
+    ) -> Result<rustix::process::Pid> {
         let fork = Fork::start(|lifeline| {
             // Each of the other keepers must see its lifeline close if the caller dies.
             self.running.clear();
             keeper::keep(job, lifeline);
             0
         });
-        self.running.push((key, fork.context("cannot start a keeper")?));
-        Ok(())
+        let fork = fork.context("cannot start a keeper")?;
+        let id = fork.pid;
+        self.running.push((key, fork));
+        Ok(id)
     }
 
     pub fn running(&self) -> usize {

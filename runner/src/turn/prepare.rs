@@ -25,6 +25,8 @@ pub struct Prepared {
     pub notes: Vec<String>,
     /// The hosts that the CLI dials unasked.
     pub unasked: Vec<String>,
+    /// The profile of a person's own command, and where it keeps its transcripts.
+    pub history: Option<(Profile, PathBuf)>,
     pub warm: Option<Warm>,
     /// Holds the caches' slot while it is open.
     pub slot: Option<File>,
@@ -71,7 +73,9 @@ pub fn prepare(
     }
     let copy = turn.copy_directory(top.as_deref().unwrap_or(dir), journal)?;
     turn.separate_hard_links()?;
-    let slot = turn.show_caches()?;
+    // A check gets nothing that a seat has cached.
+    let slot =
+        turn.show_caches(matches!(job, Job::Check(_)).then(|| journal.directory()).transpose()?)?;
     let top = top.as_deref().unwrap_or(dir);
     let seen_at =
         warm.as_ref().and_then(Warm::seen_at).or(copy.as_ref().map(|it| &*it.copy)).unwrap_or(top);
@@ -80,7 +84,7 @@ pub fn prepare(
     turn.bring_own_setup([if is_a_task { &project.checkout } else { top }, seen_at])?;
     turn.invoke(copy.as_ref())?;
 
-    let Stages { policy, services, login, session, notes, .. } = turn;
+    let Stages { policy, services, login, session, history, notes, .. } = turn;
     let plan = policy.finish_seat(terms)?;
     check_variables(&plan, &services)?;
     for entry in plan.view.values() {
@@ -89,7 +93,17 @@ pub fn prepare(
     tracing::debug!(names = ?plan.env.keys(), "variables");
     let renewer = login.filter(|it| it.credential.can_change());
     let unasked = profile.map(|it| it.does_without.clone()).unwrap_or_default();
-    Ok(Prepared { plan, services, renewer, session, notes, unasked, warm, slot })
+    Ok(Prepared {
+        plan,
+        services,
+        renewer,
+        session,
+        notes,
+        unasked,
+        history: named.zip(history),
+        warm,
+        slot,
+    })
 }
 
 /// The plan and the network rules of a request that is only read.
@@ -135,6 +149,7 @@ struct Stages<'a> {
     login: Option<Renewer>,
     services: Services,
     session: Option<Session>,
+    history: Option<PathBuf>,
     brought: Brought,
     notes: Vec<String>,
 }
@@ -165,6 +180,7 @@ impl<'a> Stages<'a> {
             login,
             services,
             session,
+            history: None,
             brought: Brought::default(),
             notes,
         })
@@ -193,7 +209,9 @@ impl<'a> Stages<'a> {
         let (adapter, program) = match self.job {
             Job::Prompt(brief) if brief.purpose == Purpose::Work => (&*brief.profile.name, program),
             // This tier has to prove itself on each Mac, so there even a `run` is probed first.
-            Job::Command(..) if tier == Tier::Seatbelt => (proofs::PROBE_ALONE, &Program::own()?),
+            Job::Command(..) | Job::Check(_) if tier == Tier::Seatbelt => {
+                (proofs::PROBE_ALONE, &Program::own()?)
+            }
             _ => return Ok(()),
         };
         let probed = proofs::check_proof(
@@ -290,9 +308,9 @@ impl<'a> Stages<'a> {
                 Job::Command(..) => {
                     let show =
                         |it| history::show(self.project, it, self.terms.capability, role, policy);
-                    self.profile.map(show).transpose()?;
+                    self.history = self.profile.map(show).transpose()?;
                 }
-                Job::Review(..) => {}
+                Job::Review(..) | Job::Check(_) => {}
             }
             anyhow::Ok(())
         })?;
@@ -368,13 +386,14 @@ impl<'a> Stages<'a> {
         Ok(())
     }
 
-    fn show_caches(&mut self) -> Result<Option<File>> {
+    fn show_caches(&mut self, apart: Option<PathBuf>) -> Result<Option<File>> {
         let Self { terms, project, job, .. } = *self;
         if !terms.grants.has(terms.capability, Tool::Shell) {
             return Ok(None);
         }
-        self.policy
-            .add("package caches", |it| worktree::caches::show(terms, project, job.is_review(), it))
+        self.policy.add("package caches", |it| {
+            worktree::caches::show(terms, project, job.is_review(), apart, it)
+        })
     }
 
     /// `checkout` is its path on the host, and then in the seat.

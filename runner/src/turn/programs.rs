@@ -46,7 +46,9 @@ pub fn program(
 ) -> Result<Program> {
     let vendor = |profile: &Profile, name: &OsStr| locate(host, project, profile, name, writable);
     Ok(match (job, profile) {
-        (Job::Command(command, _), None) => adapters::locate::plain(&command[0], capability, dir)?,
+        (Job::Command(command, _) | Job::Check(command), None) => {
+            adapters::locate::plain(&command[0], capability, dir)?
+        }
         (Job::Command(command, _), Some(profile)) if command[0] != *profile.command => {
             vendor(profile, dir.join(&command[0]).as_ref())?
         }

@@ -12,6 +12,8 @@ pub enum Mandate {
     Deliberate,
     /// A person approved the task, and registered the seat to execute.
     Task(Box<TwoKeys>),
+    /// The same, for the task's check.
+    Check(Box<TwoKeys>),
     /// The same two keys, on a Mooting board.
     Mooting(crate::mooting_board::TwoKeys),
     /// A person typed the command.

@@ -17,7 +17,10 @@ pub fn open(
     job: &Job,
 ) -> Result<Option<Warm>> {
     let Terms { grants, capability, .. } = *terms;
-    let is_a_task = matches!(mandate, Mandate::Task(_) | Mandate::Mooting(_) | Mandate::AsATask);
+    let is_a_task = matches!(
+        mandate,
+        Mandate::Task(_) | Mandate::Check(_) | Mandate::Mooting(_) | Mandate::AsATask
+    );
     if !is_a_task
         || job.is_review()
         || grants.within.is_some()

@@ -212,3 +212,9 @@ pub fn remove_segment(id: i32) -> io::Result<()> {
     // SAFETY: this command reads no buffer.
     checked(unsafe { libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut()) }).map(drop)
 }
+
+pub fn has_segment(id: i32) -> bool {
+    let mut found = std::mem::MaybeUninit::<libc::shmid_ds>::uninit();
+    // SAFETY: the kernel writes one such structure, which is never read.
+    unsafe { libc::shmctl(id, libc::IPC_STAT, found.as_mut_ptr()) == 0 }
+}

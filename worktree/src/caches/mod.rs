@@ -108,16 +108,19 @@ impl Cache {
     }
 }
 
-/// Adds the caches to a seat's policy. It holds its slot for as long as the file is open.
+/// Adds the caches to a seat's policy. It holds its slot for as long as the file is open. With `apart`,
+/// the slot is there, and has nothing of any other turn's.
 pub fn show(
     terms: &Terms,
     project: &Project,
     review: bool,
+    apart: Option<PathBuf>,
     policy: &mut Additions,
 ) -> Result<Option<File>> {
     let Terms { places, dir, grants, .. } = *terms;
     let is_online = grants.network == Some(Network::Open) || grants.hosts().next().is_some();
-    let mut caches = Caches { places, project, dir, is_online, review, slot: None, own: None };
+    let slot = apart.map(lock).transpose()?.flatten();
+    let mut caches = Caches { places, project, dir, is_online, review, slot, own: None };
     caches.show(policy).map(|()| caches.slot.map(|(_, lock)| lock))
 }
 

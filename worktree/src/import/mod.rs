@@ -274,7 +274,16 @@ impl Import<'_> {
         let Checkout { git, signs, own, .. } = self.checkout;
         remotes::set_upstreams(git, &work.upstreams, &work.first, landing);
         let known = Vec::from_iter(work.first.refs.values().chain(work.first.commit()).cloned());
+        // Notes and the like are set aside as branches too.
+        let is_no_branch = |to: &std::ffi::OsString| {
+            landing.diverted.iter().any(|(name, it)| {
+                it.to == *to
+                    && landing::starts(name, "refs/")
+                    && !landing::starts(name, "refs/heads/")
+            })
+        };
         let moved = landing.changes.iter().filter(|(name, _)| landing::starts(name, "refs/heads/"));
+        let moved = moved.take(remotes::MAX_BRANCHES).filter(|(name, _)| !is_no_branch(name));
         let moved = moved.filter_map(|(name, id)| Some((short(name), id.as_ref()?)));
         let detached = work
             .seat

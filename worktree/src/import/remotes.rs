@@ -10,6 +10,9 @@ use crate::state::{Refs, State};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 
+/// Each costs a few of git's processes.
+pub const MAX_BRANCHES: usize = 20;
+
 fn remote_of<'a>(checkout: &'a Checkout, name: &OsStr) -> Option<&'a String> {
     let rest = name.to_str()?.strip_prefix("refs/remotes/")?;
     checkout
@@ -53,7 +56,7 @@ pub fn upstreams(checkout: &Checkout, config: &str) -> BTreeMap<String, String> 
             .contains(&&*format!("merge = refs/heads/{branch}"))
             .then(|| (branch.into(), remote.clone()))
     };
-    sections.filter_map(upstream).collect()
+    sections.filter_map(upstream).take(MAX_BRANCHES).collect()
 }
 
 /// Sets them for the branch that was checked out and for those that the seat made, if they have none.

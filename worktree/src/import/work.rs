@@ -62,11 +62,16 @@ impl Work {
             })
         };
         let before: HashSet<_> = before.lines().collect();
-        let set = after
-            .lines()
-            .filter(|line| !before.contains(line) && !is_upstream(line))
-            .filter_map(|line| line.split_once('='));
-        let set: BTreeSet<_> = set.map(|(key, _)| policy::text::clipped(key.trim(), 40)).collect();
+        let (mut section, mut set) = (String::new(), BTreeSet::new());
+        for line in after.lines() {
+            match line.strip_prefix('[') {
+                Some(header) => section = header.replace(" \"", ".").replace(['"', ']'], ""),
+                None if before.contains(line) || is_upstream(line) => {}
+                None => set.extend(line.split_once('=').map(|(key, _)| {
+                    policy::text::clipped(&format!("{section}.{}", key.trim()), 80)
+                })),
+            }
+        }
         if checkout.own && !set.is_empty() {
             notes.push(format!("A run does not change git's settings, so the agent's {} did not come back. To set one: git config", policy::text::listed(set)));
         }

@@ -29,6 +29,8 @@ pub struct Undone {
     /// Uncommitted files of which there was no copy, and which stay as the run left them.
     pub not_restored: Vec<OsText>,
     pub stays: Vec<OsText>,
+    /// Where the files are that it replaced or removed.
+    pub copies: Option<OsText>,
 }
 
 pub fn undo(places: &Places, project: &Project) -> Result<Undone> {
@@ -59,11 +61,21 @@ pub fn undo(places: &Places, project: &Project) -> Result<Undone> {
     let now = Asking::start(&git)?.finish(&git, &dirs)?;
     let reversed = file.with_added_extension("reverse");
     // After an interruption the checkout is between the two, and what is there is only kept.
+    let copies;
     if undo.is_begun {
-        undo.reverse(project)?;
+        let (here, [left, back]) = (Standing::of(&now, undo.branch.as_ref()), &undo.git);
+        let is_known =
+            |id: &Option<String>| [&left.commit, &left.tip, &back.commit, &back.tip].contains(&id);
+        ensure!(
+            is_known(&here.commit) && is_known(&here.tip),
+            "you have committed since an undo was interrupted, so it cannot go on"
+        );
+        copies = undo.reverse(project)?.copies;
     } else {
         undo.check(&git, &now).with_context(|| format!("the run {} was not undone", undo.run))?;
-        undo.reverse(project)?.save(&reversed)?;
+        let reverse = undo.reverse(project)?;
+        reverse.save(&reversed)?;
+        copies = reverse.copies;
         undo.is_begun = true;
         undo.save(&file)?;
     }
@@ -76,10 +88,9 @@ pub fn undo(places: &Places, project: &Project) -> Result<Undone> {
     reverse.files.iter_mut().for_each(|(path, (look, _))| *look = looker.at(path));
     reverse.save(&file)?;
     fs::remove_file(reversed)?;
-    let (lost, files) =
-        undo.files.iter().partition::<Vec<_>, _>(|(_, (_, back))| *back == Back::Lost);
-    let [not_restored, files] =
-        [lost, files].map(|all| all.into_iter().map(|(path, _)| path.clone()).collect());
+    let lost = undo.files.iter().filter(|(_, (_, back))| *back == Back::Lost);
+    let not_restored = lost.map(|(path, _)| path.clone()).collect();
+    let files = undo.restored().map(|(path, _)| path.clone()).collect();
     let [_, Standing { on, commit, .. }] = undo.git;
     let branch = on.map(|name| name.to_string_lossy().replacen("refs/heads/", "", 1));
     Ok(Undone {
@@ -90,6 +101,7 @@ pub fn undo(places: &Places, project: &Project) -> Result<Undone> {
         commit,
         not_restored,
         stays: undo.stays,
+        copies: Some(copies).filter(|it| it.exists()),
     })
 }
 
@@ -98,7 +110,7 @@ impl Undo {
         self.files
             .iter()
             .map(|(path, (_, back))| (path, back))
-            .filter(|(_, back)| **back != Back::Lost)
+            .filter(|(_, back)| ![Back::Lost, Back::Stays].contains(back))
     }
 
     fn check(&self, git: &Git, now: &State) -> Result<()> {
@@ -126,7 +138,10 @@ impl Undo {
         }
         let is_restaged =
             |(path, [left, _]): &(&OsText, &[InIndex; 2])| match listing.dirty.get(path) {
-                Some(dirty) => dirty.staged != *left,
+                Some(dirty) => {
+                    (&dirty.staged.staged.stages, dirty.staged.is_intended)
+                        != (&left.staged.stages, left.is_intended)
+                }
                 None => staged.remove(path).unwrap_or_default().stages != left.staged.stages,
             };
         let restaged = self.index.iter().filter(is_restaged).map(|(path, _)| path);
@@ -154,6 +169,12 @@ impl Undo {
             bail!(
                 "you have changed {names} since, and that would be dropped. Take those changes back first"
             );
+        }
+        let has_no_copy = |(path, back): &(&OsText, &Back)| {
+            **back == Back::Copy && self.copies.join(&***path).symlink_metadata().is_err()
+        };
+        if let Some((path, _)) = self.restored().find(has_no_copy) {
+            bail!("the copy of {} has gone from {}", shell_word(path), shell_word(&self.copies));
         }
         let is_returned_to = |name: &&OsText| left.on.as_ref() != Some(name);
         for name in back.on.iter().chain(&self.branch).filter(is_returned_to) {
@@ -205,12 +226,6 @@ impl Undo {
 
     fn put_files_back(&self, git: &Git, scratch: &Path) -> Result<()> {
         let top = &*git.top;
-        let has_no_copy = |(path, back): &(&OsText, &Back)| {
-            **back == Back::Copy && self.copies.join(&***path).symlink_metadata().is_err()
-        };
-        if let Some((path, _)) = self.restored().find(has_no_copy) {
-            bail!("the copy of {} has gone from {}", shell_word(path), shell_word(&self.copies));
-        }
         for (path, _) in self.restored().rev().filter(|(path, _)| !is_behind_a_link(top, path)) {
             let real = top.join(&**path);
             if real.symlink_metadata().is_ok_and(|found| !found.is_dir()) {

@@ -34,7 +34,7 @@ impl InIndex {
 pub struct Listing {
     #[serde(with = "pairs")]
     pub dirty: BTreeMap<OsText, Dirty>,
-    /// A directory stands for all that is in it.
+    /// What git ignores, and nested repositories. A directory stands for all that is in it.
     pub ignored: BTreeSet<OsText>,
 }
 
@@ -64,6 +64,8 @@ impl Listing {
         let words =
             words.into_iter().map(|word| str::from_utf8(word).ok()).collect::<Option<Vec<_>>>()?;
         match words[..] {
+            // It names a directory only if that is a repository of its own.
+            ["?"] if line.ends_with(b"/") => _ = self.ignored.insert(path),
             ["!"] => _ = self.ignored.insert(path),
             // It may also be listed as removed from the index.
             ["?"] => self.dirty.entry(path).or_default().is_edited = true,

@@ -22,6 +22,10 @@ impl Look {
     pub fn bytes(&self) -> u64 {
         self.bytes
     }
+
+    pub fn sha256(&self) -> Option<&String> {
+        self.sha256.as_ref()
+    }
 }
 
 /// Looks at the files and links beneath one directory.
@@ -46,7 +50,7 @@ impl<'a> Looker<'a> {
         let found = self.top.join(path).symlink_metadata().ok();
         let found = found
             .filter(|it| (it.is_file() || it.is_symlink()) && !is_behind_a_link(self.top, path))?;
-        let changed = (found.mtime(), found.mtime_nsec());
+        let changed = (found.ctime(), found.ctime_nsec());
         Some(Look { mode: found.mode() & 0o170100, bytes: found.len(), changed, sha256: None })
     }
 

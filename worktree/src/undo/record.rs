@@ -66,6 +66,8 @@ pub enum Back {
     Copy,
     /// It was uncommitted, and too large or one too many to be copied.
     Lost,
+    /// It is among those that stay.
+    Stays,
 }
 
 /// This shape is a stored format: add to it, and change nothing.
@@ -90,7 +92,8 @@ pub struct Undo {
     pub copies: OsText,
     /// The stashes to put back, each as its commit and message.
     pub stashes: Vec<(String, String)>,
-    /// What the run made and no undo removes: repositories, and what only its own rules ignore.
+    /// What no undo removes: new repositories, what only the run's own rules ignore, and what it may have
+    /// moved out of an ignored directory.
     pub stays: Vec<OsText>,
 }
 
@@ -140,6 +143,71 @@ fn sides(dirty: Option<&Dirty>, in_head: Option<&Blob>) -> (InIndex, Option<Back
     (staged, Some(as_staged).filter(|_| !dirty.is_some_and(|it| it.is_edited)))
 }
 
+fn outside_the_cone(
+    (mut index, file): (InIndex, Option<Back>),
+    is_so: bool,
+) -> (InIndex, Option<Back>) {
+    index.staged.skipped = is_so;
+    (index, file.map(|file| if is_so { Back::Nothing } else { file }))
+}
+
+/// What a sparse checkout left out, before the run and now.
+fn skipped_paths(
+    Checkout { git, sparse, .. }: &Checkout,
+    place: &Path,
+) -> Result<[BTreeSet<OsText>; 2]> {
+    let skipped = |index: Option<&Path>| {
+        let listed =
+            sparse.then(|| git.fed(&index::LIST, b"", index)).transpose()?.unwrap_or_default();
+        anyhow::Ok(
+            index::entries(&listed)
+                .filter(|it| it.is_skipped())
+                .map(|it| it.path().into())
+                .collect(),
+        )
+    };
+    Ok([skipped(Some(&place.join("index")))?, skipped(None)?])
+}
+
+/// The new files that are older than the run, and of which neither git nor the copies have the contents.
+/// The run may have moved them out of what git ignores.
+fn moved_in(checkout: &Checkout, before: &Before, undo: &Undo) -> Result<Vec<OsText>> {
+    let (git, is_in_place) = (&checkout.git, checkout.tier.is_some_and(|tier| tier.has_mounts()));
+    let copied = before.looks.iter().filter(|(path, _)| before.has_a_copy(path));
+    let copied = BTreeSet::from_iter(copied.filter_map(|(_, look)| look.as_ref()?.sha256()));
+    let is_old = |path: &OsText| {
+        let found = git.top.join(&**path).symlink_metadata().ok().filter(|found| found.is_file());
+        found.is_some_and(|found| {
+            // The clock that stamps files lags by a tick.
+            let is_earlier = |time: std::time::SystemTime| {
+                Some(time + std::time::Duration::from_millis(20)) < before.began
+            };
+            found.modified().is_ok_and(is_earlier)
+                && (!is_in_place || found.created().ok().is_none_or(is_earlier))
+        })
+    };
+    let new = undo.files.iter().filter(|(_, (look, back))| {
+        *back == Back::Nothing
+            && !look.as_ref().and_then(Look::sha256).is_some_and(|it| copied.contains(it))
+    });
+    let old = Vec::from_iter(new.map(|(path, _)| path).filter(|path| is_old(path)).cloned());
+    let (quoted, named): (Vec<_>, Vec<_>) =
+        old.into_iter().partition(|it| it.to_string_lossy().contains(['\n', '"']));
+    if named.is_empty() {
+        return Ok(quoted);
+    }
+    let lines = crate::git::joined(named.iter().map(|it| &it.0))
+        .into_iter()
+        .map(|byte| if byte == 0 { b'\n' } else { byte });
+    let ids = git.fed(&["hash-object", "--stdin-paths"], &Vec::from_iter(lines), None)?;
+    let known = git.fed(&["cat-file", "--batch-check"], &ids, None)?;
+    let unknown = named
+        .into_iter()
+        .zip(known.split(|byte| *byte == b'\n'))
+        .filter(|(_, line)| line.ends_with(b"missing"));
+    Ok(unknown.map(|(path, _)| path).chain(quoted).collect())
+}
+
 /// Compares the checkout with `before`. Returns what changed, in words, if anything did.
 pub fn record(
     checkout: &Checkout,
@@ -172,12 +240,17 @@ pub fn record(
         BTreeMap::from_iter(index::raw_changes(&committed).map(|(path, it)| (OsText(path), it)));
     let paths = committed.keys().chain(was.dirty.keys()).chain(is.dirty.keys());
     let mut looker = Looker::new(&git.top);
+    let [skipped_before, skipped] = skipped_paths(checkout, place)?;
     for path in BTreeSet::from_iter(paths) {
         let dirty = [was, &is].map(|listing| listing.dirty.get(path));
         let either = dirty.iter().flatten().next().and_then(|it| it.in_head.clone());
         let [old, new] = committed.get(path).cloned().unwrap_or([either.clone(), either]);
         let ((staged_before, back), (staged, file)) =
             (sides(dirty[0], old.as_ref()), sides(dirty[1], new.as_ref()));
+        let ((staged_before, back), (staged, file)) = (
+            outside_the_cone((staged_before, back), skipped_before.contains(path)),
+            outside_the_cone((staged, file), skipped.contains(path)),
+        );
         // A commit is undone as a whole, and else only what the seat could have changed.
         if !checkout.can_write(path) && !committed.contains_key(path) {
             continue;
@@ -197,14 +270,21 @@ pub fn record(
             (None, back) => back.unwrap_or(Back::Nothing),
         };
         match (looker.at(path), back) {
-            (None, Back::Nothing) => {
-                undo.stays.extend(git.top.join(&**path).join(".git").exists().then(|| path.clone()))
-            }
+            (None, Back::Nothing) => {}
             (now, back) => _ = undo.files.insert(path.clone(), (now, back)),
         }
     }
     let changes_rules = undo.files.keys().any(|path| path.ends_with(".gitignore"));
-    undo.stays.extend(is.ignored.into_iter().filter(|path| changes_rules && !was.ignores(path)));
+    let is_news = |path: &OsText| {
+        !was.ignores(path) && (changes_rules || git.top.join(&**path).join(".git").exists())
+    };
+    undo.stays.extend(is.ignored.into_iter().filter(is_news));
+    let moved = moved_in(checkout, before, &undo)?;
+    // It still counts as a change, and is only not removed.
+    for path in moved {
+        undo.files.entry(path.clone()).and_modify(|(_, back)| *back = Back::Stays);
+        undo.stays.push(path);
+    }
     let is_empty = undo.files.is_empty() && undo.index.is_empty() && undo.stashes.is_empty();
     if is_empty && undo.git[0].is_as(&undo.git[1]) {
         return Ok(None);

@@ -24,6 +24,8 @@ struct Segment {
     key: i32,
     id: i32,
     bytes: u64,
+    /// It still counts until its last user has detached it.
+    is_removed: bool,
 }
 
 /// The name of `path` in `/dev/shm`, if it is there.
@@ -66,8 +68,12 @@ impl Memory {
     /// As `shmget`. The kernel is told of no key, so none leads to a segment of the host's.
     pub fn segment(&self, key: i32, bytes: u64, flags: i32) -> Result<Answer, Errno> {
         let (mut segments, creates) = (lock(&self.segments), flags & libc::IPC_CREAT != 0);
+        segments.retain(|it| !it.is_removed || sys::has_segment(it.id));
         let used: u64 = segments.iter().map(|it| it.bytes).sum();
-        let id = match segments.iter().find(|it| it.key == key && key != libc::IPC_PRIVATE) {
+        let id = match segments
+            .iter()
+            .find(|it| !it.is_removed && it.key == key && key != libc::IPC_PRIVATE)
+        {
             Some(_) if creates && flags & libc::IPC_EXCL != 0 => Err(Errno::EXIST),
             Some(found) if bytes > found.bytes => Err(Errno::INVAL),
             Some(found) => Ok(found.id),
@@ -75,7 +81,7 @@ impl Memory {
             None if segments.len() >= MAX_SEGMENTS || bytes > self.most - used => Err(Errno::NOSPC),
             None => sys::new_segment(bytes as usize)
                 .map_err(errno)
-                .inspect(|id| segments.push(Segment { key, id: *id, bytes })),
+                .inspect(|id| segments.push(Segment { key, id: *id, bytes, is_removed: false })),
         };
         id.map(|id| Answer::Value(id.into()))
     }
@@ -83,13 +89,15 @@ impl Memory {
     /// For `shmat`, or for `shmctl` with this `command`.
     pub fn use_segment(&self, id: i32, command: Option<i32>) -> Result<Answer, Errno> {
         let mut segments = lock(&self.segments);
-        let at = segments.iter().position(|it| it.id == id).ok_or(Errno::INVAL)?;
+        let at =
+            segments.iter().position(|it| it.id == id && !it.is_removed).ok_or(Errno::INVAL)?;
         match command {
             // The others would open it to other users, or take `id` for a place in the kernel's table.
             None | Some(libc::IPC_STAT) => Ok(Answer::Proceed),
-            Some(libc::IPC_RMID) => sys::remove_segment(segments.remove(at).id)
-                .map_err(errno)
-                .map(|()| Answer::Value(0)),
+            Some(libc::IPC_RMID) => {
+                segments[at].is_removed = true;
+                sys::remove_segment(id).map_err(errno).map(|()| Answer::Value(0))
+            }
             Some(_) => Err(Errno::PERM),
         }
     }
@@ -97,6 +105,9 @@ impl Memory {
     /// A segment would outlast the turn.
     pub fn remove_segments(&self) {
         // One that cannot be removed has already been, by the person.
-        lock(&self.segments).drain(..).for_each(|it| drop(sys::remove_segment(it.id)));
+        lock(&self.segments)
+            .drain(..)
+            .filter(|it| !it.is_removed)
+            .for_each(|it| drop(sys::remove_segment(it.id)));
     }
 }

@@ -1,17 +1,18 @@
 //! The grammar of the command line.
 
-use anyhow::{Context, Result};
-use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
+mod grants;
+mod task;
+mod values;
+
+pub use grants::GrantFlags;
+pub use task::{Draft, TaskCommand};
+
 use clap::{Args, Parser, Subcommand};
-use policy::{
-    Capability, EnvGrant, Glob, Grants, Network, OsText, Places, RequestRule, SecretGrant, Size,
-    Span,
-};
+use policy::Capability;
 use sandbox::Tier;
-use serde::de::{DeserializeOwned, IntoDeserializer, value};
 use std::ffi::OsString;
-use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
+use values::{capabilities, head_hash, one_of};
 
 /// Runs vendor coding CLIs as seats that the operating system contains.
 #[derive(Parser)]
@@ -250,21 +251,6 @@ pub struct Conformance {
     pub capability: Capability,
 }
 
-/// A forger could match a shorter start of a hash.
-fn head_hash(text: &str) -> Result<String, &'static str> {
-    let text = text.trim();
-    match (12..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-        true => Ok(text.into()),
-        false => {
-            Err("give the 64 hexadecimal digits that `verify` printed, or at least the first 12")
-        }
-    }
-}
-
-fn capabilities() -> impl TypedValueParser<Value = Capability> {
-    one_of(&["deliberate", "execute"])
-}
-
 /// The roles in which seatbox starts its own program.
 #[derive(Subcommand)]
 pub enum Inner {
@@ -303,14 +289,6 @@ pub enum Inner {
     Trial { trial: String },
 }
 
-/// Parses one of `names`, which are how `T` is written in files too.
-fn one_of<T: DeserializeOwned + Clone + Send + Sync + 'static>(
-    names: &[&'static str],
-) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(names)
-        .try_map(|name| T::deserialize(IntoDeserializer::<value::Error>::into_deserializer(name)))
-}
-
 #[derive(Args)]
 pub struct CapabilityFlag {
     /// Whether it only deliberates, or may execute
@@ -319,97 +297,6 @@ pub struct CapabilityFlag {
     /// A ceiling from roles/ROLE.json in the config directory
     #[arg(long)]
     pub role: Option<String>,
-}
-
-#[derive(Args)]
-pub struct GrantFlags {
-    /// No host, the adapter's and the granted hosts, or any public host
-    #[arg(long, value_parser = one_of::<Network>(&["none", "api-only", "open"]))]
-    network: Option<Network>,
-    /// Allow a host, *.DOMAIN, or a group: crates, npm, pypi, go, maven, rubygems, github
-    #[arg(long, value_name = "HOST[:PORT]")]
-    allow_host: Vec<String>,
-    /// Allow only such requests to a host, like 'GET api.github.com/repos/me/*'
-    #[arg(long, value_name = "'METHOD HOST/PATH'")]
-    allow_request: Vec<RequestRule>,
-    /// Give the seat a stand-in for $NAME, which becomes the real value only on the way to HOST
-    #[arg(long, value_name = "NAME=HOST")]
-    secret: Vec<String>,
-    /// Show the seat's server on this port of your loopback
-    #[arg(long, value_name = "PORT")]
-    publish: Vec<NonZeroU16>,
-    /// Also show this path, or this secret file, read-only
-    #[arg(long, value_name = "PATH")]
-    read: Vec<PathBuf>,
-    /// Also let an execute seat write this path
-    #[arg(long, value_name = "PATH")]
-    write: Vec<PathBuf>,
-    /// Keep matching files in the directory out of view, such as '*.sqlite' or data/
-    #[arg(long, value_name = "GLOB")]
-    hide: Vec<Glob>,
-    /// Pass a variable in, or set one
-    #[arg(long, value_name = "NAME[=VALUE]", value_parser = OsStringValueParser::new().try_map(|text| EnvGrant::try_from(OsText::from(text))))]
-    env: Vec<EnvGrant>,
-    /// End it after this long, such as 90s or 10m
-    #[arg(long, value_name = "TIME")]
-    timeout: Option<Span>,
-    /// End it above this much memory, such as 512M or 4G
-    #[arg(long, value_name = "SIZE")]
-    memory: Option<Size>,
-    /// End it above this many processes and threads
-    #[arg(long, value_name = "N")]
-    processes: Option<NonZeroU32>,
-    /// End it once it has written this much to a disk, such as 10G
-    #[arg(long, value_name = "SIZE")]
-    disk: Option<Size>,
-}
-
-impl GrantFlags {
-    pub fn grants(self, places: &Places) -> Result<Grants> {
-        fn said<T>(list: Vec<T>) -> Option<Vec<T>> {
-            Some(list).filter(|list| !list.is_empty())
-        }
-        let paths = |paths: Vec<PathBuf>| -> Result<_> {
-            let absolute = |path: PathBuf| {
-                let mut full = std::path::absolute(places.expand(&path))?;
-                // With `..` left in, a path could seem to lie beneath a standing grant.
-                if full.iter().any(|part| part == "..") {
-                    full = full.canonicalize()?;
-                }
-                full.metadata().map(|_| OsText(full))
-            };
-            let checked = paths.into_iter().map(|path| {
-                absolute(path.clone())
-                    .with_context(|| format!("cannot grant {path:?} (check the path)"))
-            });
-            Ok(said(checked.collect::<Result<_>>()?))
-        };
-        let hosts = self
-            .allow_host
-            .iter()
-            .map(|host| policy::host_group(host))
-            .collect::<Result<Vec<_>, _>>()?;
-        let secrets =
-            self.secret.iter().map(|text| SecretGrant::all_in(text).map_err(anyhow::Error::msg));
-        let secrets = secrets.collect::<Result<Vec<_>>>()?;
-        let Self { network, read, write, hide, env, timeout, memory, processes, disk, .. } = self;
-        Ok(Grants {
-            network,
-            allow_host: said(hosts.concat()),
-            allow_request: said(self.allow_request),
-            secret: said(secrets.concat()),
-            publish: said(self.publish),
-            read: paths(read)?,
-            write: paths(write)?,
-            hide,
-            env: said(env),
-            timeout,
-            memory,
-            processes,
-            disk,
-            ..Grants::default()
-        })
-    }
 }
 
 #[derive(Args)]
@@ -498,53 +385,9 @@ pub struct Wake {
 
 #[derive(Args)]
 pub struct Decide {
-    pub id: i64,
+    #[arg(required = true, value_name = "ID")]
+    pub ids: Vec<i64>,
     /// Why, for the record
     #[arg(short = 'm', long)]
     pub reason: String,
-}
-
-#[derive(Args)]
-pub struct Review {
-    pub id: i64,
-    /// Why, for the record. With `again` the seat is told
-    #[arg(short = 'm', long, default_value = "", hide_default_value = true)]
-    pub reason: String,
-}
-
-#[derive(Subcommand)]
-pub enum TaskCommand {
-    /// Draft a task, and print its id
-    Add {
-        seat: String,
-        title: String,
-        /// The details, or - to read them from stdin
-        #[arg(
-            long,
-            default_value = "",
-            hide_default_value = true,
-            allow_hyphen_values = true,
-            value_name = "TEXT"
-        )]
-        body: String,
-        #[command(flatten)]
-        grants: Box<GrantFlags>,
-    },
-    /// Run these tasks, or all that are approved
-    Run {
-        ids: Vec<i64>,
-        /// How many to run at once [default: 4]
-        #[arg(short, long, value_name = "N")]
-        jobs: Option<NonZeroUsize>,
-    },
-    /// Show the tasks
-    List,
-    /// Show what a seat said of its task and, apart from that, what seatbox measured
-    Show { id: i64 },
-    /// Record that the result is good. Merging the branch is up to you
-    Accept(Review),
-    /// Record that the result is not wanted, or withdraw a task that has not run
-    Reject(Review),
-    /// Queue a task for another turn, on the same branch
-    Again(Review),
 }
