@@ -58,7 +58,7 @@ pub fn steps<'a>(signs: &'a [Sign], line: &Value) -> Vec<(&'a Sign, String)> {
 
 /// Parts a stream into lines, in constant memory.
 #[derive(Default)]
-pub struct Lines(Vec<u8>);
+pub(crate) struct Lines(Vec<u8>);
 
 impl Lines {
     pub fn feed(&mut self, bytes: &[u8], mut each: impl FnMut(&[u8])) {

@@ -24,6 +24,8 @@ pub enum Error {
     SeatName(String),
     #[error("there is no proposal {0}. See `seatbox proposals --all`")]
     NoProposal(i64),
+    #[error("there is no task {0}. See `seatbox task list`")]
+    NoTask(i64),
     #[error("proposal {0} is not a task. See `seatbox task list`")]
     NotATask(i64),
     #[error("{0} is a seat, and only a person decides")]

@@ -120,11 +120,14 @@ impl Proposal {
                     if verdict == Verdict::Yes { State::Accepted } else { State::Declined };
                 self.review = Some(Decision { by, verdict, reason });
             }
-            Record::Requeued { note, task } => {
+            Record::Requeued { note, task, check_only } => {
                 (self.state, self.review, self.retries) = (State::Approved, None, 0);
                 self.checked = self.checked.take().filter(|_| task.is_none());
                 self.task = task.or(self.task.take());
                 self.notes.extend(Some(note).filter(|note| !note.is_empty()));
+                if let Some(retries) = self.check().filter(|_| check_only).map(|it| it.retries) {
+                    (self.state, self.retries) = (State::Checking, retries);
+                }
             }
             _ => {}
         }
@@ -150,9 +153,9 @@ impl Proposal {
             State::Approved | State::Parked => format!("Run it with `seatbox task run {id}`"),
             State::Running => format!("Wait for its turn to end, or run `seatbox task stop {id}`"),
             State::Checking => format!(
-                "Wait for its check or, if that was interrupted, run `seatbox task run {id}`"
+                "`seatbox task run {id}` goes on with a check that was interrupted, and `seatbox task stop {id}` ends it"
             ),
-            State::Rejected | State::Accepted => "Draft a new one with `seatbox task add`".into(),
+            State::Rejected | State::Accepted => "Begin a new one with `seatbox task start`".into(),
             _ => format!("See `seatbox task show {id}`; `seatbox task again {id}` queues it again"),
         };
         let what = if self.task.is_some() { "task" } else { "proposal" };
@@ -212,7 +215,9 @@ impl Board {
     }
 
     pub fn task(&self, id: i64) -> Result<Proposal, Error> {
-        Some(self.proposal(id)?).filter(|found| found.task.is_some()).ok_or(Error::NotATask(id))
+        let found =
+            Proposal::from_events(self.history(id)?.into_iter()).ok_or(Error::NoTask(id))?;
+        Some(found).filter(|found| found.task.is_some()).ok_or(Error::NotATask(id))
     }
 
     /// The newest `limit` proposals, oldest first.

@@ -212,6 +212,9 @@ pub enum Record {
         /// What the person approves in the place of the earlier grants and check.
         #[serde(default)]
         task: Option<Assignment>,
+        /// Whether it is queued for its check alone, and a failure does not go back to the seat.
+        #[serde(default)]
+        check_only: bool,
     },
     Checked(Checked),
     Opinion(Opinion),

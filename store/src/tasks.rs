@@ -1,6 +1,9 @@
 //! What happens to a task between and after its turns.
 
-use crate::{Actor, Assignment, Board, Checked, Error, Opinion, Proposal, Record, State, Verdict};
+use crate::{
+    Actor, Assignment, Board, Check, Checked, Error, Measurement, Opinion, Proposal, Record, State,
+    Verdict,
+};
 
 impl Board {
     /// Accepts or declines the results of all of `ids`, or of none. Declining also withdraws a task that
@@ -14,8 +17,9 @@ impl Board {
     ) -> Result<(), Error> {
         let review = |id: &i64| {
             let task = self.task(*id)?;
-            let withdrawn = verdict == Verdict::No && task.state.is_due();
-            task.require(task.state.awaits_review() || withdrawn, "reviewed")?;
+            let withdrawn = verdict == Verdict::No && task.state.is_runnable();
+            let wanted = if verdict == Verdict::Yes { "accepted" } else { "rejected" };
+            task.require(task.state.awaits_review() || withdrawn, wanted)?;
             self.append(person, task.about(), &reviewed(&task, verdict, reason, None))
         };
         self.write(|| ids.iter().try_for_each(review))
@@ -52,10 +56,32 @@ impl Board {
             self.append(
                 person,
                 task.about(),
-                &Record::Requeued { note: note.into(), task: changed },
+                &Record::Requeued { note: note.into(), task: changed, check_only: false },
             )?;
             self.task(id)
         })?)
+    }
+
+    /// Records the branch as it is now, and queues the task's check if it has one. `check` takes the place of that.
+    pub fn recheck(
+        &self,
+        person: &Actor,
+        id: i64,
+        measured: Measurement,
+        check: Option<Check>,
+    ) -> Result<Proposal, Error> {
+        self.write(|| {
+            let task = self.task(id)?;
+            task.require(task.state.awaits_review() || task.state == State::Checking, "checked")?;
+            self.append(&Actor::Seatbox, task.about(), &Record::Measured(measured))?;
+            let changed = check.zip(task.task.clone());
+            let changed = changed.map(|(check, task)| Assignment { check: Some(check), ..task });
+            if changed.is_some() || task.check().is_some() {
+                let record = Record::Requeued { note: "".into(), task: changed, check_only: true };
+                self.append(person, task.about(), &record)?;
+            }
+            self.task(id)
+        })
     }
 
     /// Says whether the task was under way or waiting.

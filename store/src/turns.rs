@@ -34,14 +34,7 @@ impl Board {
         self.write(|| {
             let task = self.task(id)?;
             task.require(task.state.is_runnable(), "run")?;
-            let drafted = &task.task.as_ref().ok_or(Error::NotATask(id))?.seat;
-            let seat = self.seat(&drafted.name)?;
-            if !seat.executes {
-                return Err(Error::Deliberates(seat.name));
-            }
-            if seat != *drafted || !self.approval_holds(&task)? {
-                return Err(Error::Altered(id));
-            }
+            let seat = self.turn_both_keys(&task)?;
             let start = Start { adapter: seat.adapter, executing: true, by: "task run".into() };
             match self.begin(&seat.name, Some(id), start, ceiling) {
                 Err(cap @ Error::Ceiling { .. }) => {
@@ -61,7 +54,20 @@ impl Board {
     pub fn start_check(&self, id: i64) -> Result<TwoKeys, Error> {
         let task = self.task(id)?;
         task.require(task.state == State::Checking, "checked")?;
-        if self.approval_holds(&task)? { Ok(TwoKeys(task)) } else { Err(Error::Altered(id)) }
+        self.turn_both_keys(&task).map(|_| TwoKeys(task))
+    }
+
+    /// The task's seat, if that may execute and a person approved the task.
+    fn turn_both_keys(&self, task: &Proposal) -> Result<crate::Seat, Error> {
+        let drafted = &task.task.as_ref().ok_or(Error::NotATask(task.id))?.seat;
+        let seat = self.seat(&drafted.name)?;
+        if !seat.executes {
+            return Err(Error::Deliberates(seat.name));
+        }
+        if seat != *drafted || !self.approval_holds(task)? {
+            return Err(Error::Altered(task.id));
+        }
+        Ok(seat)
     }
 
     /// Whether a person approved this very text, and nothing about the task was edited since.

@@ -96,6 +96,37 @@ fn the_check_is_what_was_approved_and_is_contained() {
 }
 
 #[test]
+fn checking_a_seats_commit_out_runs_no_filter_of_its_own_and_fetches_nothing() {
+    let (world, site) = (with_a_shell_seat(World::repository()), crate::mocks::Mock::hello());
+    let ran = world.root.join("ran");
+    world.write("filter", "#!/bin/sh\ncat");
+    world.host("git lfs install --skip-repo; git config filter.own.smudge ./filter; git config filter.own.clean cat
+        printf '*.z filter=own\\n*.bin filter=lfs\\n' > .gitattributes; echo large > old.bin; echo x > x.z; git add -A; git commit -qm filters");
+    let staged = |name: &str, text: &str| {
+        format!(
+            "git update-index --add --cacheinfo 100755,$(printf '{text}' | git hash-object -w --stdin),{name}"
+        )
+    };
+    let script = staged("filter", &format!("#!/bin/sh\\ntouch {}; cat", ran.display()))
+        + "; git commit -qm x";
+    start(&world, &script, &["--check", "true"])
+        .fails(1, "changes filter, which your git runs as a filter");
+    assert!(!ran.exists());
+    let pointer = format!(
+        "version https://git-lfs.github.com/spec/v1\\noid sha256:{}\\nsize 9\\n",
+        "a".repeat(64)
+    );
+    let script = [
+        staged(".lfsconfig", &format!("[lfs]\\nurl = http://{}/", site.address())),
+        staged("new.bin", &pointer),
+    ];
+    start(&world, &(script.join("; ") + "; git commit -qm x"), &["--check", "cat old.bin"]).ok();
+    assert_eq!((&*site.heard(), &world.task("2")["checked"]["output"]), ("", &"large".into()));
+    world.host("git worktree add -q --detach ../one seatbox/task-1; git worktree add -q --detach ../two seatbox/task-2 || true");
+    assert!(ran.exists() && !site.heard().is_empty());
+}
+
+#[test]
 fn a_check_that_is_interrupted_leaves_the_task_undone_and_runs_again() {
     let world = with_a_shell_seat(World::repository());
     let gate = world.write("../gate/closed", "").with_file_name("");

@@ -63,6 +63,17 @@ fn a_merge_that_cannot_go_through_changes_nothing() {
             "git commit -q --allow-empty -m mine; printf '#!/bin/sh\nfalse' > .git/hooks/pre-merge-commit; chmod +x .git/hooks/*",
             "git did not merge it",
         ),
+        ("echo x > tool", "ln -s ../../tool .git/hooks/post-merge", "run by themselves: tool"),
+        (
+            "mkdir -p deps/bin; echo x > deps/bin/node",
+            "echo deps > .git/info/exclude",
+            "run by themselves: deps/bin/node",
+        ),
+        (
+            "git switch -q --orphan other; echo x > b; git checkout main -- a",
+            "",
+            "its history was rewritten",
+        ),
     ] {
         let world = with_a_shell_seat(World::repository());
         start(&world, &format!("{work}; commit"), &[]).ok();
@@ -76,6 +87,80 @@ fn a_merge_that_cannot_go_through_changes_nothing() {
             "{why}"
         );
     }
+}
+
+/// Two finished tasks that add a file each, and a branch that has moved on since, with this `hook`.
+fn diverged(hook: &str, script: &str) -> World {
+    let world = with_a_shell_seat(World::repository());
+    for file in ["b", "c"] {
+        start(&world, &format!("echo x > {file}; commit"), &[]).ok();
+    }
+    world.host("git commit -q --allow-empty -m mine");
+    world.write(&format!(".git/hooks/{hook}"), &format!("#!/bin/sh\n{script}"));
+    world
+}
+
+#[test]
+fn a_merge_that_a_hook_stops_loses_nothing_that_was_done_meanwhile() {
+    let world = diverged("pre-merge-commit", "echo mine | tee a > new; git add a new; false");
+    world.seatbox(&["task", "merge", "1"]).fails(1, "git did not merge it");
+    assert_eq!(world.host("git status -s; ls .git | grep MERGE_HEAD || true"), "M  a\nA  new");
+
+    let world = diverged("pre-merge-commit", "echo formatted > b; false");
+    world.seatbox(&["task", "merge", "1"]).fails(1, "`git commit` finishes the merge");
+    world.host("git commit -qa --no-edit");
+    world.seatbox(&["task", "merge", "1"]).ok();
+    assert_eq!(world.host("cat b; git status -s"), "formatted");
+}
+
+#[test]
+fn an_interrupted_merge_is_finished_or_taken_back() {
+    for (hook, status, files) in [("pre-merge-commit", 1, "a"), ("post-merge", 0, "a\nb")] {
+        let world = diverged(hook, "echo in the hook; sleep 60");
+        let terminal = Terminal::open(&world);
+        terminal.start("seatbox task merge 1");
+        terminal.shows("in the hook");
+        terminal.keys(&["C-c"]);
+        terminal.finish(status);
+        assert_eq!(world.host("ls; git status -s; ls .git | grep MERGE_HEAD || true"), files);
+        assert_eq!(world.task("1")["merged"].is_string(), status == 0);
+    }
+}
+
+#[test]
+fn two_merges_at_once_take_turns() {
+    let world = diverged("pre-merge-commit", "sleep 0.3");
+    let merges = ["1", "2"].map(|id| world.command(SEATBOX).args(["task", "merge", id]).spawn());
+    for merge in merges {
+        ended(merge.unwrap()).ok();
+    }
+    assert_eq!(world.host("git ls-files; git status -s"), "a\nb\nc");
+}
+
+#[test]
+fn the_persons_commits_are_not_the_tasks_after_a_rebase() {
+    let world = with_a_shell_seat(World::repository());
+    start(&world, "echo x > b; commit", &[]).ok();
+    world.host("echo all: > Makefile; git add -A; git commit -qm mine");
+    world.seatbox(&["task", "again", "1", "-m", "git rebase -q main"]).ok();
+    assert!(world.seatbox(&["task", "run"]).ok().contains("commits 1, files 1"));
+    assert!(world.seatbox(&["task", "merge", "1"]).ok().contains("(1 commit)"));
+}
+
+#[test]
+fn a_branch_that_the_person_mended_is_checked_without_a_turn() {
+    let world = with_a_shell_seat(World::repository());
+    world.config("check_retries = 0");
+    start(&world, "echo x > b; commit", &["--check", "flase"]).fails(1, "status 127");
+    world.config("");
+    world.seatbox(&["task", "check", "1", "test -f c"]).fails(1, "status 1");
+    let worktree = world.task("1")["worktree"].as_str().unwrap().to_owned();
+    world.host(&format!("cd {worktree}; touch c; git add c; git commit -qm mended"));
+    world.seatbox(&["task", "diff", "1"]).fails(0, "seatbox task check 1");
+    assert!(world.seatbox(&["task", "check", "1"]).ok().contains("commits 2"));
+    world.seatbox(&["task", "merge", "1"]).ok();
+    assert_eq!((world.host("ls"), world.events("turn_started").len()), ("a\nb\nc".into(), 1));
+    world.seatbox(&["verify"]).ok();
 }
 
 #[test]
@@ -102,12 +187,29 @@ fn a_person_is_asked_about_flagged_files_and_uncommitted_work_is_kept() {
     assert!(
         std::path::Path::new(world.task("1")["worktree"].as_str().unwrap()).join("loose").exists()
     );
+    world.seatbox(&["gc", "--task", "1"]).ok();
+    assert_eq!(world.host("git branch; git worktree list | wc -l"), "* main\n  old\n1");
+}
+
+#[test]
+fn a_merge_keeps_the_commits_that_the_seat_discarded() {
+    let world = with_a_shell_seat(World::repository());
+    start(
+        &world,
+        "echo x > b; commit discarded; git reset -q --hard HEAD~; printf 'a\\0b' > c; commit",
+        &[],
+    )
+    .ok();
+    world.seatbox(&["task", "diff", "1"]).fails(0, "To read them: --text");
+    assert!(world.seatbox(&["task", "diff", "1", "--text"]).ok().contains("+a\\u{0}b"));
+    world.seatbox(&["task", "merge", "1"]).ok();
+    assert_eq!(world.host("git log -g --format=%s SEATBOX_HEAD; git branch"), "discarded\n* main");
 }
 
 #[test]
 fn start_keeps_the_two_keys() {
     let mut world = World::repository();
-    world.seatbox(&["task", "start", "nobody", "x"]).fails(1, "there is no board");
+    world.seatbox(&["task", "start", "nobody", "x"]).fails(1, "is no seat and no CLI");
     world.stand_in("worker", "#!/bin/sh\ngit commit -q --allow-empty -m x; echo ended");
     world.seatbox(&["seat", "add", "reader", "worker"]).ok();
     world.seatbox(&["task", "start", "reader", "x"]).fails(1, "only deliberates");

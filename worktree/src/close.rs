@@ -96,7 +96,8 @@ impl Journal {
         let Some(turn) = self.entry.turn.clone().or(claimed) else { return Ok(None) };
         let mut measured = None;
         if let Some((checkout, base)) = self.entry.checkout.as_ref().zip(self.entry.base.as_ref()) {
-            match measure::measure(&checkout.git, &checkout.head.to_string_lossy(), base) {
+            let state = path.parent().unwrap_or(path);
+            match measure::measure(&checkout.git, state, &checkout.head.to_string_lossy(), base) {
                 Ok(found) => {
                     let unsigned = (checkout.signs && !found.commits.is_empty())
                         .then(|| "its commits are not signed. `seatbox task merge` gives the command that signs them".into());

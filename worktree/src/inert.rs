@@ -110,6 +110,35 @@ impl Survey {
             .is_ok_and(|dir| self.tracked().any(|entry| entry.path().starts_with(dir)))
     }
 
+    /// The scripts that git runs as filters, from the `top` of the checkout. With `all`, also its hooks,
+    /// its other commands and its settings.
+    pub fn runs(&self, places: &Places, top: &Path, all: bool) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
+        for Setting { origin, key, value, .. } in
+            self.settings.iter().filter(|it| all || it.key.starts_with("filter."))
+        {
+            paths.extend(origin.clone().filter(|_| all));
+            if key == "core.hookspath" {
+                paths.extend(hooks(&top.join(places.expand(path_of(value)))));
+            } else if is_command(key, value) {
+                // One that loads any of the project's code stands for all of it.
+                paths.extend(
+                    scripts(places, top, key, &String::from_utf8_lossy(value))
+                        .unwrap_or(vec![top.into()]),
+                );
+            }
+        }
+        paths.extend(
+            policy::GitDirs::of(top)
+                .iter()
+                .filter(|_| all)
+                .flat_map(|dirs| hooks(&dirs.common.join("hooks"))),
+        );
+        let found = paths.iter().flat_map(resolve);
+        let hops = found.flat_map(|found| Vec::from_iter(found.hops().map(PathBuf::from)));
+        hops.filter_map(|path| Some(path.strip_prefix(top).ok()?.into())).collect()
+    }
+
     /// Freezes what git would run or obey.
     pub fn make_inert(&self, places: &Places, top: &Path, policy: &mut Additions) -> Result<Inert> {
         let (mut paths, mut inert) = (Vec::new(), Inert::default());

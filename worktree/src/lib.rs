@@ -28,6 +28,7 @@ mod measure;
 pub mod merge;
 mod private;
 mod project;
+mod put_away;
 mod reflog;
 pub mod secrets;
 mod settings;
@@ -46,7 +47,9 @@ pub use copy_place::Copy;
 pub use git::Git;
 pub use hooks::Hooks;
 pub use journal::{Closing, Journal};
+pub use measure::{loose_changes_here, measure_task};
 pub use project::Project;
+pub use put_away::put_away;
 pub use task::{
     Preview, branch, commit_named, is_committed, open_task, open_throwaway, remove_task, task_path,
     tip,

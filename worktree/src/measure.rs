@@ -1,9 +1,13 @@
 //! What is really on a task's branch, read from the real repository by the host's git.
 
 use crate::git::{Git, fields, split_at};
+use crate::warm::Record;
+use crate::{Journal, Project, task};
 use anyhow::{Context, Result};
+use policy::GitDirs;
 use sha2::{Digest, Sha256};
 use std::io::Read;
+use std::path::Path;
 use store::{Change, Commit, Measurement};
 
 const MAX_COMMITS: usize = 1000;
@@ -24,8 +28,26 @@ pub fn changes<'a>(entries: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> Vec<C
     listed.map(|(_, change)| change).take(2 * MAX_FILES).collect()
 }
 
-pub fn measure(git: &Git, head: &str, base: &str) -> Result<Measurement> {
+/// Measures a task's branch between its turns.
+pub fn measure_task(project: &Project, id: i64, journal: &mut Journal) -> Result<Measurement> {
+    task::open_task(project, id, None, journal)?;
+    let git = Git::new(project, &task::task_path(project, id), &[])?;
+    let start = journal.entry.base.take().context("the task has no start")?;
+    measure(&git, &project.state, &format!("refs/heads/{}", task::branch(id)), &start)
+}
+
+/// Where the task's own work begins. A rebase or a merge moves that from its `start` to a later commit of
+/// the person's.
+fn base_of(git: &Git, start: &str, tip: &str) -> String {
+    let shared = git.text(&["merge-base", "main-worktree/HEAD", tip]).ok();
+    let is_later = |it: &String| git.output(&["merge-base", "--is-ancestor", start, it]).is_ok();
+    shared.filter(|it| it != tip && it != start && is_later(it)).unwrap_or(start.into())
+}
+
+/// `state` is the project's.
+pub fn measure(git: &Git, state: &Path, head: &str, start: &str) -> Result<Measurement> {
     let tip = git.object(head).with_context(|| format!("{head} is gone"))?;
+    let base = &*base_of(git, start, &tip);
     let log = git.start(&[
         "log",
         "-z",
@@ -62,9 +84,7 @@ pub fn measure(git: &Git, head: &str, base: &str) -> Result<Measurement> {
     let names: Vec<_> = fields(&names).collect();
     let mut files = changes(names.chunks_exact(2).map(|pair| (pair[0], pair[1])));
     if let Some(hooks) = hooks_directory(git) {
-        let inside = files
-            .iter_mut()
-            .filter(|change| std::path::Path::new(&change.path).starts_with(&hooks));
+        let inside = files.iter_mut().filter(|change| Path::new(&change.path).starts_with(&hooks));
         inside.for_each(|change| change.runs_as = Some("git hook".into()));
     }
     let mut notes = Vec::new();
@@ -75,12 +95,20 @@ pub fn measure(git: &Git, head: &str, base: &str) -> Result<Measurement> {
             files.len()
         ));
     }
+    let mut uncommitted = loose_changes(git)?;
+    let record = GitDirs::of(&git.top).and_then(|dirs| Record::within(state, &dirs));
+    for submodule in record.iter().flat_map(|record| record.trees(&git.top).skip(1)) {
+        let inside = loose_changes(&git.at(&git.top.join(submodule)))?.into_iter();
+        uncommitted.extend(
+            inside.map(|it| Change { path: format!("{}/{}", submodule.display(), it.path), ..it }),
+        );
+    }
     Ok(Measurement {
         branch: head.trim_start_matches("refs/heads/").into(),
         base: base.into(),
         commits: fields(&log).map(commit).collect(),
         diff_sha256: hex::encode(digest.finalize()),
-        uncommitted: loose_changes(git)?,
+        uncommitted,
         tip,
         files,
         notes,
@@ -93,7 +121,12 @@ fn hooks_directory(git: &Git) -> Option<String> {
     Some(values.lines().rev().nth(1)?.trim_start_matches("./").into())
 }
 
-pub fn loose_changes(git: &Git) -> Result<Vec<Change>> {
+/// What the person has not committed, and a new task therefore lacks.
+pub fn loose_changes_here(project: &Project) -> Result<Vec<Change>> {
+    loose_changes(&Git::new(project, &project.checkout, &[])?)
+}
+
+fn loose_changes(git: &Git) -> Result<Vec<Change>> {
     let status = git.output(&[
         "status",
         "--porcelain",

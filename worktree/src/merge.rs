@@ -1,13 +1,18 @@
 //! Brings a task's branch into the person's checkout, with their own git: its hooks, settings and key.
 
-use crate::git::{Git, fields, path_of};
+use crate::git::{Git, Running, fields, joined, path_of};
+use crate::index::Blob;
+use crate::inert::Survey;
 use crate::project::Project;
 use crate::state::Asking;
 use crate::{index, signing};
 use anyhow::{Context, Result, bail, ensure};
-use policy::{GitDirs, text};
+use policy::{GitDirs, Places, project_files, text};
+use rustix::process::Signal;
+use std::collections::BTreeSet;
+use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 /// A merge that has been found to go through.
@@ -15,10 +20,18 @@ pub struct Merge {
     git: Git,
     head: String,
     tip: String,
+    /// What the merge comes to, if git is new enough to tell beforehand.
+    tree: Option<String>,
+    /// Two merges in one checkout would share its index.
+    _lock: File,
     /// The branch that is checked out.
     pub into: String,
     /// How many commits come with it that the task only began from.
     pub borrowed: usize,
+    /// Of the files that the merge changes, those that the person's tools run unasked.
+    pub flagged: Vec<PathBuf>,
+    /// All that it changes, if the branch's history makes that other than what the task's diff shows.
+    pub unshown: Vec<PathBuf>,
 }
 
 pub struct Merged {
@@ -28,13 +41,20 @@ pub struct Merged {
 
 impl Merge {
     /// Fails, and has changed nothing, if the checkout is not clean or the two conflict.
-    pub fn plan(project: &Project, base: &str, tip: &str) -> Result<Self> {
+    pub fn plan(
+        places: &Places,
+        project: &Project,
+        id: i64,
+        [base, tip]: [&str; 2],
+    ) -> Result<Self> {
         let git = Git::new(project, &project.checkout, &[])?;
         ensure!(
             !git.top.starts_with(&project.state),
             "this is a task's worktree. Go to your own checkout"
         );
         let dirs = GitDirs::of(&git.top).context("this is no git repository")?;
+        let _lock = File::create(project.state.join("merging"))?;
+        _lock.lock()?;
         let now = Asking::start(&git)?.finish(&git, &dirs)?;
         ensure!(
             now.unfinished.under_way().is_empty(),
@@ -71,19 +91,19 @@ impl Merge {
         ])?;
         let trial = trial.finish_allowing(1).unwrap_or_default();
         let mut listed = fields(&trial);
-        let tree = listed.next().map_or(tip.into(), String::from_utf8_lossy);
+        let tree = listed.next().map(|id| String::from_utf8_lossy(id).into_owned());
         let conflicts = text::listed(listed.map(path_of));
         ensure!(
             conflicts.is_empty(),
-            "it conflicts with {into} in {conflicts}. To settle that yourself: git merge {tip:.12}"
+            "it conflicts with {into} in {conflicts}. Settle that with `git merge {tip:.12}`, or have the seat do it: `seatbox task again {id} -m 'Rebase on {into}'`"
         );
 
         // Git would write over a file that it ignores.
-        let changed = git.output(&["diff-tree", "-r", "-z", &head, &tree])?;
+        let changed =
+            git.output(&["diff-tree", "-r", "-z", &head, tree.as_deref().unwrap_or(tip)])?;
         let changed = Vec::from_iter(index::raw_changes(&changed));
-        let tracked = std::collections::BTreeSet::from_iter(
-            changed.iter().filter(|it| it.1[0].is_some()).map(|it| &*it.0),
-        );
+        let tracked =
+            BTreeSet::from_iter(changed.iter().filter(|it| it.1[0].is_some()).map(|it| &*it.0));
         let is_the_persons = |path: &&PathBuf| {
             let inside = walkdir::WalkDir::new(git.top.join(path))
                 .follow_root_links(false)
@@ -103,12 +123,20 @@ impl Merge {
         );
 
         let borrowed = git.text(&["rev-list", "--count", base, &format!("^{head}")])?.parse()?;
-        Ok(Self { git, head, tip: tip.into(), into, borrowed })
+        let meets_at = git.text(&["merge-base", "--all", &head, tip]).unwrap_or_default();
+        let is_plain = meets_at == base
+            || meets_at == tip
+            || (borrowed > 0 && git.output(&["merge-base", "--is-ancestor", base, tip]).is_ok());
+        let unshown = changed.iter().filter(|_| !is_plain).map(|(path, _)| path.clone()).collect();
+        let flagged = flagged(places, &git, &changed)?;
+        Ok(Self { git, head, tip: tip.into(), tree, _lock, into, borrowed, flagged, unshown })
     }
 
     pub fn apply(&self, message: &str) -> Result<Merged> {
         let Self { git, head, tip, .. } = self;
         ensure!(git.object("HEAD").as_ref() == Some(head), "your branch has just moved. Try again");
+        // Ctrl-C ends git and its hooks, and seatbox stays to clear up.
+        let _signals = sandbox::Signals::catch(&[Signal::INT, Signal::HUP, Signal::QUIT])?;
         let mut merge = Command::new(&*git.program);
         let merge = merge.current_dir(&*git.top).args([
             "merge",
@@ -138,24 +166,71 @@ impl Merge {
                 false
             }
         });
-        if !status.success() {
-            git.object("MERGE_HEAD").map(|_| git.output(&["merge", "--abort"])).transpose()?;
-            bail!("git did not merge it, for the reason above");
+        if git.output(&["merge-base", "--is-ancestor", tip, "HEAD"]).is_err() {
+            self.take_back().context(
+                "git stopped, and what it had merged has changed since, so that stays. See `git status`: `git commit` finishes the merge",
+            )?;
+            bail!("git did not merge it, for the reason above. Your checkout is as it was");
         }
+        // Git was interrupted in a hook that runs after the commit.
+        (!status.success()).then(|| git.output(&["merge", "--quit"])).transpose()?;
         let commit = git.object("HEAD").context("git cannot read HEAD")?;
         let unsigned =
             signing::unsigned_if_required(git, "HEAD", &commit, std::slice::from_ref(head));
         Ok(Merged { commit, unsigned })
     }
 
-    /// Removes `branch`, if it is still at the tip that was merged and no worktree has it.
-    pub fn remove_branch(&self, branch: &str) -> Result<()> {
-        ensure!(
-            self.git.object(&format!("refs/heads/{branch}")).is_none_or(|it| it == self.tip),
-            "{branch} has moved"
-        );
-        self.git.output(&["branch", "--quiet", "-D", branch]).map(drop)
+    /// Undoes what an unfinished merge wrote, and nothing else. `git merge --abort` would also drop what the
+    /// person staged while a hook ran.
+    fn take_back(&self) -> Result<()> {
+        let Self { git, head, tip, .. } = self;
+        ensure!(git.object("HEAD").as_ref() == Some(head), "your branch has moved");
+        ensure!(git.object("MERGE_HEAD").is_none_or(|it| it == *tip), "another merge has begun");
+        // A conflict stops git before any hook runs.
+        if !git.output(&["ls-files", "--unmerged"])?.is_empty() {
+            return git.output(&["merge", "--abort"]).map(drop);
+        }
+        match &self.tree {
+            Some(tree) => git.output(&["read-tree", "-m", "-u", tree, head])?,
+            None => git.output(&["diff-index", "--cached", "--quiet", head])?,
+        };
+        git.output(&["merge", "--quit"]).map(drop)
     }
+}
+
+/// Those of `changed` that tools run by their names, that git's settings name, or that land among what git
+/// ignores, where programs are installed.
+fn flagged(
+    places: &Places,
+    git: &Git,
+    changed: &[(PathBuf, [Option<Blob>; 2])],
+) -> Result<Vec<PathBuf>> {
+    let runs = Survey::of_settings(git)?.runs(places, &git.top, true);
+    let added = changed
+        .iter()
+        .filter(|(_, [old, _])| old.is_none())
+        .map(|(path, _)| Path::new(".").join(path));
+    let mut ask = git.command(&["check-ignore", "--no-index", "-z", "--stdin"]);
+    let ignored = Running::feeding(ask.env_remove("GIT_LITERAL_PATHSPECS"), &joined(added))?
+        .finish_allowing(1)?;
+    let ignored =
+        BTreeSet::from_iter(fields(&ignored).filter_map(|it| path_of(it).strip_prefix(".").ok()));
+    let is_flagged = |(path, [_, new]): &&(PathBuf, [Option<Blob>; 2])| {
+        project_files::runs_as(path).is_some()
+            || (new.as_ref().is_some_and(|it| it.mode == "120000")
+                && project_files::leads_to_held(path))
+            || runs.iter().any(|it| path.starts_with(it) || it.starts_with(path))
+            || ignored.contains(&**path)
+    };
+    Ok(changed.iter().filter(is_flagged).map(|(path, _)| path.clone()).collect())
+}
+
+#[derive(Clone, Copy)]
+pub enum Form {
+    Summary,
+    Patch,
+    /// A patch of files that look binary too.
+    Text,
 }
 
 /// Gives `each` line of the change from `base` to `tip`, until it returns false. No driver of git's runs.
@@ -163,11 +238,15 @@ pub fn diff(
     project: &Project,
     base: &str,
     tip: &str,
-    as_a_summary: bool,
+    form: Form,
     mut each: impl FnMut(&str) -> bool,
 ) -> Result<()> {
     let git = Git::new(project, &project.checkout, &[])?;
-    let form = if as_a_summary { "--stat" } else { "--patch" };
+    let form = match form {
+        Form::Summary => "--stat",
+        Form::Patch => "--patch",
+        Form::Text => "-pa",
+    };
     let mut running =
         git.start(&["diff-tree", "-r", "-M", form, "--ignore-submodules=none", base, tip])?;
     let mut lines = BufReader::new(running.stdout().context("git has no output")?).split(b'\n');

@@ -1,14 +1,17 @@
 //! A task's worktree: linked to the repository, and kept in seatbox's state, outside it.
 
-use crate::Journal;
-use crate::git::Git;
+use crate::git::{Git, Running};
+use crate::inert::Survey;
 use crate::project::Project;
+use crate::{Journal, index};
 use anyhow::{Context, Result, ensure};
-use policy::private_directory;
+use policy::{Places, private_directory, text};
 use sandbox::scratch::remove_tree;
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
+
+const RESET: [&str; 4] = ["reset", "--hard", "--quiet", "--no-recurse-submodules"];
 
 pub fn branch(id: i64) -> String {
     format!("seatbox/task-{id}")
@@ -59,7 +62,10 @@ pub fn open_task(
             branch.as_ref(),
         ])?;
         drop(turn);
-        write_files(&git.at(&path))?;
+        match git.object(&format!("refs/heads/{branch}")).filter(|tip| *tip != base) {
+            Some(tip) => write_a_seats_files(&journal.places, &git, &path, [&base, &tip])?,
+            None => write_files(&git.at(&path))?,
+        }
         fs::write(&ready, "").with_context(|| format!("cannot write {ready:?}"))?;
     }
     let checked_out =
@@ -91,11 +97,11 @@ pub fn commit_named(project: &Project, name: &str) -> Result<String> {
     })
 }
 
-/// Makes a worktree at `path` with `commit` and nothing else. It goes when the `journal` is closed.
+/// Makes a worktree at `path` with a task's `tip` and nothing else. It goes when the `journal` is closed.
 pub fn open_throwaway(
     project: &Project,
     path: &Path,
-    commit: &str,
+    [base, tip]: [&str; 2],
     journal: &mut Journal,
 ) -> Result<()> {
     let git = Git::new(project, &project.checkout, &[])?;
@@ -106,14 +112,62 @@ pub fn open_throwaway(
     turn.lock()?;
     discard(&git, path)?;
     let add = ["worktree", "add", "--quiet", "--no-checkout", "--detach"].map(Path::new);
-    git.output(&[&add[..], &[path, commit.as_ref()]].concat())?;
+    git.output(&[&add[..], &[path, tip.as_ref()]].concat())?;
     drop(turn);
-    write_files(&git.at(path))
+    write_a_seats_files(&journal.places, &git, path, [base, tip])
+}
+
+/// Checks out at `path` what a seat has committed. Git's filters run outside any sandbox for that, so
+/// none may be the seat's, or fetch from where the seat says.
+fn write_a_seats_files(
+    places: &Places,
+    git: &Git,
+    path: &Path,
+    [base, tip]: [&str; 2],
+) -> Result<()> {
+    let listed = git.output(&["diff-tree", "-r", "-z", base, tip])?;
+    let changed = Vec::from_iter(index::raw_changes(&listed));
+    let filters = Survey::of_settings(git)?.runs(places, &git.top, false);
+    let touches =
+        |path: &&PathBuf| filters.iter().any(|it| path.starts_with(it) || it.starts_with(path));
+    let touched = text::listed(changed.iter().map(|(path, _)| path).filter(touches));
+    ensure!(
+        touched.is_empty(),
+        "the task's branch changes {touched}, which your git runs as a filter, so seatbox will not check it out. Read the diff"
+    );
+    let blobs =
+        changed.iter().filter_map(|(_, [_, blob])| Some(format!("{}\n", blob.as_ref()?.id)));
+    let sizes = git.fed(
+        &["cat-file", "--batch-check=%(objectsize)"],
+        String::from_iter(blobs).as_bytes(),
+        None,
+    )?;
+    let sizes = String::from_utf8_lossy(&sizes)
+        .lines()
+        .flat_map(str::parse::<u64>)
+        .fold(0, u64::saturating_add);
+    let disk = rustix::fs::statvfs(path)?;
+    ensure!(
+        sizes < disk.f_bavail * disk.f_frsize / 2,
+        "the task's files would fill over half of the free disk. Free some space"
+    );
+    let mut reset = git.at(path).command(&RESET);
+    let offline = [("lfs.url", "file:///dev/null"), ("lfs.skipdownloaderrors", "true")];
+    let first: usize =
+        std::env::var("GIT_CONFIG_COUNT").ok().and_then(|it| it.parse().ok()).unwrap_or(0);
+    for (number, (key, value)) in (first..).zip(offline) {
+        reset
+            .env(format!("GIT_CONFIG_KEY_{number}"), key)
+            .env(format!("GIT_CONFIG_VALUE_{number}"), value);
+    }
+    Running::start(reset.env("GIT_CONFIG_COUNT", (first + offline.len()).to_string()))?
+        .finish()
+        .map(drop)
 }
 
 /// Checks a new worktree's files out.
 pub(crate) fn write_files(git: &Git) -> Result<()> {
-    git.output(&["reset", "--hard", "--quiet", "--no-recurse-submodules"]).map(drop)
+    git.output(&RESET).map(drop)
 }
 
 fn discard(git: &Git, path: &Path) -> Result<()> {

@@ -2,13 +2,13 @@
 
 use super::here::Here;
 use crate::show;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use policy::text;
 use sandbox::scratch::{bytes_in, remove_tree};
 use serde::Serialize;
 use std::path::{Path, PathBuf};
-use store::State;
+use store::{Proposal, State};
 
 const WORTH_NAMING: u64 = 1 << 20;
 
@@ -43,34 +43,71 @@ impl Swept {
     }
 }
 
-pub fn gc(Here { host, project, json }: &Here, all: bool) -> Result<()> {
+/// With a `task`, removes its worktree whatever that holds, and nothing else.
+pub fn gc(here: &Here, all: bool, task: Option<i64>) -> Result<()> {
     let mut swept = Swept::default();
-    // `run` keeps a cache for a repository that has no board.
-    let board = project.board_path().exists().then(|| project.board()).transpose()?;
-    for task in
-        board.iter().map(|board| board.proposals(u32::MAX)).next().transpose()?.unwrap_or_default()
-    {
-        let (id, path) = (task.id, worktree::task_path(project, task.id));
-        if !matches!(task.state, State::Accepted | State::Declined) || !path.exists() {
-            continue;
+    match task {
+        Some(id) => {
+            let task = here.project.board()?.task(id)?;
+            ensure!(
+                is_over(&task),
+                "task {id} is {}. Merge, accept or reject it first",
+                task.state
+            );
+            sweep_task(here, &task, true, &mut swept)?
         }
-        // The journal keeps a runner out, should the task be queued again meanwhile.
-        let journal = worktree::Journal::for_task(&host.places, project, id)?;
-        match worktree::unique_files(project, id) {
-            Ok(files) if !all && !files.is_empty() => swept.kept.push(format!(
-                "the worktree of task {id}, which has the only copy of {}. It is {}, and --all removes it",
-                text::listed(files),
-                policy::shell_word(&path)
-            )),
-            Err(error) if !all => swept.kept.push(format!("the worktree of task {id}: {error:#}")),
-            _ => {
-                let layers = worktree::warm::layers_of(project, &path);
-                let size = layers.iter().chain([&path]).map(|path| bytes_in(path)).sum();
+        None => sweep_everything(here, all, &mut swept)?,
+    }
+    show::report(here.json, &swept, |Swept { removed, kept, .. }| {
+        removed.iter().for_each(|what| show::out(format_args!("removed {what}")));
+        kept.iter().for_each(|what| show::out(format_args!("kept {what}")));
+    });
+    Ok(())
+}
+
+fn is_over(task: &Proposal) -> bool {
+    matches!(task.state, State::Accepted | State::Declined)
+}
+
+fn sweep_task(here: &Here, task: &Proposal, all: bool, swept: &mut Swept) -> Result<()> {
+    let (project, id) = (&here.project, task.id);
+    let path = worktree::task_path(project, id);
+    if !path.exists() {
+        return Ok(());
+    }
+    // The journal keeps a runner out, should the task be queued again meanwhile.
+    let journal = worktree::Journal::for_task(&here.host.places, project, id)?;
+    match worktree::unique_files(project, id) {
+        Ok(files) if !all && !files.is_empty() => swept.kept.push(format!(
+            "the worktree of task {id}, which has the only copy of {}. It is {}, and --task {id} removes it",
+            text::listed(files),
+            policy::shell_word(&path)
+        )),
+        Err(error) if !all => swept.kept.push(format!("the worktree of task {id}: {error:#}")),
+        _ => {
+            let layers = worktree::warm::layers_of(project, &path);
+            let size = layers.iter().chain([&path]).map(|path| bytes_in(path)).sum();
+            let merged = task.measured.as_ref().filter(|_| task.merged.is_some());
+            // A branch with work that was not merged stays.
+            if merged.is_none_or(|it| worktree::put_away(project, id, &it.tip).is_err()) {
                 worktree::remove_task(project, id)?;
-                swept.note_removed(&format!("the worktree of task {id}"), size);
             }
+            swept.note_removed(&format!("the worktree of task {id}"), size);
         }
-        journal.close(Default::default());
+    }
+    journal.close(Default::default());
+    Ok(())
+}
+
+fn sweep_everything(here: &Here, all: bool, swept: &mut Swept) -> Result<()> {
+    let Here { host, project, .. } = here;
+    // `run` keeps a cache for a repository that has no board.
+    if project.board_path().exists() {
+        let tasks = project.board()?.proposals(u32::MAX)?;
+        tasks
+            .iter()
+            .filter(|it| is_over(it))
+            .try_for_each(|it| sweep_task(here, it, all, swept))?;
     }
     swept.sweep(
         "the layers of worktrees that have gone",
@@ -117,9 +154,5 @@ pub fn gc(Here { host, project, json }: &Here, all: bool) -> Result<()> {
             .kept
             .push(format!("work that was not imported, in {}. Remove it by hand", aside.display()));
     }
-    show::report(*json, &swept, |Swept { removed, kept, .. }| {
-        removed.iter().for_each(|what| show::out(format_args!("removed {what}")));
-        kept.iter().for_each(|what| show::out(format_args!("kept {what}")));
-    });
     Ok(())
 }

@@ -111,7 +111,7 @@ fn dispatch(Cli { command, json }: Cli) -> Result<u8> {
         Command::Stop { turn } => turns::stop(here, &turn),
         Command::Allow(arguments) => allow::allow(here, arguments),
         Command::Usage => record::usage(here),
-        Command::Gc { all } => gc::gc(here, all),
+        Command::Gc { all, task } => gc::gc(here, all, task),
         Command::Shims { directory } => seats::shims(&directory),
         _ => {
             unreachable!("these need no project")

@@ -80,7 +80,10 @@ fn summary(Event { about, record, .. }: &Event) -> String {
         Record::Reviewed { verdict, reason, .. } => {
             format!("{} task {id}: {reason}", word(verdict, "accepted", "declined"))
         }
-        Record::Requeued { note, task: None } => format!("queued task {id} again: {note}"),
+        Record::Requeued { check_only: true, task: None, .. } => {
+            format!("had task {id} checked again")
+        }
+        Record::Requeued { note, task: None, .. } => format!("queued task {id} again: {note}"),
         Record::Requeued { note, .. } => {
             format!("approved task {id} anew, with other grants or another check: {note}")
         }

@@ -2,7 +2,7 @@
 //!
 //! All of it is the seat's word. It is kept without secrets, and bounded in length and in rate.
 
-use adapters::activity::{self, Lines, Sign};
+use adapters::activity::{self, Sign};
 use adapters::{Profile, Reply, ReplyReader};
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use policy::secret_text::{self, Text};
@@ -160,8 +160,8 @@ impl<'a> Activity<'a> {
 /// The files of JSON lines beneath a directory that the seat writes, so no link is followed.
 struct Transcripts {
     top: Dir,
-    /// How far each has been read.
-    files: BTreeMap<PathBuf, (u64, Lines)>,
+    /// How far each has been read, which is to the end of a line.
+    files: BTreeMap<PathBuf, u64>,
     next: Instant,
 }
 
@@ -169,9 +169,7 @@ impl Transcripts {
     /// What is there already belongs to earlier runs.
     fn open(top: &Path) -> Option<Self> {
         let top = Dir::open_ambient_dir(top, cap_std::ambient_authority()).ok()?;
-        let files =
-            lengths(&top).into_iter().map(|(path, length)| (path, (length, Lines::default())));
-        Some(Self { files: files.collect(), top, next: Instant::now() })
+        Some(Self { files: lengths(&top).into_iter().collect(), top, next: Instant::now() })
     }
 
     fn is_due(&self) -> bool {
@@ -186,8 +184,10 @@ impl Transcripts {
         );
         // One look reads so much, which keeps the seat from holding up its keeper.
         let mut room = activity::MAX_LINE as u64;
+        let earlier = std::mem::take(&mut self.files);
         for (path, length) in lengths(&self.top) {
-            let (at, lines) = self.files.entry(path.clone()).or_default();
+            let at =
+                self.files.entry(path.clone()).or_insert(earlier.get(&path).copied().unwrap_or(0));
             let wanted = length.saturating_sub(*at).min(room);
             let Some(file) =
                 (wanted > 0).then(|| self.top.open_with(path, &options).ok()).flatten()
@@ -196,10 +196,13 @@ impl Transcripts {
             };
             let mut bytes = vec![0; wanted as usize];
             let count = file.into_std().read_at(&mut bytes, *at).unwrap_or(0);
-            lines.feed(&bytes[..count], |line| {
-                steps.read(line, serde_json::from_slice(line).ok().as_ref())
-            });
-            (*at, room) = (*at + count as u64, room - wanted);
+            let ended = bytes[..count].iter().rposition(|byte| *byte == b'\n').map(|last| last + 1);
+            // A line that is too long is passed over.
+            let ended = ended.unwrap_or(if count == activity::MAX_LINE { count } else { 0 });
+            for line in bytes[..ended].split(|byte| *byte == b'\n') {
+                steps.read(line, serde_json::from_slice(line).ok().as_ref());
+            }
+            (*at, room) = (*at + ended as u64, room - wanted);
         }
         self.next =
             Instant::now() + (began.elapsed() * 50).clamp(4 * PAUSE, Duration::from_secs(5));

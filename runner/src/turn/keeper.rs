@@ -195,7 +195,7 @@ fn serve(
         let (failure, millis) =
             (outcome.ending.failure.clone(), began.elapsed().as_millis() as u64);
         let (passed, tip) =
-            (ended.status == 0 && ended.stop.is_none(), tip_of(keys.task())?.into());
+            (ended.status == 0 && ended.stop.is_none(), range_of(keys.task())?[1].into());
         // One that was interrupted has measured nothing, and runs again.
         if matches!(ended.stop, None | Some(Stop::Timeout | Stop::Limit(_) | Stop::Output)) {
             let checked =
@@ -228,8 +228,10 @@ fn serve(
     Ok(outcome)
 }
 
-fn tip_of(task: &store::Proposal) -> Result<&str> {
-    Ok(&task.measured.as_ref().context("the task's branch has not been measured")?.tip)
+/// The base and the tip that were last measured.
+fn range_of(task: &store::Proposal) -> Result<[&str; 2]> {
+    let measured = task.measured.as_ref().context("the task's branch has not been measured")?;
+    Ok([&measured.base, &measured.tip])
 }
 
 fn open_worktree(Request { mandate, project, dir, journal, .. }: &mut Request) -> Result<()> {
@@ -239,7 +241,7 @@ fn open_worktree(Request { mandate, project, dir, journal, .. }: &mut Request) -
             worktree::open_task(project, keys.task().id, start, journal)
         }
         Mandate::Check(keys) => {
-            worktree::open_throwaway(project, dir, tip_of(keys.task())?, journal)
+            worktree::open_throwaway(project, dir, range_of(keys.task())?, journal)
         }
         _ => Ok(()),
     }
@@ -252,6 +254,8 @@ fn secrets_in(plan: &sandbox::Plan, services: &gateway::Services) -> Vec<String>
         .iter()
         .filter(|(name, _)| policy::secret_text::expects_a_secret(&name.to_string_lossy()));
     let granted = granted.map(|(_, value)| value.to_string_lossy().into_owned());
+    // Output is kept line by line, so a key of many lines is never there whole.
+    let granted = granted.flat_map(|value| Vec::from_iter(value.lines().map(String::from)));
     let all = services.kept_outside().chain([&services.token]).cloned().chain(granted);
     all.filter(|value| value.len() >= text::SHORTEST_SECRET).collect()
 }

@@ -30,15 +30,21 @@ pub struct Record {
     pub checked: SystemTime,
 }
 
+const LAYERS: &str = "layers";
+
 fn all(project: &Project) -> PathBuf {
-    project.state.join("layers")
+    project.state.join(LAYERS)
 }
 
 impl Record {
     pub fn of(project: &Project, dirs: &GitDirs) -> Option<Self> {
+        Self::within(&project.state, dirs)
+    }
+
+    pub fn within(state: &Path, dirs: &GitDirs) -> Option<Self> {
         let name = fs::read_to_string(dirs.own.join(MARKER)).ok()?;
         let is_plain = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric());
-        Self::at(all(project).join(name)).filter(|_| is_plain)
+        Self::at(state.join(LAYERS).join(name)).filter(|_| is_plain)
     }
 
     fn at(place: PathBuf) -> Option<Self> {

@@ -102,11 +102,14 @@ pub enum Command {
     },
     /// Show each seat's turns, failures, time, tokens and cost
     Usage,
-    /// Remove the worktrees of tasks that were reviewed. Branches stay
+    /// Free the space of tasks that are over. Branches that were not merged stay
     Gc {
-        /// Also remove package caches, and reviewed worktrees that hold uncommitted or ignored files
+        /// Also remove package caches, and worktrees that hold uncommitted or ignored files
         #[arg(long)]
         all: bool,
+        /// Only remove this task's worktree, whatever it holds
+        #[arg(long, value_name = "ID", conflicts_with = "all")]
+        task: Option<i64>,
     },
     /// Run your own Mooting with every seat contained
     Mooting {

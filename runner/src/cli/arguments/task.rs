@@ -46,6 +46,9 @@ pub enum TaskCommand {
         /// Only the files, with how much each changed
         #[arg(long)]
         stat: bool,
+        /// Also show files that look binary
+        #[arg(long, conflicts_with = "stat")]
+        text: bool,
     },
     /// Merge a task's work into your branch, and remove its worktree and branch
     Merge {
@@ -77,6 +80,12 @@ pub enum TaskCommand {
         /// Seats, or the names of CLIs
         #[arg(required = true, value_name = "SEAT")]
         seats: Vec<String>,
+    },
+    /// Measure a task's branch as it is now, and run its check without waking the seat
+    Check {
+        id: i64,
+        /// A check in the place of the task's own
+        command: Option<String>,
     },
     /// End one task, and keep its work
     Stop { id: i64 },

@@ -1,4 +1,4 @@
-//! `task add`, `task start` and `task again`: what a task is approved to do.
+//! `task add`, `task start`, `task again` and `task check`: what a task is approved to do.
 
 use super::report::report;
 use crate::cli::arguments::{Draft, GrantFlags};
@@ -8,7 +8,7 @@ use crate::prompt::text_or_stdin;
 use crate::show;
 use crate::turn::person;
 use anyhow::{Context, Result, ensure};
-use policy::{Capability, Grants};
+use policy::{Capability, Grants, text};
 use serde_json::json;
 use store::{Assignment, Check, Seat, State, Verdict};
 
@@ -51,11 +51,18 @@ pub fn add(here: &Here, draft: Draft) -> Result<i64> {
 /// Drafts and approves a task. The person who typed this turns both keys, if the seat is new.
 pub fn start(here: &Here, mut draft: Draft) -> Result<i64> {
     let Here { host, project, .. } = here;
+    let starts_here = draft.base.is_none();
     draft.base =
         Some(worktree::commit_named(project, draft.base.as_deref().unwrap_or("HEAD").trim())?);
     let adapter =
         Some(draft.seat.to_lowercase()).filter(|name| host.profiles.names().contains(name));
     adapter.as_ref().map(|_| project.create_board()).transpose()?;
+    ensure!(
+        project.board_path().exists(),
+        "{:?} is no seat and no CLI. The CLI comes first, as in: seatbox task start claude 'Fix the test'. The CLIs are {}",
+        draft.seat,
+        Vec::from_iter(host.profiles.names()).join(", ")
+    );
     let board = project.board()?;
     if let (Some(name), Err(store::Error::NoSeat(_))) = (adapter, board.seat(&draft.seat)) {
         let profile = host.profiles.get(&name)?;
@@ -72,6 +79,14 @@ pub fn start(here: &Here, mut draft: Draft) -> Result<i64> {
     let id = add(here, draft)?;
     let approved = board.decide(&person(), &[id], Verdict::Yes, "started it")?;
     approved.iter().try_for_each(|task| describe(task).map(show::note))?;
+    if starts_here && rustix::termios::isatty(std::io::stderr()) {
+        let loose = text::listed(worktree::loose_changes_here(project)?.iter().map(|it| &it.path));
+        if !loose.is_empty() {
+            show::note(format_args!(
+                "the task starts at your last commit, without your changes to {loose}"
+            ));
+        }
+    }
     Ok(id)
 }
 
@@ -98,4 +113,19 @@ pub fn again(
     show::report(*json, &report(here, task), |_| _ = is_changed.then(|| show::out(described)));
     show::note(format_args!("queued task {id}. To run it: seatbox task run {id}"));
     Ok(())
+}
+
+/// Says whether the task has a check, which is then due.
+pub fn recheck(here: &Here, id: i64, command: Option<String>) -> Result<bool> {
+    let Here { host, project, .. } = here;
+    let task = project.board()?.task(id)?;
+    let has_ended = task.state.awaits_review() || task.state == State::Checking;
+    task.require(has_ended && task.measured.is_some(), "checked")?;
+    let mut journal = worktree::Journal::for_task(&host.places, project, id)?;
+    let queued = worktree::measure_task(project, id, &mut journal).and_then(|measured| {
+        ensure!(measured.base != measured.tip, "task {id} has no commit to check");
+        Ok(project.board()?.recheck(&person(), id, measured, check(here, command))?)
+    });
+    journal.close(Default::default());
+    Ok(queued?.state == State::Checking)
 }

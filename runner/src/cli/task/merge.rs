@@ -10,7 +10,7 @@ use serde_json::json;
 use std::io::IsTerminal;
 use store::{Measurement, Proposal, State};
 use worktree::Journal;
-use worktree::merge::{Merge, Merged};
+use worktree::merge::{Form, Merge, Merged};
 
 fn measured(task: &Proposal) -> Result<&Measurement> {
     let id = task.id;
@@ -27,18 +27,20 @@ pub fn ensure_unmoved(here: &Here, task: &Proposal) -> Result<()> {
     let Some(Measurement { branch, tip, .. }) = &task.measured else { return Ok(()) };
     ensure!(
         worktree::tip(&here.project, task.id)?.is_none_or(|now| now == *tip),
-        "{branch} has moved since it was measured at {tip}. Move it back, or run `seatbox task again {}`",
+        "{branch} has moved since it was measured at {tip:.12}. To measure it as it is now: seatbox task check {}",
         task.id
     );
     Ok(())
 }
 
-pub fn diff(here: &Here, id: i64, stat: bool) -> Result<()> {
+pub fn diff(here: &Here, id: i64, form: Form) -> Result<()> {
     let task = here.project.board()?.task(id)?;
     let measured @ Measurement { base, tip, files, uncommitted, .. } = measured(&task)?;
     let (mut whole, has_colour) =
         (String::new(), std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none());
-    worktree::merge::diff(&here.project, base, tip, stat, |line| {
+    let mut has_binary = false;
+    worktree::merge::diff(&here.project, base, tip, form, |line| {
+        has_binary |= line.starts_with("Binary files ");
         match here.json {
             true => whole += &format!("{line}\n"),
             false => show::diff_line(line, has_colour),
@@ -50,6 +52,10 @@ pub fn diff(here: &Here, id: i64, stat: bool) -> Result<()> {
         &json!({ "id": id, "base": base, "tip": tip, "files": files, "diff": whole }),
         |_| {
             let notes = [
+                ensure_unmoved(here, &task).err().map(|moved| moved.to_string()),
+                has_binary.then(|| {
+                    "some files look binary, as one byte can make them. To read them: --text".into()
+                }),
                 files.is_empty().then(|| format!("task {id} has committed no change")),
                 Some(flagged(measured))
                     .filter(|it| !it.is_empty())
@@ -94,7 +100,7 @@ fn merge_locked(
         task.state.awaits_review() || [State::Accepted, State::Checking].contains(&task.state),
         "merged",
     )?;
-    let measured @ Measurement { base, tip, branch, commits, .. } = measured(&task)?;
+    let Measurement { base, tip, branch, commits, .. } = measured(&task)?;
     ensure!(base != tip, "it has no commit. See `seatbox task show {id}`");
     ensure_unmoved(here, &task)?;
     let checked = task.checked_tip();
@@ -103,9 +109,12 @@ fn merge_locked(
         "its check {}. See `seatbox task show {id}`. To merge it all the same: --force",
         checked.map_or("has not run on its last commit".into(), verdict)
     );
-    let merge = Merge::plan(project, base, tip)?;
+    let merge = Merge::plan(&here.host.places, project, id, [base, tip])?;
     let doubts = [
-        Some(flagged(measured))
+        Some(text::listed(&merge.unshown))
+            .filter(|it| !it.is_empty())
+            .map(|it| format!("its history was rewritten or merged, so its diff is not what the merge does. That changes {it}")),
+        Some(text::listed(&merge.flagged))
             .filter(|it| !it.is_empty())
             .map(|it| format!("it changes files that your tools run by themselves: {it}")),
         (merge.borrowed > 0).then(|| {
@@ -126,11 +135,13 @@ fn merge_locked(
             "you said no"
         );
     }
+    let now = project.board()?.task(id)?.state;
+    ensure!(now == task.state, "it has become {now} meanwhile");
     let Merged { commit, unsigned } =
         merge.apply(&format!("Merge task {id}: {}", text::line(&task.title)))?;
     project.board()?.note_merged(&person(), &task, reason, &commit)?;
     unsigned.iter().for_each(show::note);
-    if let Err(error) = put_away(here, id).and_then(|()| merge.remove_branch(branch)) {
+    if let Err(error) = put_away(here, id, tip) {
         show::note(format_args!("{branch} stays: {error:#}"));
     }
     let said = format!(
@@ -141,13 +152,13 @@ fn merge_locked(
     Ok((project.board()?.task(id)?, said))
 }
 
-fn put_away(Here { project, .. }: &Here, id: i64) -> Result<()> {
+fn put_away(Here { project, .. }: &Here, id: i64, tip: &str) -> Result<()> {
     let path = worktree::task_path(project, id);
     let unique = path.exists().then(|| worktree::unique_files(project, id)).transpose()?;
     let (unique, path) = (text::listed(unique.unwrap_or_default()), shell_word(&path));
     ensure!(
         unique.is_empty(),
-        "its worktree, {path}, has the only copy of {unique}. `seatbox gc --all` removes that"
+        "its worktree, {path}, has the only copy of {unique}. To remove that too: seatbox gc --task {id}"
     );
-    worktree::remove_task(project, id)
+    worktree::put_away(project, id, tip)
 }

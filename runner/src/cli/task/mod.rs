@@ -13,11 +13,18 @@ use crate::show;
 use crate::turn::person;
 use anyhow::Result;
 use store::Verdict;
+use worktree::merge::Form;
 
 pub fn task(here: &Here, command: TaskCommand) -> Result<u8> {
     match command {
         TaskCommand::Start(draft) => return run::run(here, vec![draft::start(here, draft)?], None),
         TaskCommand::Run { ids, jobs } => return run::run(here, ids, jobs),
+        TaskCommand::Check { id, command } => {
+            if draft::recheck(here, id, command)? {
+                return run::run(here, vec![id], None);
+            }
+            report::show(here, id)?
+        }
         TaskCommand::Review { id, seats } => return review::review(here, id, &seats),
         TaskCommand::Merge { id, yes, force, reason } => {
             return merge::merge(here, id, yes, force, &reason);
@@ -31,7 +38,10 @@ pub fn task(here: &Here, command: TaskCommand) -> Result<u8> {
         }
         TaskCommand::List => report::list(here)?,
         TaskCommand::Show { id } => report::show(here, id)?,
-        TaskCommand::Diff { id, stat } => merge::diff(here, id, stat)?,
+        TaskCommand::Diff { id, stat: true, .. } => merge::diff(here, id, Form::Summary)?,
+        TaskCommand::Diff { id, text, .. } => {
+            merge::diff(here, id, if text { Form::Text } else { Form::Patch })?
+        }
         TaskCommand::Logs { id, follow } => logs::logs(here, id, follow)?,
         TaskCommand::Stop { id } => logs::stop(here, id)?,
         TaskCommand::Accept(it) => decide(here, it.ids, Verdict::Yes, &it.reason)?,

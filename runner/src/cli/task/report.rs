@@ -48,7 +48,9 @@ pub fn show(here: &Here, id: i64) -> Result<()> {
     let task = here.project.board()?.task(id)?;
     let lines =
         [vec![describe(&task)?], progress(here, &task), check(&task), opinions(&task)].concat();
+    let moved = super::merge::ensure_unmoved(here, &task).err();
     show::report(here.json, &report(here, task), |_| show::out(lines.join("\n")));
+    moved.iter().for_each(show::note);
     Ok(())
 }
 

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use policy::text;
 use store::{Measurement, Opinion, Proposal};
 use worktree::Journal;
+use worktree::merge::Form;
 
 /// Of the diff. A reviewer has the files for the rest.
 const MAX_DIFF: usize = 200 << 10;
@@ -25,19 +26,20 @@ pub fn review(here: &Here, id: i64, names: &[String]) -> Result<u8> {
         project.state.join(format!("worktrees/review-{id}-{}", &sandbox::random_token()[..6]));
     let mut journal = Journal::new(&host.places);
     let status =
-        worktree::open_throwaway(project, &dir, &measured.tip, &mut journal).and_then(|()| {
-            let keep = |seat: &str, text: &str| {
-                let opinion =
-                    Opinion { seat: seat.into(), tip: measured.tip.clone(), text: text.into() };
-                Ok(project.board()?.note_opinion(id, opinion)?)
-            };
-            ask(
-                here,
-                &seats,
-                |seat| host.wake(project, seat, &prompt, false, Some(dir.clone())),
-                keep,
-            )
-        });
+        worktree::open_throwaway(project, &dir, [&measured.base, &measured.tip], &mut journal)
+            .and_then(|()| {
+                let keep = |seat: &str, text: &str| {
+                    let opinion =
+                        Opinion { seat: seat.into(), tip: measured.tip.clone(), text: text.into() };
+                    Ok(project.board()?.note_opinion(id, opinion)?)
+                };
+                ask(
+                    here,
+                    &seats,
+                    |seat| host.wake(project, seat, &prompt, false, Some(dir.clone())),
+                    keep,
+                )
+            });
     journal.close(Default::default()).problem.iter().for_each(crate::show::note);
     status
 }
@@ -48,7 +50,7 @@ fn prompt(
     Measurement { base, tip, commits, .. }: &Measurement,
 ) -> Result<String> {
     let mut diff = String::new();
-    worktree::merge::diff(&here.project, base, tip, false, |line| {
+    worktree::merge::diff(&here.project, base, tip, Form::Patch, |line| {
         diff += &(text::clipped(line, 2000) + "\n");
         diff.len() < MAX_DIFF
     })?;

@@ -81,12 +81,14 @@ fn after_a_step(here: &Here, task: Proposal, outcome: &Outcome) -> Next {
                 State::Done => {
                     format!("next: seatbox task diff {id}, then seatbox task merge {id}")
                 }
+                State::Checking => format!("next: seatbox task check {id}"),
                 _ => format!("next: seatbox task show {id}, then seatbox task again {id}"),
             });
         }
     }
     let failure =
         failed.map(|it| format!("its check {}", verdict(it))).or(outcome.ending.failure.clone());
+    let failure = failure.or((task.state == State::Stopped).then(|| "it was stopped".into()));
     let mut report = json!(report(here, task));
     (report["ok"], report["failure"]) = (json!(failure.is_none()), json!(failure));
     Next::Report(report)

@@ -21,6 +21,7 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 use sockets::Sockets;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::{io, thread};
@@ -69,7 +70,10 @@ impl Call {
         let Made { sockets, memory: shared } = &**made;
         let memory = |address, most| {
             let mut bytes = vec![0; most];
-            let count = sys::read_memory(self.thread, address, &mut bytes).unwrap_or(0);
+            // The filters of some containers refuse the quicker call.
+            let count = sys::read_memory(self.thread, address, &mut bytes)
+                .or_else(|_| std::fs::File::open(self.own("mem"))?.read_at(&mut bytes, address))
+                .unwrap_or(0);
             bytes.truncate(count);
             bytes
         };
