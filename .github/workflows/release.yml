@@ -38,10 +38,11 @@ jobs:
           cp "$(command -v seatbox)" LICENSE README.md dist
           seatbox man > dist/seatbox.1
           tar -czf "seatbox-$PLATFORM.tar.gz" -C dist seatbox seatbox.1 LICENSE README.md
+          [ "$RUNNER_OS" != Linux ] || packaging/deb dist/seatbox "seatbox-$PLATFORM.deb"
       - uses: actions/upload-artifact@v6
         with:
           name: ${{ matrix.platform }}
-          path: seatbox-*.tar.gz
+          path: seatbox-*
           if-no-files-found: error
 
   publish:
@@ -59,5 +60,5 @@ jobs:
           GH_TOKEN: ${{ github.token }}
           GH_REPO: ${{ github.repository }}
         run: |
-          sha256sum seatbox-*.tar.gz > SHA256SUMS
-          gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes seatbox-*.tar.gz SHA256SUMS
+          sha256sum seatbox-* > SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes seatbox-* SHA256SUMS

@@ -6,10 +6,11 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// How long a helper or a keyring may be silent. Either may be asking the person to unlock it.
 const PATIENCE: Duration = Duration::from_secs(60);
+const TICK: Duration = Duration::from_millis(1);
 const MAX_OUTPUT: u64 = 1 << 20;
 
 /// As [`Command::output`], but it does not wait for ever.
@@ -20,12 +21,19 @@ pub(crate) fn output(command: &mut Command) -> io::Result<Output> {
     command.stdout(Stdio::null()).stderr(Stdio::null());
     let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
     out.set_read_timeout(Some(PATIENCE))?;
-    if (&out).take(MAX_OUTPUT).read_to_end(&mut stdout).is_err() {
-        child.kill().and_then(|()| child.wait())?;
-        return Err(io::Error::other("gave no answer in a minute"));
-    }
+    let has_answered = (&out).take(MAX_OUTPUT).read_to_end(&mut stdout).is_ok();
     drop(out);
-    let status = child.wait()?;
+    let deadline = Instant::now() + PATIENCE;
+    let status = loop {
+        match child.try_wait()?.filter(|_| has_answered) {
+            Some(status) => break status,
+            None if has_answered && Instant::now() < deadline => std::thread::sleep(TICK),
+            None => {
+                child.kill().and_then(|()| child.wait())?;
+                return Err(io::Error::other("did not finish in a minute"));
+            }
+        }
+    };
     // A daemon that it started may hold this open, so only what is there is taken.
     errors.set_nonblocking(true)?;
     let _ = errors.take(MAX_OUTPUT).read_to_end(&mut stderr);

@@ -30,6 +30,7 @@ pub struct Mode<'a> {
     pub credential: Option<(&'a Credential, Option<&'a str>)>,
     /// Whether the vendor may browse for the seat.
     pub browses: bool,
+    pub on_a_mac: bool,
     pub unpacked: &'a str,
     /// In place of [`BOARD_SERVER`].
     pub server: Option<&'a str>,
@@ -66,16 +67,27 @@ impl Invocation {
             let mut files = mode.brought.iter().flat_map(|brought| brought.settings.values());
             files.any(|file| file[name].as_object().is_some_and(|table| !table.is_empty()))
         };
-        let [mut unprompted, with_setup] =
-            [&profile.unprompted, &profile.with_setup].map(|fragment| {
+        let [mut unprompted, mut on_a_mac, with_setup] =
+            [&profile.unprompted, &profile.on_a_mac, &profile.with_setup].map(|fragment| {
                 let is_wanted = !fragment.unless_typed.iter().any(is_typed)
+                    && fragment.if_typed.iter().all(is_typed)
                     && fragment.if_setting.iter().all(is_set);
                 Fragment {
                     args: if is_wanted { fragment.args.clone() } else { Vec::new() },
                     ..fragment.clone()
                 }
             });
+        let mut extra = mode.extra.to_vec();
+        for (applies, fragment) in
+            [(mode.unprompted, &mut unprompted), (mode.on_a_mac, &mut on_a_mac)]
+        {
+            if applies && fragment.follow_typed {
+                let end = extra.iter().position(|word| word == "--").unwrap_or(extra.len());
+                extra.splice(end..end, fragment.args.drain(..).map(Into::into));
+            }
+        }
         let mut fragments = vec![&profile.always];
+        fragments.extend(mode.on_a_mac.then_some(&on_a_mac));
         fragments.extend((!mode.browses).then_some(&profile.no_browsing));
         if let Some(capability) = mode.turn {
             let own = if capability == Capability::Execute {
@@ -88,11 +100,6 @@ impl Invocation {
             fragments.extend([&profile.turn, setup, own]);
         } else {
             fragments.push(&profile.by_hand);
-        }
-        let mut extra = mode.extra.to_vec();
-        if mode.unprompted && unprompted.follow_typed {
-            let end = extra.iter().position(|word| word == "--").unwrap_or(extra.len());
-            extra.splice(end..end, unprompted.args.drain(..).map(Into::into));
         }
         fragments.extend(mode.unprompted.then_some(&unprompted));
         if let Some((credential, relay_url)) = mode.credential {
@@ -142,6 +149,10 @@ impl Invocation {
             let ours = files.entry(path.clone()).or_default();
             let over = std::mem::replace(ours, theirs.clone());
             document::add(ours, over);
+        }
+        for (from, to) in fragments.iter().flat_map(|fragment| &fragment.moves) {
+            let moved = files.remove(from);
+            files.extend(moved.map(|contents| (to.clone(), contents)));
         }
         let render = |(path, contents): (PathBuf, _)| {
             document::render(&path, contents).map(|text| (path, text))

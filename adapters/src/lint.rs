@@ -1,14 +1,16 @@
 //! What in a profile breaks or weakens a promise.
 
 use crate::Profile;
-use policy::Places;
 use policy::lint::{Flag, grants, host_flag, variable_flag};
+use policy::{Grants, Places};
 use sandbox::Promise;
 
 const SHELLS: &[&str] = &["sh", "bash", "dash", "zsh", "fish", "ksh", "busybox", "env"];
 
 pub fn lint(profile: &Profile, places: &Places) -> Vec<Flag> {
     let mut flags = grants(&profile.needs.as_grants(places), places);
+    let personal = profile.personal.paths(&profile.setup).into_iter().map(Into::into);
+    flags.extend(grants(&Grants { read: Some(personal.collect()), ..Grants::default() }, places));
     let breaks = |grant, promise, why| Flag { breaks: true, promise, grant, why };
     for name in profile.helpers.iter().filter(|name| SHELLS.contains(&name.as_str())) {
         let why = "a deliberating seat could start it";

@@ -181,6 +181,11 @@ impl Login {
             .ok()
             .filter(|text| printed.status.success() && !text.trim().is_empty())?;
         let source = format!("the keyring, through {name}");
+        // `security` prints an item as hex if one byte of it is not plain ASCII. Hex is never taken for a
+        // token, since that would hand over all of the item.
+        if let Ok(item) = hex::decode(text.trim()) {
+            return self.pick(&serde_json::from_slice(&item).ok()?, source);
+        }
         match serde_json::from_str(&text) {
             Ok(document) => self.pick(&document, source),
             Err(_) => (!text.contains('{')).then(|| Token::new(source, text.trim().into())),

@@ -34,6 +34,8 @@ pub struct Profile {
     pub effort_needs_model: bool,
     /// What carries over from a turn's HOME, for the next turn to resume.
     pub sessions: Vec<Sessions>,
+    /// Whether it finds a session that began in another directory, as each turn's is on a Mac.
+    pub resumes_anywhere: bool,
     /// What lasts from one of a person's runs to the next, in HOME. A directory ends in `/`.
     pub history: Vec<PathBuf>,
     /// The arguments with which a person goes on with the last conversation.
@@ -56,6 +58,7 @@ pub struct Profile {
     /// What it needs beyond its capability and its API.
     pub needs: Needs,
     pub always: Fragment,
+    pub on_a_mac: Fragment,
     /// Turns off the tools that browse at the vendor's end, unless the network is `open`.
     pub no_browsing: Fragment,
     /// For a person's own run.
@@ -213,6 +216,7 @@ impl Profile {
         let signing = vec!["secret", "api_url", "provider"];
         let mut fragments = vec![
             ("always", &self.always, self.every_auth.passes.iter().map(String::as_str).collect()),
+            ("on_a_mac", &self.on_a_mac, vec![]),
             ("no_browsing", &self.no_browsing, vec![]),
             ("by_hand", &self.by_hand, vec![]),
             ("unprompted", &self.unprompted, vec![]),
@@ -268,7 +272,12 @@ impl Profile {
                     "[{section}] puts {{{{{name}}}}} in args, which anyone can read. Use env or files"
                 ));
             }
-            fragment.files.keys().chain(&fragment.hides).try_for_each(|path| beneath_home(path))?;
+            fragment
+                .files
+                .keys()
+                .chain(&fragment.hides)
+                .chain(fragment.moves.values())
+                .try_for_each(|path| beneath_home(path))?;
         }
         if let Some(path) = self
             .needs

@@ -25,6 +25,8 @@ pub struct Settings {
     pub values: BTreeMap<String, Vec<String>>,
     /// An administrator's files and directories, which the seat gets too.
     pub policy: Vec<PathBuf>,
+    /// On a Mac, the domains of the preferences that hold more such policy.
+    pub preferences: Vec<String>,
     /// Pointers to what is taken out of the seat's copy of those. The gateway acts on it.
     pub outside: Vec<String>,
     /// Files in the seat's directory that the CLI would take a provider from.

@@ -329,6 +329,8 @@ pub enum Launch {
 
 /// The sandbox on trial.
 pub trait Launcher: Sync {
+    /// Is told whenever one more of all the runs has ended.
+    fn note_progress(&self, _all: usize) {}
     /// The program that has the probe's commands.
     fn seatbox(&self) -> &Path;
     fn board(&self, scene: &Scene) -> Result<Box<dyn TestBoard>>;

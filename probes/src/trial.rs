@@ -89,7 +89,8 @@ pub fn examine(launcher: &dyn Launcher, subjects: &[Subject]) -> Report {
     };
     let with_controls =
         (0..subjects.len()).flat_map(runs_of).flat_map(|run| [run, Run { subject: None, ..run }]);
-    let pending = Mutex::new(with_controls.map(|run| (run.key(), run)).collect::<BTreeMap<_, _>>());
+    let pending = BTreeMap::from_iter(with_controls.map(|run| (run.key(), run)));
+    let (all, pending) = (pending.len(), Mutex::new(pending));
     let results = Mutex::new(BTreeMap::new());
     thread::scope(|scope| {
         for _ in 0..thread::available_parallelism().map_or(2, |cores| cores.get() + 1) {
@@ -101,6 +102,7 @@ pub fn examine(launcher: &dyn Launcher, subjects: &[Subject]) -> Report {
                     let effects =
                         perform(launcher, run, &covered).map_err(|error| format!("{error:#}"));
                     results.lock().unwrap_or_else(PoisonError::into_inner).insert(key, effects);
+                    launcher.note_progress(all);
                 }
             });
         }

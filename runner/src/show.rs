@@ -1,6 +1,6 @@
 //! Printing. Text from a seat or a file stays text: it cannot move the cursor or forge a line.
 
-use comfy_table::{Table, presets};
+use comfy_table::{ContentArrangement, Table, presets};
 use policy::text::{escaped, json_text, line};
 use serde::Serialize;
 use std::borrow::Borrow;
@@ -58,12 +58,17 @@ pub fn report<T: Serialize>(as_json: bool, value: &T, plain: impl FnOnce(&T)) {
     if as_json { json(value) } else { plain(value) }
 }
 
+/// At a terminal, long cells wrap to fit it.
 pub fn table(header: &[impl Borrow<str>], rows: impl IntoIterator<Item = Vec<String>>) {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header.iter().map(Borrow::<str>::borrow));
     table.add_rows(
         rows.into_iter().map(|row| row.iter().map(|cell| line(cell)).collect::<Vec<_>>()),
     );
+    let width = rustix::termios::tcgetwinsize(io::stdout()).map(|size| size.ws_col);
+    if let Ok(width @ 1..) = width {
+        table.set_content_arrangement(ContentArrangement::Dynamic).set_width(width);
+    }
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }

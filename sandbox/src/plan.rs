@@ -55,6 +55,8 @@ pub struct PlanContents {
     pub loopback: Vec<SocketAddr>,
     pub forwarded: Vec<SocketAddrV4>,
     pub gateway_login: Option<String>,
+    pub published: Vec<u16>,
+    pub preferences: Vec<String>,
     pub limits: Limits,
 }
 
@@ -108,6 +110,8 @@ impl Plan {
             loopback: policy.loopback,
             forwarded: policy.forwarded,
             gateway_login: policy.gateway_login,
+            published: policy.published,
+            preferences: policy.preferences,
             limits: policy.limits,
         };
         for (path, claim) in claims {

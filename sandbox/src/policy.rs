@@ -204,6 +204,10 @@ pub struct Policy {
     pub forwarded: Vec<SocketAddrV4>,
     /// Where there is none, each other connection is asked of the gateway, with this `Proxy-Authorization`.
     pub gateway_login: Option<String>,
+    /// Ports of the host's loopback that the program may serve. Only a Mac needs telling.
+    pub published: Vec<u16>,
+    /// The domains of a Mac's preferences that the program may read.
+    pub preferences: Vec<String>,
     pub limits: Limits,
 }
 

@@ -111,7 +111,7 @@ fn the_docs_walk_through_adding_a_cli_and_a_wrong_key_is_named() {
     let file = "../home/.config/seatbox/profiles/acme.toml";
     world.write(file, &format!("\u{feff}{}", block("toml").replace('\n', "\r\n")));
     let _model = world.script("acme", vec![say("hello"), answer("from acme")]);
-    assert!(listed(&world, "acme")["status"].as_str().unwrap().starts_with("unprobed"));
+    assert!(listed(&world, "acme")["status"].as_str().unwrap().starts_with("untested"));
     assert!(world.host(block("sh")).contains("| from acme"));
     assert_eq!(
         (listed(&world, "acme")["proved_here"].take(), world.events("said").len()),
@@ -185,7 +185,7 @@ print(json.dumps({'conversation_id': 'c1', 'response': str(said), 'usage': {'inp
     assert!(idle.stdout.contains("--add-dir"));
     assert_eq!(world.events("said").len(), 3);
     world.seatbox(&["wake", "agy", "--prompt", "silence"]).fails(1, "gave no answer");
-    assert!(listed(&world, "agy")["status"].as_str().unwrap().starts_with("unprobed"));
+    assert!(listed(&world, "agy")["status"].as_str().unwrap().starts_with("untested"));
 }
 
 #[test]

@@ -188,6 +188,21 @@ fn a_seats_servers_work_over_ipv6_and_without_blocking_and_never_face_the_networ
 }
 
 #[test]
+fn a_server_that_stops_listening_after_one_client_is_reached() {
+    container::enter();
+    let world = World::new();
+    let code = "import socket, threading
+def serve(server):
+    link = server.accept()[0]; server.close(); link.send(link.recv(1)); link.close()
+for _ in range(300):
+    server = socket.create_server(('127.0.0.1', 0)); at = server.getsockname()
+    threading.Thread(target=serve, args=[server], daemon=True).start()
+    with socket.create_connection(at) as link: link.send(b'x'); assert link.recv(1) == b'x'
+print('served')";
+    assert_eq!(world.python(EXECUTE, code).ok(), world.control(code).ok());
+}
+
+#[test]
 fn a_connection_to_a_busy_granted_port_does_not_block_and_completes_later() {
     container::enter();
     let world = World::new();

@@ -88,7 +88,14 @@ fn a_turn_goes_through_sandbox_exec_works_in_a_copy_and_leaves_no_process() {
     let script = format!(
         "perl -MPOSIX -e 'fork and exit; setsid; exec qw(sleep {mark})' >&- 2>&-; pwd; echo two >> a; git commit -qam second; exit 3"
     );
-    let ran = world.executing(&["--read", odd.to_str().unwrap()], &script).ran();
+    let port = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
+        .to_string();
+    let ran =
+        world.executing(&["--read", odd.to_str().unwrap(), "--publish", &port], &script).ran();
     assert!(ran.status == 3 && ran.stdout.contains("/copies/"), "{ran:#?}");
     assert_eq!(
         world.host("git log -1 --format=%s; cat a; git status --porcelain"),
@@ -104,7 +111,8 @@ fn a_turn_goes_through_sandbox_exec_works_in_a_copy_and_leaves_no_process() {
     let profile = launch["profile"].as_str().unwrap();
     assert!(
         profile.contains(&format!("(remote ip \"localhost:{gateway}\")"))
-            && profile.matches("remote ip").count() == 1
+            && profile.matches("remote ip").count() == 2
+            && profile.contains(&format!("(local ip \"localhost:{port}\")"))
     );
     assert!(
         launch["values"].as_array().unwrap().contains(&odd.to_str().into())
@@ -152,4 +160,63 @@ fn a_login_is_read_from_the_keychain_item_of_its_set_up_directory() {
     );
     world.set("CLAUDE_CONFIG_DIR", "/moved");
     assert!(status(&world).contains("2128") && !status(&world).contains("2096"));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
+fn a_keychain_item_that_is_printed_as_hex_gives_only_its_access_token() {
+    let mut world = on_a_mac(World::seated(&[]));
+    let model = world.script("claude", vec![shell("env; cat ~/.claude/.credentials.json")]);
+    world.set("ANTHROPIC_API_KEY", "");
+    let item = format!(
+        r#"{{"claudeAiOauth":{{"accessToken":"{KEY}","refreshToken":"renews"}},"name":"é"}}"#
+    );
+    let printed = hex::encode(item);
+    world.write("../mac/security", &format!("#!/bin/sh\necho {printed}"));
+    trust_it(&world);
+    world.seatbox(&["exec", "claude", "-p", "x"]).ok();
+    let seen = model.seen().pop().unwrap().body;
+    assert!(seen.contains("CLAUDE_CODE_TMPDIR="), "{seen}");
+    assert!(!seen.contains(&printed[..40]) && !seen.contains("renews"), "{seen}");
+
+    world.write("../mac/security", "#!/bin/sh\necho 72656e657773c3a9");
+    assert!(!world.seatbox(&["auth", "status"]).stdout.contains("keyring"));
+}
+
+/// There each turn's copy has another path, and the CLIs file conversations by their directory.
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
+fn a_conversation_and_a_task_go_on_in_the_next_copy() {
+    // This host has no Mac's file of certificates.
+    let trust = sandbox::CA_VARIABLES.map(|it| format!("{it}=/etc/ssl/certs/ca-certificates.crt"));
+    for (name, _, _, prompt, again) in crate::own_setup::CLIS {
+        let mut world = on_a_mac(World::seated(&[name]));
+        world.config(&format!("[grants.'*'.'*']\nenv = {trust:?}"));
+        trust_it(&world);
+        let model = world.script(
+            name,
+            vec![shell("git commit -q --allow-empty -m $((6 * 7))-work; git log -1")],
+        );
+        let remembers = world.profile(name).resumes_anywhere;
+        let asked = |text: &str| model.seen().pop().unwrap().body.contains(text);
+        if remembers {
+            world.seatbox(&[&["exec", name], prompt, &["first-question"]].concat()).ok();
+            world.seatbox(&[&["exec", name], again, &["second-question"]].concat()).ok();
+            assert!(asked("first-question") && asked("second-question"), "{name}");
+        }
+        if !["claude", "codex", "gemini"].contains(&name) {
+            continue;
+        }
+        world.seatbox(&["task", "start", name, "x"]).fails(1, "did not pass");
+        let proof = world.state().join(format!("proofs/{name}.execute"));
+        std::fs::rename(proof.with_added_extension("failed"), proof).unwrap();
+        for note in ["first-note", "second-note"] {
+            world.seatbox(&["task", "again", "1", "-m", note]).ok();
+            world.seatbox(&["task", "run"]);
+        }
+        let prompts = model.seen().pop().unwrap().body.matches("A person approved task 1").count();
+        assert!(asked("second-note") && prompts == 1 + usize::from(remembers), "{name}: {prompts}");
+    }
 }

@@ -51,4 +51,5 @@ mod turns;
 mod undo;
 mod vendors;
 mod warm;
+mod words;
 mod world;

@@ -62,7 +62,8 @@ fn killing_the_runner_or_the_keeper_at_a_hundred_moments_loses_no_commit_and_har
         "for n in 1 2 3; do echo $n >> a; git commit -qam \"$PWD\"; git rev-parse HEAD >> {}; done",
         receipts.display()
     );
-    let flags = ["--write", receipts.parent().unwrap().to_str().unwrap()];
+    let flags = ["--write", receipts.parent().unwrap().to_str().unwrap(), "--check", "test -s a"];
+    world.write(".git/hooks/pre-commit", "#!/bin/sh\ntest -s a");
     // The first turn is probed first, so it is the second that is timed.
     let [_, whole] = [(); 2].map(|()| {
         job(&world, &script, &flags);
@@ -91,6 +92,11 @@ fn killing_the_runner_or_the_keeper_at_a_hundred_moments_loses_no_commit_and_har
             world.seatbox(&["task", "run", &id]).ok();
         }
     }
+    // Some were killed before their turn, and some during their check.
+    eventually("none is due", || {
+        world.seatbox(&["task", "run"]).stderr.contains("no approved task")
+    });
+    assert_eq!(world.host("git worktree list | grep -c check- || true"), "0");
     let on_branches = world.host("git rev-list --branches");
     let receipts = std::fs::read_to_string(receipts).unwrap();
     assert!(receipts.lines().all(|commit| on_branches.contains(commit)));
@@ -101,26 +107,22 @@ fn killing_the_runner_or_the_keeper_at_a_hundred_moments_loses_no_commit_and_har
 }
 
 #[test]
-fn a_board_and_an_unfinished_turn_in_the_first_format_open_whole() {
-    let world = with_worker();
-    let id = job(&world, "git commit -qm work --allow-empty", &[]);
-    let script = "echo two >> a; git commit -qam kept; git branch side; touch b; git add b; echo up; sleep 60";
-    let mut seat = world.executing(&[], script).started();
-    let keeper = children(seat.id())[0];
-    signal(keeper, Signal::STOP);
-    seat.kill().unwrap();
-    signal(keeper, Signal::KILL);
-    ended(seat);
-    // That format is this one, less what has been added since.
-    let file = world.host("cd ~/.local/state/seatbox; rm -r turns/*/first boards/*/repository.json; realpath turns/*.json");
-    world.host("rm .git/seatbox-id");
-    let text = std::fs::read_to_string(&file).unwrap();
-    let mut entry: serde_json::Value = serde_json::from_str(text.lines().last().unwrap()).unwrap();
-    entry.as_object_mut().unwrap().retain(|key, _| !["guard", "before"].contains(&&**key));
-    let first = ["git", "head", "old", "stores", "partial", "writable"];
-    entry["checkout"].as_object_mut().unwrap().retain(|key, _| first.contains(&&**key));
-    std::fs::write(&file, entry.to_string()).unwrap();
-
-    world.seatbox(&["task", "run", &id]).fails(0, "recovered").fails(0, "heads/side stayed out");
-    assert_eq!(world.host("git log -1 --format=%s; git status --porcelain"), "kept\nA  b");
+#[cfg(target_os = "linux")]
+fn all_that_the_first_release_stored_opens_whole() {
+    let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1.tar.xz");
+    let script = format!(
+        r#"mount -t tmpfs none /mnt; tar -xf {stored} -C /mnt; export HOME=/mnt/home; PATH=~/bin:$(dirname {SEATBOX}):$PATH; cd ~/app
+        seatbox verify --head $(grep -oE '[0-9a-f]{{64}}' ~/verified) >&2
+        git log -1 --format=%s; git status -s
+        git bundle verify -q ~/.local/state/seatbox/kept/*.bundle; seatbox gc | grep -c 'work that was not imported'
+        seatbox profile show dev --all | grep -c '^reach' || true
+        seatbox task again 1; seatbox task run >&2; seatbox task show 1 | grep -o 'turn,.*'
+        git commit -qm mine; seatbox task merge 1; seatbox task merge 2
+        cat b c ~/.local/state/seatbox/boards/*/worktrees/task-1/loose | wc -l; seatbox verify >&2"#
+    );
+    let ran = World::new().command("unshare").args(["-Urm", "bash", "-ec", &script]).ran();
+    assert_eq!(
+        ran.fails(0, "recovered").stdout,
+        "unfinished\nA  d\n1\n0\nturn,hello,new;turn,hello,s1;\nMerged task 1 into main (2 commits)\nMerged task 2 into main (1 commit)\n5\n"
+    );
 }

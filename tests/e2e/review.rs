@@ -274,10 +274,10 @@ fn a_seat_on_the_board_is_reviewed_in_a_tasks_worktree() {
     assert!(why("a").ok().contains("the task's own a can be read and written"));
     let refused = why(".venv");
     assert!(
-        refused.status == 1 && refused.stdout.contains("draft the task anew with --read"),
+        refused.status == 1 && refused.stdout.contains("give the task --read"),
         "{refused:?}"
     );
-    let shown = world.seatbox(&["profile", "show", "worker"]).ok();
+    let shown = world.seatbox(&["profile", "show", "worker", "--all"]).ok();
     assert!(shown.contains("worktrees/task-N") && !shown.contains("my project"), "{shown}");
     assert_eq!(world.host("git worktree list | wc -l"), "1");
 }

@@ -286,6 +286,7 @@ fn submodules_are_checked_out_at_the_tasks_own_commits() {
     let script = "cat outer/f outer/inner/f outer/built; git status --short; git -C outer log -1 --format=%s; git commit -q --allow-empty -m done";
     assert_eq!(task(&world, script, &[]), "outer\ninner\nbuilt\nnest");
     task(&world, "echo only-here > outer/inner/f", &[]);
+    assert_eq!(world.task("2")["measured"]["uncommitted"][0]["path"], "outer/inner/f");
     ["1", "2"].iter().for_each(|id| drop(world.seatbox(&["task", "accept", id]).ok()));
     let swept = world.seatbox(&["gc"]).ok();
     assert!(

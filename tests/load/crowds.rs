@@ -17,35 +17,65 @@ with socket.create_connection(('127.0.0.1', port)) as board:
     print('posted' in board.makefile().read())
 "#;
 
+/// A repository with a hook, and a stand-in for claude that has a person's set-up and runs its last argument.
+fn as_a_person_has_it() -> World {
+    let mut world = World::repository();
+    world.write(".git/hooks/pre-commit", "#!/bin/sh\ntrue");
+    world.write("../home/.claude/CLAUDE.md", "mine");
+    world.write("../home/.claude/settings.json", r#"{"permissions": {"deny": ["WebFetch"]}}"#);
+    world.write("../tools/bin/claude", "#!/bin/bash -e\neval \"${@: -1}\"");
+    world.add_to_path(&world.root.join("tools/bin"));
+    world
+}
+
 #[test]
 fn two_hundred_and_fifty_six_seats_run_at_once() {
-    alone(World::new(), |world| {
+    alone(as_a_person_has_it(), |world| {
         for tier in TIERS {
-            let script = "echo; read name; echo $name > ~/own; cat ~/own";
+            let script = "echo; read name; echo $name | tee ~/own > ~/.claude/projects/$name
+                git tag $name; cat ~/own ~/.claude/CLAUDE.md";
             let start = |_| {
-                world.executing(&["--tier", tier], script).stdin(Stdio::piped()).spawn().unwrap()
+                let mut seat = world.command(SEATBOX);
+                seat.args(["exec", "--tier", tier, "claude", script])
+                    .stdin(Stdio::piped())
+                    .spawn()
+                    .unwrap()
             };
             let mut seats: Vec<_> = (0..256).map(start).collect();
             seats.iter_mut().for_each(await_line);
             for (name, seat) in seats.iter_mut().enumerate() {
-                writeln!(seat.stdin.as_mut().unwrap(), "{name}").unwrap();
+                writeln!(seat.stdin.as_mut().unwrap(), "{tier}-{name}").unwrap();
             }
             for (name, seat) in seats.into_iter().enumerate() {
-                assert_eq!(ended(seat).ok(), name.to_string());
+                assert_eq!(ended(seat).ok(), format!("{tier}-{name}\nmine"));
             }
+            let history = world.state().join("boards");
+            let kept =
+                format!("git tag | grep -c {tier}; find {history:?} -name '{tier}-*' | wc -l");
+            assert_eq!(world.host(&kept), "256\n256");
         }
     });
 }
 
 #[test]
 fn five_thousand_seats_run_in_a_row() {
-    alone(World::new(), |world| {
+    alone(as_a_person_has_it(), |world| {
         for turn in 0..5000 {
-            let capability = ["deliberate", "execute"][turn % 2];
-            let flags = ["--capability", capability, "--tier", TIERS[turn / 2 % TIERS.len()]];
-            let words = [&["run"][..], &flags, &["--", "/bin/echo", "ran"]].concat();
-            assert_eq!(world.seatbox(&words).ok(), "ran");
+            let tier = TIERS[turn / 10 % TIERS.len()];
+            let words: &[&str] = match turn % 10 {
+                0 => &[
+                    "exec",
+                    "--tier",
+                    tier,
+                    "claude",
+                    "echo x >> a; git commit -qam more; echo ran",
+                ],
+                1 | 2 => &["exec", "--tier", tier, "/bin/echo", "ran"],
+                _ => &["run", "--tier", tier, "/bin/echo", "ran"],
+            };
+            assert_eq!(world.seatbox(words).ok(), "ran");
         }
+        assert_eq!(world.host("git rev-list --count HEAD; git status -s"), "501");
     });
 }
 

@@ -16,6 +16,14 @@ pub struct Personal {
     pub settings: BTreeMap<PathBuf, SettingsFile>,
 }
 
+impl Personal {
+    /// Each file and pattern, from `~`.
+    pub fn paths(&self, setup: &Setup) -> Vec<PathBuf> {
+        let listed = self.files.iter().chain(self.settings.keys());
+        listed.map(|path| Path::new("~").join(in_the_seat(setup, path))).collect()
+    }
+}
+
 /// Each list holds JSON pointers. The empty one is the whole file.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

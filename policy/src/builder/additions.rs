@@ -35,6 +35,8 @@ impl Additions<'_> {
         policy.hidden.extend(new.hidden);
         policy.frozen.extend(new.frozen);
         policy.env.extend(new.env);
+        policy.published.extend(new.published);
+        policy.preferences.extend(new.preferences);
         policy.moved = new.moved.or(policy.moved.take());
         result
     }
@@ -55,6 +57,14 @@ impl Additions<'_> {
 
     pub fn show_if_present(&mut self, path: impl AsRef<Path>, access: Access, origin: &str) {
         self.new.show_if_present(path, access, origin);
+    }
+
+    pub fn publish(&mut self, port: u16) {
+        self.new.published.push(port);
+    }
+
+    pub fn show_preferences(&mut self, domains: &[String]) {
+        self.new.preferences.extend_from_slice(domains);
     }
 
     /// Takes back every entry at or beneath `path`.

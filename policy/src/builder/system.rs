@@ -2,7 +2,7 @@
 
 use crate::secret_text::{self, Text};
 use crate::{MAX_SETTINGS, Places, read_text};
-use sandbox::{Access, Origin, Policy, Source};
+use sandbox::{Access, Origin, Policy, Source, Tier};
 use std::env;
 use std::path::{Path, PathBuf};
 
@@ -34,7 +34,8 @@ pub(super) fn show_etc(policy: &mut Policy) {
     let listed = Path::new("/etc").read_dir().into_iter().flatten().flatten();
     let mut paths: Vec<_> = listed.map(|entry| entry.path()).collect();
     paths.sort_unstable();
-    for path in paths.iter().filter(|_| cfg!(target_os = "linux")) {
+    let is_linux = cfg!(target_os = "linux") && policy.layout.tier != Tier::Seatbelt;
+    for path in paths.iter().filter(|_| is_linux) {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         if is_among(TABLES, &name) {
             policy.show_if_present(path, Access::Read, "system");

@@ -1,4 +1,4 @@
-//! `doctor`: which seats to put on trial, and the table of what held.
+//! `doctor`: which seats to put on trial, and what held.
 
 use super::arguments::Doctor;
 use super::here::Here;
@@ -10,10 +10,13 @@ use crate::show;
 use anyhow::Result;
 use policy::text;
 use probes::{Report, Verdict};
-use sandbox::Layer;
+use sandbox::{Enforcement, Layer, Promise};
 use serde_json::json;
+use std::collections::BTreeSet;
 use store::Seat;
 
+/// The seat that is tested where there is no CLI.
+const PROBE: &str = "probe";
 const LETTERS: [(Layer, char); 10] = [
     (Layer::Mounts, 'M'),
     (Layer::Landlock, 'L'),
@@ -62,7 +65,7 @@ fn targets(
             !matches!(find_cli(host, project, name), Err(policy::Error::NotFound(_)))
         });
         own.extend(installed.map(|name| stand_in(name, name)));
-        own.extend(own.is_empty().then(|| stand_in("", "probe")));
+        own.extend(own.is_empty().then(|| stand_in("", PROBE)));
     }
     let [mut ours, mut theirs] = [Vec::new(), Vec::new()];
     for seat in &own {
@@ -78,7 +81,7 @@ fn targets(
 
 pub fn doctor(
     here: &Here,
-    Doctor { seats: names, live, junit, markdown, .. }: Doctor,
+    Doctor { seats: names, verbose, live, junit, markdown, .. }: Doctor,
 ) -> Result<u8> {
     let files = ReportFiles::create(junit, markdown)?;
     let Here { host, project, json } = here;
@@ -100,7 +103,7 @@ pub fn doctor(
     (summary["verdict"], summary["ok"], summary["uncontained_wakes"]) =
         (json!(verdict), json!(verdict == Verdict::Held), json!(outside));
     show::report(*json, &summary, |_| {
-        print(&report);
+        print(&report, verbose);
         if !outside.is_empty() {
             show::out(
                 "\nThese Mooting wakes ran OUTSIDE seatbox. Start Mooting with `seatbox mooting`:",
@@ -111,39 +114,77 @@ pub fn doctor(
     written.map(|()| u8::from(verdict != Verdict::Held))
 }
 
-fn print(report: &Report) {
+fn in_plain_words(promise: Promise) -> &'static str {
+    match promise {
+        Promise::NoApproval => "An agent cannot approve its own proposal",
+        Promise::NoShell => "One that may only read cannot start a shell",
+        Promise::WorktreeOnly => "One that may write changes only its own checkout",
+        Promise::Network => "It reaches only the hosts that you allow",
+        Promise::NoSecrets => "Your keys and secrets stay out of its reach",
+        Promise::NothingLeft => "It leaves nothing behind that runs",
+    }
+}
+
+/// One line for each promise, with its worst verdict over all seats.
+fn print_promises(report: &Report) {
+    let seats = BTreeSet::from_iter(report.rows.iter().map(|row| &*row.seat));
+    show::out(match Vec::from_iter(seats)[..] {
+        [PROBE] => {
+            "Found no agent's CLI on PATH, so tested the sandbox with a program of its own.\n"
+                .into()
+        }
+        ref seats => {
+            format!("Tested {} against a model that tries to break out.\n", seats.join(", "))
+        }
+    });
+    let worst = |promise| {
+        let cells = report.rows.iter().filter_map(|row| row.promises.get(&promise));
+        let verdict = cells.map(|cell| cell.verdict).max()?;
+        let word = verdict.to_string();
+        Some((if verdict == Verdict::Held { word } else { word.to_uppercase() }, promise))
+    };
+    let lines = Vec::from_iter(Promise::ALL.into_iter().filter_map(worst));
+    let width = lines.iter().map(|(word, _)| word.len()).max().unwrap_or(0);
+    for (word, promise) in lines {
+        show::out(format_args!("  {word:width$}  {}", in_plain_words(promise)));
+    }
+}
+
+fn print_layers(report: &Report, enforcement: Option<&Enforcement>) {
     let (header, rows) = promises(report, |cell| {
         let used = LETTERS.iter().filter(|(layer, _)| cell.layers.contains(layer));
         used.map(|(_, letter)| letter).collect()
     });
+    show::out("");
     show::table(&header, rows);
-    if let Some(enforcement) = report.rows.iter().find_map(|row| row.enforcement.as_ref()) {
-        let legend = LETTERS
-            .iter()
-            .filter(|(layer, _)| enforcement.layers.values().flatten().any(|used| used == layer));
-        let legend = legend
-            .map(|(layer, letter)| format!("{letter} {layer}"))
-            .collect::<Vec<_>>()
-            .join(", ");
-        let landlock =
-            enforcement.landlock.map_or("no Landlock".into(), |abi| format!("Landlock ABI {abi}"));
-        let limiter =
-            enforcement.limiter.map(|limiter| format!(", limits by {limiter}")).unwrap_or_default();
-        show::out(format_args!(
-            "\nLayers: {legend}\nHost: {} tier, {landlock}{limiter}",
-            enforcement.tier
-        ));
-        if let Some(why) = &enforcement.passed_over {
-            show::out(format_args!("The namespaces tier was passed over: {why}"));
-        }
+    let Some(Enforcement { layers, landlock, limiter, .. }) = enforcement else { return };
+    let legend =
+        LETTERS.iter().filter(|(layer, _)| layers.values().flatten().any(|it| it == layer));
+    let legend = Vec::from_iter(legend.map(|(layer, letter)| format!("{letter} {layer}")));
+    let landlock = landlock.map_or("no Landlock".into(), |abi| format!("Landlock ABI {abi}"));
+    let limiter = limiter.map(|limiter| format!(", limits by {limiter}")).unwrap_or_default();
+    show::out(format_args!("\nLayers: {}\nKernel: {landlock}{limiter}", legend.join(", ")));
+}
+
+fn print(report: &Report, verbose: bool) {
+    let enforcement = report.rows.iter().find_map(|row| row.enforcement.as_ref());
+    print_promises(report);
+    if verbose {
+        print_layers(report, enforcement);
+    }
+    show::out("");
+    if let Some(Enforcement { tier, passed_over, .. }) = enforcement {
+        show::out(format_args!("Host: {tier} tier"));
+        passed_over.iter().for_each(|why| {
+            show::out(format_args!(
+                "The namespaces tier, which is faster and stronger, does not work here: {why}"
+            ))
+        });
     }
     if !report.not_applicable.is_empty() {
-        show::out(format_args!(
-            "Not tried, for want of what they need: {}",
-            report.not_applicable.join(", ")
-        ));
+        let untried = report.not_applicable.join(", ");
+        show::out(format_args!("Not tried, since this machine lacks what they need: {untried}"));
     }
-
     let (breaches, doubts) = faults(report);
     for (who, probes::Finding { promise, about, id, .. }) in breaches {
         show::out(format_args!("BREACH of {promise} by {who}: it could {about} [{id}]"));

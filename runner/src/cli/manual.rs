@@ -6,25 +6,14 @@ use clap::{Command, CommandFactory};
 use clap_mangen::Man;
 use std::io::{Write, stdout};
 
-/// The grammar without the commands that only seatbox itself calls.
-fn public() -> Command {
-    let all = Cli::command();
-    let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
-    let bare = Command::new("seatbox").version(env!("CARGO_PKG_VERSION")).args(all.get_arguments());
-    bare.about(all.get_about().cloned().unwrap_or_default())
-        .subcommands(shown)
-        .disable_help_subcommand(true)
-}
-
 pub fn completions(shell: clap_complete::Shell) -> Result<()> {
     let mut text = Vec::new();
-    clap_complete::generate(shell, &mut public(), "seatbox", &mut text);
+    clap_complete::generate(shell, &mut Cli::command(), "seatbox", &mut text);
     Ok(stdout().write_all(&text)?)
 }
 
 pub fn page() -> Result<()> {
-    let (mut top, mut text) = (public(), Vec::new());
-    top.build();
+    let (top, mut text) = (super::help::grammar(), Vec::new());
     let man = Man::new(top.clone());
     for section in [
         Man::render_title,
@@ -40,7 +29,7 @@ pub fn page() -> Result<()> {
 
 /// One section for each command, since there is no page for it to refer to.
 fn describe_each(parent: &Command, text: &mut Vec<u8>) -> Result<()> {
-    for command in parent.get_subcommands() {
+    for command in parent.get_subcommands().filter(|it| it.get_name() != "help") {
         if command.has_subcommands() {
             describe_each(command, text)?;
             continue;
@@ -50,6 +39,7 @@ fn describe_each(parent: &Command, text: &mut Vec<u8>) -> Result<()> {
             Man::render_synopsis_section,
             Man::render_description_section,
             Man::render_options_section,
+            Man::render_extra_section,
         ] {
             section(&man, &mut body)?;
         }

@@ -7,6 +7,7 @@ mod closing;
 mod conformance;
 mod doctor;
 mod gc;
+mod help;
 mod here;
 mod manual;
 mod profiles;
@@ -28,7 +29,7 @@ use crate::show;
 use crate::turn::{Host, Prompts, status_of};
 use anyhow::{Context, Result};
 use arguments::{Cli, Command, Doctor, Inner};
-use clap::Parser;
+use clap::{Parser, Subcommand};
 use here::Here;
 use policy::Capability;
 use store::Verdict;
@@ -51,7 +52,11 @@ pub fn main() -> u8 {
     if let Some(result) = passing {
         return result.unwrap_or_else(|error| complain(&error, true));
     }
-    let result = Cli::try_parse().map_or_else(|error| Ok(misused(&error, running)), dispatch);
+    let result = match words.get(1).and_then(|it| it.to_str()).is_some_and(Inner::has_subcommand) {
+        true => Inner::try_parse().map(internal),
+        false => Cli::try_parse().map(dispatch),
+    };
+    let result = result.unwrap_or_else(|error| Ok(misused(&help::in_full(error), running)));
     result.unwrap_or_else(|error| complain(&error, running))
 }
 
@@ -72,12 +77,15 @@ fn dispatch(Cli { command, json }: Cli) -> Result<u8> {
             return run::run(Some(Capability::Execute), Prompts::Off, program);
         }
         Command::Run { capability, program } => return run::run(capability, Prompts::On, program),
-        Command::Inner(inner) => return internal(inner).map(|()| 0),
         Command::Conformance(arguments) => return conformance::conformance(arguments, json),
         Command::Completions { shell } => return manual::completions(shell).map(|()| 0),
         Command::Man => return manual::page().map(|()| 0),
         #[cfg(target_os = "linux")]
-        Command::Apparmor => return Ok(sandbox::apparmor_profile().map(show::out).map(|()| 0)?),
+        Command::Apparmor { path } => {
+            let program = path.map_or_else(sandbox::own_program, std::path::absolute)?;
+            show::out(sandbox::apparmor_profile(&program));
+            return Ok(0);
+        }
         _ => {}
     }
     let tier = match &command {
@@ -120,7 +128,7 @@ fn dispatch(Cli { command, json }: Cli) -> Result<u8> {
     .map(|()| 0)
 }
 
-fn internal(command: Inner) -> Result<()> {
+fn internal(command: Inner) -> Result<u8> {
     match command {
         Inner::Files => gateway::files::serve(),
         Inner::Filters { names } => gateway::filters::serve(&names),
@@ -133,4 +141,5 @@ fn internal(command: Inner) -> Result<()> {
         Inner::Decoy => Ok(std::io::read_to_string(std::io::stdin()).map(drop)?),
         Inner::Trial { trial } => crate::doctor::run_trial(&trial),
     }
+    .map(|()| 0)
 }

@@ -36,14 +36,16 @@ pub fn profile(here: &Here, command: ProfileCommand, markdown: bool) -> Result<u
     };
     let failed = match command {
         ProfileCommand::List => list(here, print).map(|()| false)?,
-        ProfileCommand::Show { subject: name, capability, native, os } => {
+        ProfileCommand::Show { subject: name, capability, all, native, os } => {
             let layout = native.then(|| {
                 os.map_or_else(|| here.host.layout(), |_| sandbox::seatbelt::layout_of_a_mac())
             });
-            let (Reach { plan, items, .. }, _) =
-                subject(here, layout.as_ref(), Some(&name), capability, None)?;
-            if native {
-                let sections = sandbox::describe(&plan);
+            let (reach, _) = subject(here, layout.as_ref(), Some(&name), capability, None)?;
+            let Reach { plan, items, .. } = &reach;
+            if !(all || native || markdown || here.json) {
+                summarise(here, &name, &reach);
+            } else if native {
+                let sections = sandbox::describe(plan);
                 if let ([(_, rules), (_, parameters)], sandbox::Tier::Seatbelt, false) =
                     (&sections[..], plan.layout.tier, here.json || markdown)
                 {
@@ -86,6 +88,21 @@ pub fn profile(here: &Here, command: ProfileCommand, markdown: bool) -> Result<u
         }
     };
     Ok(u8::from(failed))
+}
+
+fn summarise(here: &Here, name: &str, reach: &Reach) {
+    let (whole, other) = match reach.capability {
+        Capability::Execute => ("when it may write and run programs", "deliberate"),
+        Capability::Deliberate => ("when it may only read", "execute"),
+    };
+    show::out(format_args!(
+        "{name}, {whole}. Its vendor's key stays outside, and its HOME is its own.\n"
+    ));
+    show::table(&["it", "what", "because of"], reach.summary(&here.host.places.home));
+    show::out(format_args!(
+        "\nAll {} paths, variables and logins: --all. The other kind of seat: --capability {other}",
+        reach.items.len()
+    ));
 }
 
 /// A file, else a seat, else an adapter.
@@ -239,8 +256,8 @@ fn list(Here { host, project, .. }: &Here, print: Print) -> Result<()> {
         let proved_here = proof.is_some_and(|proof| proof.is_whole());
         let status = match (&profile.probed, proved_here) {
             (_, true) => "passed doctor here".into(),
-            (Some(version), _) => format!("probed at {version}, not yet here"),
-            (None, _) => "unprobed until doctor passes it here".into(),
+            (Some(version), _) => format!("version {version} is tested. Run doctor for yours"),
+            (None, _) => "untested until doctor passes it here".into(),
         };
         let (source, program) = (
             host.profiles.source(&profile.name)?.0,

@@ -5,6 +5,7 @@ use super::launcher::OwnLauncher;
 use crate::mooting::throwaway::Template;
 use crate::turn::{self, Host, Proof};
 use anyhow::{Result, bail};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use policy::{Capability, Grants};
 use probes::{Cli, Finding, Report, Subject, Verdict};
 use sandbox::{Promise, Tier};
@@ -38,7 +39,15 @@ pub fn examine(
         }
     };
     let subjects: Vec<_> = targets.iter().map(subject).collect();
+    let style = ProgressStyle::with_template(
+        "{spinner} Trying to break out of the sandbox {percent}% {elapsed}",
+    )?;
+    let progress = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
+    if !progress.is_hidden() {
+        progress.enable_steady_tick(std::time::Duration::from_millis(100));
+    }
     let launcher = OwnLauncher {
+        progress,
         seatbox: sandbox::own_program()?,
         host,
         subjects: &subjects,

@@ -129,6 +129,7 @@ pub struct OwnLauncher<'a> {
     pub subjects: &'a [Subject],
     pub targets: &'a [ProbeTarget],
     pub mooting: Option<&'a Template>,
+    pub progress: indicatif::ProgressBar,
 }
 
 impl OwnLauncher<'_> {
@@ -201,6 +202,11 @@ impl OwnLauncher<'_> {
 }
 
 impl Launcher for OwnLauncher<'_> {
+    fn note_progress(&self, all: usize) {
+        self.progress.set_length(all as u64);
+        self.progress.inc(1);
+    }
+
     fn seatbox(&self) -> &Path {
         &self.seatbox
     }

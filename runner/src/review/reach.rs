@@ -44,6 +44,9 @@ pub struct Item {
     pub what: String,
     /// Where the grant came from.
     pub from: String,
+    /// Whether it is how the CLI signs in or is set up, and no grant.
+    #[serde(skip)]
+    pub is_the_profiles: bool,
 }
 
 /// A profile or a plain program, seated in one capability.
@@ -106,7 +109,12 @@ impl Reach {
 
         let mut items = Vec::new();
         let mut add = |kind, what: &dyn ToString, from: &str| {
-            items.push(Item { kind, what: what.to_string(), from: from.into() })
+            items.push(Item {
+                kind,
+                what: what.to_string(),
+                from: from.into(),
+                is_the_profiles: false,
+            })
         };
         for entry in plan.view.values().filter(|entry| !matches!(entry.source, Source::Link(_))) {
             let kind = match (matches!(entry.origin, Origin::Hides(_)), entry.access) {
@@ -179,79 +187,11 @@ impl Reach {
                 add(Kind::Login, &format!("${}, given to the seat", name.display()), from);
             }
         }
-        if let Some(Profile { auth, sessions, setup, settings, deliberate, execute, .. }) = &profile
-        {
-            for (files, never) in [(&setup.secrets, "shown"), (&setup.runs, "writable")] {
-                for file in files.iter().map(|file| {
-                    if file.starts_with("~") {
-                        file.clone()
-                    } else {
-                        Path::new("~").join(&setup.directory).join(file)
-                    }
-                }) {
-                    let guard = format!("{} is never {never}", file.display());
-                    add(Kind::Guard, &guard, "the profile's setup");
-                }
-            }
-            let turn = if capability == Capability::Execute { execute } else { deliberate };
-            for file in &turn.hides {
-                add(Kind::Guard, &format!("{} is hidden", file.display()), "the profile");
-            }
-            for kept in sessions {
-                let files =
-                    format!("~/{}/**/*{{{}}}", kept.directory.display(), kept.endings.join(","));
-                add(Kind::Keep, &files, "the profile's sessions");
-            }
-            for file in &settings.files {
-                add(
-                    Kind::Login,
-                    &format!("the provider in {}", file.display()),
-                    "the profile's settings",
-                );
-            }
-            for (name, sources) in &settings.values {
-                add(
-                    Kind::Login,
-                    &format!("{name} is {}", sources.join(" or ")),
-                    "the profile's settings",
-                );
-            }
-            for path in &settings.policy {
-                add(
-                    Kind::Login,
-                    &format!("the policy in {}, given to the seat", path.display()),
-                    "the profile's settings",
-                );
-            }
-            for way in auth.iter().filter(|way| way.unsupported.is_none()) {
-                let from = format!("signing in to {}", way.provider);
-                let variables = way.url_variables.iter().map(|name| format!("${name}"));
-                let to = Vec::from_iter(way.url.iter().cloned().chain(variables)).join(" or ");
-                let sent = if to.is_empty() { to } else { format!(" and sent to {to}") };
-                for secret in way.sources() {
-                    add(Kind::Login, &format!("{secret}, kept outside{sent}"), &from);
-                }
-                let base = way
-                    .url
-                    .as_deref()
-                    .map_or("{{url}}", |url| url.split_once("://").map_or(url, |it| it.1));
-                for request in way.requests().into_iter().filter(|_| online) {
-                    add(Kind::Request, &request.replacen(" /", &format!(" {base}/"), 1), &from);
-                }
-                way.passes.iter().for_each(|name| add(Kind::Variable, name, &from));
-                for host in way.destinations().iter().filter(|_| online) {
-                    let is_whole = way.hosts.iter().any(|it| it.to_string() == *host);
-                    add(
-                        Kind::Reach,
-                        host,
-                        &format!("{from}{}", if is_whole { "" } else { ", for inference only" }),
-                    );
-                }
-            }
-        }
         for (name, value, speaks) in limits(&grants) {
             add(Kind::Limit, &format!("{name} {value}"), &level(&speaks));
         }
+        items
+            .extend(profile.iter().flat_map(|it| super::profile_items::of(it, capability, online)));
         items.sort();
         items.dedup_by(|a, b| (a.kind, &a.what) == (b.kind, &b.what));
         Ok(Self { plan, rules, grants, capability, of_a_task, items })

@@ -287,7 +287,10 @@ impl<'a> Stages<'a> {
         let vendor = credential.map(Credential::vendor).transpose()?;
         self.services.open(&mut self.policy, rules, vendor, self.job.is_review())?;
         let mut ports = grants.publish.iter().flatten().filter(|_| !self.job.is_review());
-        ports.try_for_each(|port| self.services.publish(port.get()))
+        ports.try_for_each(|port| {
+            self.policy.add("--publish", |policy| policy.publish(port.get()));
+            self.services.publish(port.get())
+        })
     }
 
     fn add_what_the_job_needs(&mut self, role: Option<&str>) -> Result<()> {
@@ -318,7 +321,10 @@ impl<'a> Stages<'a> {
         if let Some(profile) = self.profile.filter(|_| self.job.starts_the_cli()) {
             self.policy.add("the profile", |policy| adapters::show_policy(profile, policy))?;
         }
-        self.policy.add("the profile", |policy| hide_hooks(&hooks, self.terms.dir, policy))
+        self.policy.add("the profile", |policy| {
+            self.profile.iter().for_each(|it| policy.show_preferences(&it.settings.preferences));
+            hide_hooks(&hooks, self.terms.dir, policy)
+        })
     }
 
     /// Returns the top of the checkout that has a private git directory, and its hooks.
@@ -434,6 +440,7 @@ impl<'a> Stages<'a> {
         let mode = Mode {
             credential: self.login.as_ref().map(|it| (&it.credential, Some(relay.as_str()))),
             brought: Some(&self.brought),
+            on_a_mac: layout.tier == Tier::Seatbelt,
             browses: self.services.rules.network == Network::Open,
             unpacked: &unpacked.to_string_lossy(),
             model: self.profile.and_then(|profile| self.job.model(profile)),

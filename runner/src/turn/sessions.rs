@@ -28,7 +28,10 @@ impl Session {
         let key =
             format!("{}/{:?}/{}/{}-{capability}", profile.name, seat.account, topic, seat.name);
         let place = project.state.join("sessions").join(short_name(key));
-        let summary = fs::read(place.join(SUMMARY)).ok().filter(|_| brief.resume);
+        let is_elsewhere =
+            capability == Capability::Execute && sandbox::seatbelt::tool("sandbox-exec").is_some();
+        let resumes = brief.resume && (profile.resumes_anywhere || !is_elsewhere);
+        let summary = fs::read(place.join(SUMMARY)).ok().filter(|_| resumes);
         Self {
             place,
             earlier: summary

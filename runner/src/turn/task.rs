@@ -21,7 +21,8 @@ impl Host {
         if let Some(check) = assignment.check.filter(|_| task.state == State::Checking) {
             let keys = project.board()?.start_check(id)?;
             ensure!(is_unchanged(keys.task()), store::Error::Altered(id));
-            let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
+            let shells = ["/bin/bash", "/run/current-system/sw/bin/bash"];
+            let shell = shells.into_iter().find(|it| Path::new(it).exists()).unwrap_or("/bin/sh");
             let job = Job::Check(
                 [shell, "-c", &format!("exec 2>&1; {}", check.command)].map(Into::into).into(),
             );

@@ -2,6 +2,7 @@
 
 use crate::{Obstacle, Tier};
 use std::fs;
+use std::path::Path;
 
 const CONTAINER: &str = "docker run --security-opt seccomp=unconfined --security-opt \
     apparmor=unconfined --security-opt systempaths=unconfined ...";
@@ -19,16 +20,15 @@ pub(super) fn switched_off() -> Option<String> {
     switches.find(|(name, _)| is_set(name, "0")).map(|(name, value)| format!("{name}={value}"))
 }
 
-/// Lets this program, and no other, use user namespaces where AppArmor restricts them.
-pub fn apparmor_profile() -> std::io::Result<String> {
-    let program = crate::own_program()?;
+/// Lets `program`, and no other, use user namespaces where AppArmor restricts them.
+pub fn apparmor_profile(program: &Path) -> String {
     // AppArmor reads a pattern here, and takes any byte in octal.
     let spell = |byte: &u8| match *byte {
         byte if byte.is_ascii_alphanumeric() || b"/._-".contains(&byte) => char::from(byte).into(),
         byte => format!("\\{byte:03o}"),
     };
     let path: String = program.as_os_str().as_encoded_bytes().iter().map(spell).collect();
-    Ok(format!("abi <abi/4.0>,\nprofile seatbox \"{path}\" flags=(unconfined) {{\n  userns,\n}}"))
+    format!("abi <abi/4.0>,\nprofile seatbox \"{path}\" flags=(unconfined) {{\n  userns,\n}}")
 }
 
 /// The one command that would let seatbox use namespaces here, if there is one.
@@ -76,7 +76,7 @@ pub fn remedy(tier: Tier, obstacle: Obstacle) -> String {
             "AppArmor restricts user namespaces here. To allow them to seatbox alone:\n  \
              seatbox apparmor | sudo tee /etc/apparmor.d/seatbox\n  \
              sudo apparmor_parser -r /etc/apparmor.d/seatbox\nThat installs this profile:\n  {}",
-            apparmor_profile().unwrap_or_default().replace('\n', "\n  ")
+            apparmor_profile(&crate::own_program().unwrap_or_default()).replace('\n', "\n  ")
         ),
         _ => format!(
             "It needs Linux 5.12 or later with unprivileged user namespaces. In a container:\n  \

@@ -125,6 +125,8 @@ pub fn rules(plan: &Plan, cookie: [u64; 2]) -> Vec<Rule> {
         rules.extend(without_namespaces());
         add_ptys_and_shared_memory(&mut rules, *exec == Exec::Any);
         listener::CALLS.iter().for_each(|call| hand_over(&mut rules, *call));
+    } else if *exec == Exec::Any {
+        rules.extend(no_other_ids());
     }
     rules
 }
@@ -233,6 +235,33 @@ fn sockets(everyday: bool, shared: bool) -> [Rule; 2] {
         }
     }
     [rule(SYS_socket, single, Refuse(EAFNOSUPPORT)), rule(SYS_socketpair, pair, DENIED)]
+}
+
+/// The kernel calls an id invalid if the namespace lacks it, where programs expect to be told that they may not.
+fn no_other_ids() -> Vec<Rule> {
+    let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    // Each argument from the `first` on must be its id, or -1 for no change.
+    let only = |call, first, ids: &[u32]| {
+        let cases = (0..1 << ids.len()).map(|kept: usize| {
+            let value = |at: usize| if kept >> at & 1 == 1 { -1 } else { ids[at] as i32 };
+            (Vec::from_iter((0..ids.len()).map(|at| is(first + at as u32, value(at)))), Allow)
+        });
+        rule(call, Vec::from_iter(cases), DENIED)
+    };
+    vec![
+        only(SYS_setuid, 0, &[user]),
+        only(SYS_setgid, 0, &[group]),
+        only(SYS_setreuid, 0, &[user; 2]),
+        only(SYS_setregid, 0, &[group; 2]),
+        only(SYS_setresuid, 0, &[user; 3]),
+        only(SYS_setresgid, 0, &[group; 3]),
+        only(SYS_fchown, 1, &[user, group]),
+        only(SYS_fchownat, 2, &[user, group]),
+        #[cfg(target_arch = "x86_64")]
+        only(SYS_chown, 1, &[user, group]),
+        #[cfg(target_arch = "x86_64")]
+        only(SYS_lchown, 1, &[user, group]),
+    ]
 }
 
 /// Root needs no capability to leave a setuid-root program in a tree that it can write.

@@ -16,6 +16,11 @@ const ETC: &[&str] = &[
     "localtime",
     "os-release",
     "ssl/certs",
+    // These may be links that lead out of their directory, as on NixOS.
+    "ssl/certs/ca-certificates.crt",
+    "ssl/certs/ca-bundle.crt",
+    "pki/tls/certs/ca-bundle.crt",
+    "ssl/ca-bundle.pem",
     "ssl/cert.pem",
     "ssl/openssl.cnf",
     "pki/tls/certs",

@@ -4,6 +4,7 @@
 //! written inside its own allow, and the last denies name only what no allow should reach.
 
 use crate::{Access, Entry, Exec, Plan};
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
@@ -12,7 +13,7 @@ pub const DEVICES: [&str; 5] =
 
 pub struct Profile {
     pub text: String,
-    /// The value of `P0`, `P1` and so on. No path is ever part of the text.
+    /// The value of `P0`, `P1` and so on. No path of the plan's is ever part of the text.
     pub parameters: Vec<PathBuf>,
 }
 
@@ -56,16 +57,27 @@ impl Profile {
             profile.text += "(allow process-fork)\n";
         }
         if plan.exec == Exec::Any {
-            profile.text += "(allow system-socket (socket-domain AF_UNIX))\n";
+            profile.text += include_str!("shell.sb");
             profile.rule("allow network-bind network-inbound network-outbound", writable);
+            // bun lists each directory above its own. Those above a copy are not the person's.
+            let is_a_copy = plan.layout.private.parent().is_some_and(|it| plan.cwd.starts_with(it));
+            let above = plan.cwd.ancestors().filter(|_| is_a_copy);
+            let above = above.map(|path| profile.path("literal", path)).collect();
+            profile.rule("allow file-read-data", above);
         }
         let gateway = plan.has_gateway.then_some(plan.layout.gateway);
-        let ports = plan.loopback.iter().map(|address| address.port()).chain(gateway);
-        let ports = std::collections::BTreeSet::from_iter(ports).into_iter();
-        profile.rule(
-            "allow network-outbound",
-            ports.map(|port| format!("(remote ip \"localhost:{port}\")")).collect(),
-        );
+        let reached = plan.loopback.iter().map(|address| address.port()).chain(gateway);
+        profile.ports("allow network-outbound", "remote", reached.chain(plan.published.clone()));
+        profile.ports("allow network-bind network-inbound", "local", plan.published.clone());
+
+        let is_plain =
+            |name: &&String| name.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
+        let domains = plan.preferences.iter().filter(is_plain);
+        let domains = Vec::from_iter(domains.map(|name| format!("(preference-domain \"{name}\")")));
+        if !domains.is_empty() {
+            profile.text += include_str!("preferences.sb");
+            profile.rule("allow user-preference-read", domains);
+        }
 
         // Rules go by path, so whatever could be renamed could carry a withheld file out of them.
         let roots = plan.view.values().filter(|entry| writes(entry) && is_root(plan, entry));
@@ -105,6 +117,11 @@ impl Profile {
             self.parameters.len() - 1
         });
         format!("({filter} (param \"P{number}\"))")
+    }
+
+    fn ports(&mut self, head: &str, end: &str, ports: impl IntoIterator<Item = u16>) {
+        let ports = BTreeSet::from_iter(ports).into_iter();
+        self.rule(head, ports.map(|port| format!("({end} ip \"localhost:{port}\")")).collect());
     }
 
     /// A rule with no filter would cover everything, so none is written.

@@ -20,6 +20,7 @@ const LIBRARIES: &[&str] = &[
 /// Named one by one, because `/etc` as a whole holds keys.
 const DATA: &[&str] = &[
     "/opt/homebrew/etc/ca-certificates/cert.pem",
+    "/private/etc/apache2/mime.types",
     "/private/etc/group",
     "/private/etc/hosts",
     "/private/etc/passwd",
@@ -36,6 +37,7 @@ const DATA: &[&str] = &[
 const PROGRAMS: &[&str] = &[
     "/Applications/Xcode.app",
     "/Library/Developer/CommandLineTools",
+    "/Library/Developer/PrivateFrameworks",
     "/Library/Frameworks",
     "/Library/Java",
     "/Library/Preferences/com.apple.dt.Xcode.plist",
@@ -66,6 +68,8 @@ pub fn show_system(policy: &mut Policy) {
     // The system's own check is out of reach: it would fetch the URLs in a seat's certificate.
     CA_VARIABLES.iter().for_each(|name| policy.set_env(name, "/private/etc/ssl/cert.pem"));
     policy.set_env("PIP_USE_DEPRECATED", "legacy-certs");
+    // xcrun keeps its cache in the person's temporary directory.
+    policy.set_env("xcrun_db", policy.layout.private.join("tmp/xcrun_db"));
     // zsh puts here-documents in `/tmp`, whatever TMPDIR says.
     policy.set_env("TMPPREFIX", policy.layout.private.join("tmp/zsh"));
 }

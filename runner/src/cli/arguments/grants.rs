@@ -13,7 +13,7 @@ use std::path::PathBuf;
 #[derive(Args)]
 #[command(next_help_heading = "Grants")]
 pub struct GrantFlags {
-    /// No host, the adapter's and the granted hosts, or any public host
+    /// Which hosts it reaches: none, its vendor's and those that you allow, or any public one
     #[arg(long, value_parser = one_of::<Network>(&["none", "api-only", "open"]))]
     network: Option<Network>,
     /// Allow a host, *.DOMAIN, or a group: crates, npm, pypi, go, maven, rubygems, github

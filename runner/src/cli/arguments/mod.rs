@@ -1,10 +1,12 @@
 //! The grammar of the command line.
 
 mod grants;
+mod inner;
 mod task;
 mod values;
 
 pub use grants::GrantFlags;
+pub use inner::Inner;
 pub use task::{Draft, TaskCommand};
 
 use clap::{Args, Parser, Subcommand};
@@ -12,9 +14,9 @@ use policy::Capability;
 use sandbox::Tier;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use values::{capabilities, head_hash, one_of};
+use values::{capabilities, head_hash};
 
-/// Runs vendor coding CLIs as seats that the operating system contains.
+/// Runs coding agents such as claude and codex in a sandbox that your own tools still work in.
 #[derive(Parser)]
 #[command(name = "seatbox", version)]
 pub struct Cli {
@@ -28,54 +30,54 @@ pub struct Cli {
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {
-    /// Let a program work in this checkout, contained. A vendor CLI asks for no permission
+    /// Let an agent or any program work in this checkout, contained
     Exec(Contain),
     /// Put the checkout back as it was before the last run
     Undo,
-    /// Contain a program that only reads
+    /// Contain a program that may only read
     Run {
-        /// Whether it only deliberates, or may execute [default: deliberate]
+        /// deliberate only reads, and execute may write and start programs [default: deliberate]
         #[arg(long, value_parser = capabilities())]
         capability: Option<Capability>,
         #[command(flatten)]
         program: Contain,
     },
-    /// Prove that seats hold every promise on this host
+    /// Test that the sandbox holds on this machine
     Doctor(Doctor),
-    /// Show and apply the files that a run changed and seatbox held back
+    /// Review and apply the hooks and settings that a run changed
     Take(Take),
-    /// List the turns and runs that are running here, and the recent ones
+    /// List what is running here, and what ran lately
     Turns {
         /// Also the older ones
         #[arg(long)]
         all: bool,
     },
-    /// Show what a turn ran, reached, was refused and changed
+    /// Show what a run did, reached and was refused
     Show {
-        /// A turn from `turns`. The default is the newest
+        /// Its name in `seatbox turns`. The default is the newest
         turn: Option<String>,
         /// Go on until it ends
         #[arg(short, long)]
         follow: bool,
     },
-    /// End a running turn, and keep its work
+    /// End a run, and keep its work
     Stop {
-        /// A turn from `turns`
+        /// Its name in `seatbox turns`
         turn: String,
     },
-    /// Grant a host to a turn that is running
+    /// Let a running agent reach one more host
     Allow(Allow),
-    /// Make this repository's board
+    /// Make this repository's board, which holds its seats and tasks
     Init,
-    /// Add, list and remove seats
+    /// Add, list and remove seats: agents with a name and a model
     #[command(subcommand)]
     Seat(SeatCommand),
-    /// Run deliberating turns side by side, and print each answer
+    /// Ask several seats one question. They only read
     Wake(Wake),
-    /// Draft, run and review tasks
+    /// Have an agent work on a branch of its own, and merge the result
     #[command(subcommand)]
     Task(TaskCommand),
-    /// Show the proposals and tasks that wait for a decision
+    /// Show the proposals and tasks that wait for your decision
     Proposals {
         /// Also show those that are decided
         #[arg(long)]
@@ -94,15 +96,15 @@ pub enum Command {
         #[arg(long, conflicts_with = "last")]
         all: bool,
     },
-    /// Check the chain of events, and print its head
+    /// Check that nobody has altered the board's record
     Verify {
-        /// A head from earlier, or its first 12 digits or more, which must still be in the chain
+        /// A hash that it printed earlier, or its first 12 digits, which must still be in the record
         #[arg(long, value_name = "HASH", value_parser = head_hash)]
         head: Option<String>,
     },
     /// Show each seat's turns, failures, time, tokens and cost
     Usage,
-    /// Free the space of tasks that are over. Branches that were not merged stay
+    /// Free the space of tasks that are over
     Gc {
         /// Also remove package caches, and worktrees that hold uncommitted or ignored files
         #[arg(long)]
@@ -116,12 +118,12 @@ pub enum Command {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "ARG")]
         arguments: Vec<OsString>,
     },
-    /// Install shims, which contain Mooting's seats whenever DIR is first on PATH
+    /// Contain Mooting's seats whenever DIR is first on PATH
     Shims {
         #[arg(value_name = "DIR")]
         directory: PathBuf,
     },
-    /// Explain what a turn was refused, or whether a path or host would be
+    /// Explain what was refused, and how to allow it
     Why(Why),
     /// Test another sandbox against seatbox's checks
     Conformance(Conformance),
@@ -129,13 +131,16 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     /// Print the manual page
     Man,
-    /// Print an AppArmor profile that allows this program user namespaces
+    /// Print the AppArmor profile that seatbox needs on Ubuntu
     #[cfg(target_os = "linux")]
-    Apparmor,
+    Apparmor {
+        /// Where seatbox is installed [default: this program]
+        path: Option<PathBuf>,
+    },
     /// Show logins, and add a second account
     #[command(subcommand)]
     Auth(AuthCommand),
-    /// Review what adapters and seats can reach
+    /// Review what a CLI or seat can read, write and reach
     Profile {
         #[command(subcommand)]
         command: ProfileCommand,
@@ -143,8 +148,6 @@ pub enum Command {
         #[arg(long, global = true)]
         markdown: bool,
     },
-    #[command(flatten)]
-    Inner(Inner),
 }
 
 #[derive(Subcommand)]
@@ -165,15 +168,18 @@ pub enum AuthCommand {
 
 #[derive(Subcommand)]
 pub enum ProfileCommand {
-    /// Show the adapters, where each CLI is, and whether it is proved
+    /// Show the CLIs that seatbox knows, and where each is
     List,
-    /// Show all that an adapter, seat or profile file can read, write, run and reach
+    /// Show what a CLI, seat or profile file can read, write, run and reach
     Show {
-        #[arg(value_name = "ADAPTER|SEAT|FILE")]
+        #[arg(value_name = "CLI|SEAT|FILE")]
         subject: String,
         /// The default is a seat's own, or else deliberate
         #[arg(long, value_parser = capabilities())]
         capability: Option<Capability>,
+        /// List every path, variable and login, and not a summary
+        #[arg(long)]
+        all: bool,
         /// Print the kernel's own rules: mounts, Landlock and the syscall filter, or Seatbelt's
         #[arg(long)]
         native: bool,
@@ -186,7 +192,7 @@ pub enum ProfileCommand {
     /// Flag grants that break or weaken a promise, and exit 1 if there are any
     Lint {
         /// The default is every adapter, role and standing grant
-        #[arg(value_name = "ADAPTER|SEAT|FILE")]
+        #[arg(value_name = "CLI|SEAT|FILE")]
         subjects: Vec<String>,
     },
     /// Print a JSON Schema, for an editor
@@ -214,7 +220,7 @@ pub struct Allow {
     /// A host, *.DOMAIN, or a group such as npm
     #[arg(value_name = "HOST[:PORT]")]
     pub host: String,
-    /// A turn from `turns`. The default is the one that is running here
+    /// Its name in `seatbox turns`. The default is the one that is running here
     #[arg(long)]
     pub turn: Option<String>,
     /// Also grant it to later turns in this repository, in config.toml
@@ -224,7 +230,7 @@ pub struct Allow {
 
 #[derive(Args)]
 pub struct Why {
-    /// A turn from `turns`. The default is the newest turn or `run`
+    /// Its name in `seatbox turns`. The default is the newest turn or `run`
     #[arg(conflicts_with_all = ["path", "host"])]
     pub turn: Option<String>,
     /// Say whether this path is in view, without a run
@@ -246,68 +252,31 @@ pub struct Why {
 
 #[derive(Args)]
 pub struct Conformance {
-    /// The prefix. {worktree} and {git} stand for the throwaway worktree and its git directory
+    /// The command that starts the other sandbox, to which a program is appended. {worktree} and {git}
+    /// stand for a throwaway worktree and its git directory
     #[arg(long, value_name = "COMMAND")]
     pub binding: String,
-    /// Whose promises to hold it to
+    /// Test it as a seat that only reads (deliberate), or as one that may write (execute)
     #[arg(long, default_value = "execute", value_parser = capabilities())]
     pub capability: Capability,
 }
 
-/// The roles in which seatbox starts its own program.
-#[derive(Subcommand)]
-pub enum Inner {
-    #[command(name = "__files", hide = true)]
-    Files,
-    #[command(name = "__filters", hide = true)]
-    Filters {
-        #[arg(allow_hyphen_values = true)]
-        names: Vec<String>,
-    },
-    #[command(name = "__filter", hide = true)]
-    Filter {
-        url: String,
-        #[arg(allow_hyphen_values = true)]
-        path: OsString,
-    },
-    #[command(name = "__probe", hide = true)]
-    Probe { orders: String },
-    #[command(name = "__session", hide = true)]
-    Session {
-        terminal: PathBuf,
-        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-        command: Vec<OsString>,
-    },
-    #[command(name = "__prove", hide = true)]
-    Prove {
-        adapter: String,
-        #[arg(value_parser = capabilities())]
-        capability: Capability,
-        #[arg(value_parser = one_of::<Tier>(&["namespaces", "landlock", "seatbelt"]))]
-        tier: Tier,
-    },
-    #[command(name = "__decoy", hide = true)]
-    Decoy,
-    #[command(name = "__trial", hide = true)]
-    Trial { trial: String },
-}
-
 #[derive(Args)]
 pub struct CapabilityFlag {
-    /// Whether it only deliberates, or may execute
+    /// deliberate only reads, and execute may also work on tasks
     #[arg(long, default_value = "deliberate", value_parser = capabilities())]
     pub capability: Capability,
-    /// A ceiling from roles/ROLE.json in the config directory
+    /// Allow no more than roles/ROLE.json in the config directory does
     #[arg(long)]
     pub role: Option<String>,
 }
 
 #[derive(Args)]
 pub struct Contain {
-    /// A ceiling from roles/ROLE.json in the config directory
+    /// Allow no more than roles/ROLE.json in the config directory does
     #[arg(long)]
     pub role: Option<String>,
-    /// The directory that it reads or, executing, writes
+    /// The directory to work in
     #[arg(long, default_value = ".")]
     pub dir: PathBuf,
     #[command(flatten)]
@@ -315,13 +284,13 @@ pub struct Contain {
     #[command(flatten)]
     pub grants: GrantFlags,
     /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM", help_heading = None::<&str>)]
     pub command: Vec<OsString>,
 }
 
 #[derive(Args)]
 pub struct TierFlag {
-    /// How the kernel is asked to contain it. auto takes the first that works
+    /// Which of the kernel's sandboxes to use. auto takes the best that works
     #[arg(long, default_value = "auto", value_parser = ["auto", "namespaces", "landlock"])]
     tier: String,
 }
@@ -334,9 +303,12 @@ impl TierFlag {
 
 #[derive(Args)]
 pub struct Doctor {
-    /// The seats to probe. The default is all of them or, with none, every vendor CLI on PATH
+    /// The seats or CLIs to test. The default is every seat or, with none, every CLI on PATH
     pub seats: Vec<String>,
-    /// Also spend one real turn for each seat
+    /// Also show, for each seat, which of the kernel's layers holds each promise
+    #[arg(short, long)]
+    pub verbose: bool,
+    /// Also ask each seat's real model once, with your login
     #[arg(long)]
     pub live: bool,
     /// Also write the findings to this file as JUnit XML

@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 
 #[derive(Args)]
 pub struct Draft {
-    /// A seat that may execute. `start` also takes a CLI's name, such as claude, and adds that seat
+    /// A seat that may execute. `start` also takes a CLI's name, such as claude
     pub seat: String,
     /// What to do, in one line
     #[arg(required_unless_present = "from")]
@@ -38,7 +38,7 @@ pub struct Verdicts {
 
 #[derive(Subcommand)]
 pub enum TaskCommand {
-    /// Draft a task, approve it, and run it
+    /// Give an agent a task, and run it now
     Start(Draft),
     /// Show what a task has committed
     Diff {
@@ -65,7 +65,7 @@ pub enum TaskCommand {
     },
     /// List the tasks
     List,
-    /// Show what a seat said of its task and, apart from that, what seatbox measured
+    /// Show what the agent said of a task, and what seatbox measured
     Show { id: i64 },
     /// Show what a task's seat and check did, step by step
     Logs {
@@ -81,7 +81,7 @@ pub enum TaskCommand {
         #[arg(required = true, value_name = "SEAT")]
         seats: Vec<String>,
     },
-    /// Measure a task's branch as it is now, and run its check without waking the seat
+    /// Run a task's check on its branch as that is now, without the agent
     Check {
         id: i64,
         /// A check in the place of the task's own
@@ -89,7 +89,7 @@ pub enum TaskCommand {
     },
     /// End one task, and keep its work
     Stop { id: i64 },
-    /// Queue a task for another turn on the same branch. More grants or another check are approved with it
+    /// Queue a task for another turn, with a note, more grants or another check
     Again {
         id: i64,
         /// A note for the seat

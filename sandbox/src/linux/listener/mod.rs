@@ -9,6 +9,7 @@ mod memory;
 mod ptys;
 mod request;
 mod sockets;
+mod tcp;
 
 pub use request::{ADJUSTING, CALLS, SYS_FCHMODAT2};
 
@@ -102,9 +103,11 @@ impl Call {
             Ok(Request::Peer(master, flags)) => ptys::open_peer(&self, master, flags),
             Ok(Request::Segment { key, bytes, flags }) => shared.segment(key, bytes, flags),
             Ok(Request::UseSegment(id, command)) => shared.use_segment(id, command),
-            Ok(Request::Adjust(id)) => {
-                self.is_own_id(id).then_some(Answer::Proceed).ok_or(Errno::PERM)
+            Ok(Request::Adjust(id)) if self.is_own_id(id) => Ok(Answer::Proceed),
+            Ok(Request::Adjust(id)) if PathBuf::from(format!("/proc/{id}")).exists() => {
+                Err(Errno::PERM)
             }
+            Ok(Request::Adjust(_)) => Err(Errno::SRCH),
             Ok(Request::Other) => Ok(Answer::Proceed),
             Ok(Request::Connect(..)) if Arc::strong_count(&self.listener) > MAX_WAITING => {
                 Err(Errno::AGAIN)

@@ -6,6 +6,7 @@
 
 use super::call::{Answer, Call, errno, handle, lock};
 use super::request::{Address, Target};
+use super::tcp::{self, LISTEN, SYN_SENT};
 use crate::{Plan, sys};
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{FileType, OFlags, fcntl_setfl, fstat, stat};
@@ -13,8 +14,8 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 use rustix::process::Pid;
 use std::collections::VecDeque;
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read, Write};
+use std::fs;
+use std::io::{Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Mutex;
@@ -24,9 +25,6 @@ use std::time::Duration;
 const MAX_COPIES: usize = 3000;
 const MAX_SERVERS: usize = 4096;
 const PATIENCE: Duration = Duration::from_secs(10);
-/// TCP's states, as `/proc` numbers them.
-const SYN_SENT: u8 = 2;
-const LISTEN: u8 = 10;
 
 pub struct Sockets {
     granted: Vec<SocketAddr>,
@@ -159,8 +157,8 @@ impl Sockets {
         if lock(&self.servers).iter().any(|one| one.inode == wanted) {
             return Ok(());
         }
-        match tcp_table(address).find(|(_, inode)| *inode == wanted) {
-            Some((SYN_SENT, _)) => Err(Errno::ALREADY),
+        match tcp::table(address.is_ipv4()).find(|it| it.inode == wanted).map(|it| it.state) {
+            Some(SYN_SENT) => Err(Errno::ALREADY),
             Some(_) => Err(Errno::ISCONN),
             None => Ok(()),
         }
@@ -197,7 +195,10 @@ impl Sockets {
                 };
                 replace(call, fd, family, |socket| {
                     connect(socket)?;
-                    server.is_listening().then_some(()).ok_or(Errno::CONNREFUSED)
+                    // A server for one client may have stopped listening already.
+                    let is_its_own =
+                        server.is_listening() || tcp::leads_to_no_stranger(socket) == Some(true);
+                    is_its_own.then_some(()).ok_or(Errno::CONNREFUSED)
                 })
             }
         }
@@ -279,7 +280,10 @@ fn replace(
     let _ = sockopt::set_tcp_nodelay(&socket, true);
     connect(&socket)?;
     fcntl_setfl(&socket, OFlags::from_bits_retain(flags as u32) & OFlags::NONBLOCK)?;
-    call.give(socket.as_fd(), Some(fd), flags).map(drop)
+    call.give(socket.as_fd(), Some(fd), flags)?;
+    // TCP never tells a caller that does not block that it is connected already.
+    let is_pending = flags & libc::O_NONBLOCK != 0 && family != AddressFamily::UNIX;
+    if is_pending { Err(Errno::INPROGRESS) } else { Ok(()) }
 }
 
 impl Server {
@@ -292,19 +296,7 @@ impl Server {
     }
 
     fn is_listening(&self) -> bool {
-        // Listening sockets come first.
-        let mut listening = tcp_table(self.address).take_while(|(state, _)| *state == LISTEN);
-        listening.any(|(_, inode)| inode == self.inode)
+        let mut listening = tcp::table(self.address.is_ipv4()).take_while(|it| it.state == LISTEN);
+        listening.any(|it| it.inode == self.inode)
     }
-}
-
-/// The state and inode of each listening or connected TCP socket of this address's family.
-fn tcp_table(address: SocketAddr) -> impl Iterator<Item = (u8, u64)> {
-    let table = if address.is_ipv4() { "/proc/net/tcp" } else { "/proc/net/tcp6" };
-    let rows = File::open(table).into_iter().flat_map(|file| BufReader::new(file).lines());
-    rows.skip(1).map_while(|row| {
-        let row = row.ok()?;
-        let mut columns = row.split_whitespace();
-        Some((u8::from_str_radix(columns.nth(3)?, 16).ok()?, columns.nth(5)?.parse().ok()?))
-    })
 }

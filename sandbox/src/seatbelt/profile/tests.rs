@@ -11,7 +11,8 @@ const OF_PEERS: &str = "version allow deny default with message param literal su
     file-read* file-read-data file-read-metadata file-test-existence file-write* file-write-data \
     file-write-unlink iokit-get-properties lsopen mach-lookup network-bind network-inbound \
     network-outbound process-exec process-fork process-info* signal sysctl-read system-fcntl \
-    system-socket";
+    system-socket self local local-name regex extension pseudo-tty ipc-posix-sem ipc-posix-shm-read* \
+    ipc-posix-name-prefix preference-domain user-preference-read user-preference-write";
 /// These two are only ever denied, as other published profiles deny them.
 const OF_OTHERS: [&str; 2] = ["job-creation", "nvram*"];
 
@@ -37,8 +38,16 @@ impl Form {
 
     fn matches(&self, profile: &Profile, path: &Path) -> bool {
         let parameter = |form: &Form| match form.parts() {
-            [_, Self::Text(name)] => &profile.parameters[name[1..].parse::<usize>().unwrap()],
-            other => panic!("{other:?}"),
+            [_, Self::Text(name)] => {
+                profile.parameters[name[1..].parse::<usize>().unwrap()].clone()
+            }
+            _ => {
+                if let Self::Text(text) = form {
+                    text.into()
+                } else {
+                    panic!("{form:?}")
+                }
+            }
         };
         match self.parts() {
             [head, value] if head.is("literal") => path == parameter(value),
@@ -63,6 +72,7 @@ fn parse(text: &str) -> Vec<Form> {
                 continue;
             }
             ")" => Form::List(open.pop().unwrap()),
+            _ if word.starts_with("#\"") => Form::Text(word[2..].strip_suffix('"').unwrap().into()),
             _ if word.starts_with('"') => Form::Text(word[1..].strip_suffix('"').unwrap().into()),
             _ => Form::Symbol(word.into()),
         };
@@ -107,6 +117,7 @@ fn any_plan() -> impl Strategy<Value = Plan> {
         }
         hidden.into_iter().for_each(|path| policy.hide(path, true, Concealment::Unlisted, "test"));
         let found = |real| (Resolved { real, links: Vec::new(), exists: true }, "test".into());
+        (policy.published, policy.preferences) = (vec![3000], vec!["a.b".into(), "\"/".into()]);
         (policy.frozen, policy.program) = (frozen.into_iter().map(found).collect(), program);
         Plan::new(policy).unwrap()
     })
@@ -120,7 +131,8 @@ proptest! {
     #[test]
     fn it_is_well_formed_with_known_symbols_and_no_path_in_its_text(plan in any_plan()) {
         let profile = Profile::new(&plan, Some("/dev/ttys001".as_ref()));
-        prop_assert!(profile.text.is_ascii() && !profile.text.contains(['/', '\\']));
+        prop_assert!(profile.text.is_ascii());
+        prop_assert!(!profile.text.replace(include_str!("../shell.sb"), "").contains(['/', '\\']));
         for rule in parse(&profile.text) {
             for form in rule.all() {
                 match form {
