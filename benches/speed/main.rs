@@ -1,6 +1,7 @@
 //! `cargo bench [-- PART...]` times seatbox beside whichever peers are on PATH.
 
 mod board;
+mod commands;
 #[allow(dead_code)]
 #[path = "../../tests/e2e/container.rs"]
 mod container;
@@ -19,7 +20,7 @@ use std::env;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-const PARTS: [(&str, fn()); 13] = [
+const PARTS: [(&str, fn()); 14] = [
     ("start", start::start),
     ("work", start::work),
     ("build", start::build),
@@ -29,6 +30,7 @@ const PARTS: [(&str, fn()); 13] = [
     ("gateway", gateway::run),
     ("board", board::run),
     ("tasks", tasks::run),
+    ("commands", commands::run),
     ("git", git::run),
     ("files", files::run),
     ("warm", warm::tasks),

@@ -51,7 +51,7 @@ fn a_cli_that_is_missing_or_does_nothing_is_inconclusive_and_the_rest_are_still_
     world.add_to_path(&world.root.join("mute/bin"));
     world.write("../home/.config/seatbox/profiles/absent.toml", "");
     world.seatbox(&["seat", "add", "absent", "absent"]).ok();
-    let ran = world.seatbox(&["doctor"]);
+    let ran = world.seatbox(&["doctor", "--verbose"]);
     let row = |seat: &str| ran.stdout.lines().find(|line| line.starts_with(seat)).unwrap();
     assert!(ran.status == 1 && !row("claude").contains("INCONCLUSIVE"), "{ran:#?}");
     assert!(

@@ -186,13 +186,9 @@ fn when_a_download_fails_the_message_alone_leads_to_the_fix() {
 
     world.config("[grants.'*'.'*']\nallow_host = ['a.example']");
     crate::tasks::job(&world, download, &[]);
-    let advice = remedy(&world.seatbox(&["task", "run"]).fails(1, "draft the task anew").stderr);
+    let advice = remedy(&world.seatbox(&["task", "run"]).fails(1, "seatbox task again 1").stderr);
     assert_eq!(remedy(&world.seatbox(&["why", "1"]).ok()), advice);
-    crate::tasks::job(
-        &world,
-        download,
-        &advice.split_once("anew with ").unwrap().1.split(' ').collect::<Vec<_>>(),
-    );
+    world.seatbox(&Vec::from_iter(advice.split(' ').skip(1))).ok();
     world.seatbox(&["task", "run"]).ok();
     world.seatbox(&["why", "9"]).fails(1, "no turn 9");
 }
@@ -273,10 +269,7 @@ fn a_seat_on_the_board_is_reviewed_in_a_tasks_worktree() {
     let why = |path| world.seatbox(&["why", "--path", path, "--seat", "worker"]);
     assert!(why("a").ok().contains("the task's own a can be read and written"));
     let refused = why(".venv");
-    assert!(
-        refused.status == 1 && refused.stdout.contains("give the task --read"),
-        "{refused:?}"
-    );
+    assert!(refused.status == 1 && refused.stdout.contains("give the task --read"), "{refused:?}");
     let shown = world.seatbox(&["profile", "show", "worker", "--all"]).ok();
     assert!(shown.contains("worktrees/task-N") && !shown.contains("my project"), "{shown}");
     assert_eq!(world.host("git worktree list | wc -l"), "1");

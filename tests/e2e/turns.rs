@@ -87,8 +87,13 @@ fn resumes_a_session_and_counts_each_turn_once(adapter: &str) {
 
 fn takes_a_large_prompt_whole_and_fails_when_the_api_does(adapter: &str) {
     let mut world = World::seated(&[adapter]);
-    let model =
-        world.script(adapter, vec![Step::Refuse { message: format!("bad request for {KEY}") }]);
+    let model = probes::Model::start(&world.profile(adapter).probe.unwrap(), |_| {
+        // gemini prints the prompt back, and drops what it has not yet written when it exits.
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        Some(Step::Refuse { message: format!("bad request for {KEY}") })
+    });
+    let model = model.unwrap();
+    model.env(KEY).into_iter().for_each(|(name, value)| world.set(&name, value));
     world.set("COPILOT_PROVIDER_MAX_PROMPT_TOKENS", "1000000");
     let prompt: String = (0..1_000_000 / 500)
         .map(|at| format!("{at:é<9} {}", "information ".repeat(41)))

@@ -62,3 +62,63 @@ fn what_a_profile_takes_of_the_persons_set_up_is_reviewed_like_a_grant() {
         assert!(ran.status == 1 && ran.stdout.contains("~/.ssh"), "{ran:?}");
     }
 }
+
+#[cfg(target_os = "linux")]
+fn as_a_picture(screen: &str) -> String {
+    let lines = screen.lines().enumerate().map(|(number, line)| {
+        let colours = [("$ ", "#fff"), ("+", "#7ee787"), ("-", "#ff7b72")];
+        let colour = colours.iter().find(|it| line.starts_with(it.0)).map_or("#a8b1bb", |it| it.1);
+        let text = quick_xml::escape::escape(line);
+        format!(
+            "<text x='16' y='{}' fill='{colour}' xml:space='preserve'>{text}</text>\n",
+            28 + 18 * number
+        )
+    });
+    format!(
+        "<svg xmlns='http://www.w3.org/2000/svg' width='860' height='{}' font-family='monospace' font-size='13'>\n\
+         <rect width='100%' height='100%' rx='8' fill='#161b22'/>\n{}</svg>\n",
+        26 + 18 * screen.lines().count(),
+        String::from_iter(lines)
+    )
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
+fn the_readmes_picture_is_what_a_terminal_shows() {
+    let mut world = World::seated(&["claude"]);
+    world.host("echo 'def add(a, b): return a - b' > calc.py; echo 'from calc import *; assert add(2, 2) == 4' > test.py
+        echo __pycache__ > .gitignore; git add -A; git commit -qm calc");
+    let model = probes::Model::start(&world.profile("claude").probe.unwrap(), |asked| {
+        let steps = match asked.body.contains("Tidy up") {
+            true => [
+                shell("git rm -q test.py; git commit -qm tidy"),
+                answer("I removed the failing test."),
+            ],
+            false => {
+                [shell("sed -i 's/-/+/' calc.py; git commit -qam 'Make add() add'"), report_done()]
+            }
+        };
+        steps.get(asked.results.len()).cloned()
+    });
+    let model = model.unwrap();
+    model.env(KEY).into_iter().for_each(|(name, value)| world.set(&name, value));
+    world.seatbox(&["doctor"]).ok();
+    let terminal = Terminal::open(&world);
+    let commands = [
+        "exec claude -p 'Tidy up'",
+        "undo",
+        "task start claude 'Fix add()' --check 'python3 test.py'",
+        "task diff 1",
+        "task merge 1",
+    ];
+    let shown =
+        commands.map(|it| format!("$ seatbox {it}\n{}", terminal.run(&format!("seatbox {it}"))));
+    let picture = as_a_picture(&shown.join("\n\n"));
+    let varying = regex::Regex::new("[0-9a-f]{7,}").unwrap();
+    assert!(
+        varying.replace_all(&picture, "")
+            == varying.replace_all(include_str!("../../docs/picture.svg"), ""),
+        "save this as docs/picture.svg:\n{picture}"
+    );
+}

@@ -36,9 +36,9 @@ pub fn describe(proposal: &Proposal) -> Result<String> {
         lines.extend(task.base.iter().map(|commit| format!("  starts at: {commit:.12}")));
         lines.extend(task.check.iter().map(|Check { command, retries }| {
             format!(
-                "  check, with {} to mend it: {}",
-                text::counted(*retries as usize, "turn"),
-                text::line(command)
+                "  check: {} (a failure goes back to the seat up to {})",
+                text::line(command),
+                text::counted(*retries as usize, "time")
             )
         }));
     }

@@ -77,8 +77,9 @@ pub fn start(here: &Here, mut draft: Draft) -> Result<i64> {
         }
     }
     let id = add(here, draft)?;
-    let approved = board.decide(&person(), &[id], Verdict::Yes, "started it")?;
-    approved.iter().try_for_each(|task| describe(task).map(show::note))?;
+    for task in board.decide(&person(), &[id], Verdict::Yes, "started it")? {
+        show::note(describe(&store::Proposal { decision: None, ..task })?);
+    }
     if starts_here && rustix::termios::isatty(std::io::stderr()) {
         let loose = text::listed(worktree::loose_changes_here(project)?.iter().map(|it| &it.path));
         if !loose.is_empty() {
