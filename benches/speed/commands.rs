@@ -50,7 +50,7 @@ fn day(fill: &str) -> Vec<f64> {
     world.stand_in("worker", "#!/bin/bash\neval \"$(sed -n '/^# git/s/^# //p')\"; echo ended");
     world.config("turns_per_hour = 100000");
     let files = world.host(&format!(
-        "{fill}; touch README; git add -A; git commit -qm fill; git gc -q; git ls-files | wc -l"
+        "{fill}; touch README; git add -A; git -c gc.auto=0 commit -qm fill; git gc -q; git ls-files | wc -l"
     ));
     println!("{files} files");
     let mut samples = vec![Vec::new(); DAY.len()];
