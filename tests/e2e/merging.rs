@@ -128,6 +128,22 @@ fn an_interrupted_merge_is_finished_or_taken_back() {
 }
 
 #[test]
+fn a_large_worktree_is_gone_soon_after_its_check_or_merge() {
+    let world = with_a_shell_seat(World::repository());
+    world
+        .host("mkdir many; seq -f many/%0200g 3000 | xargs touch; git add -A; git commit -qm many");
+    start(&world, "echo x > b; commit", &["--check", "chmod 0 many"]).ok();
+    world.seatbox(&["task", "merge", "1"]).ok();
+    assert_eq!(
+        world.host("git worktree list | wc -l; git branch; ls many | wc -l"),
+        "1\n* main\n3000"
+    );
+    let left =
+        "cd ~/.local/state/seatbox/boards/*; ls -A trash; find worktrees -mindepth 1 -type d";
+    eventually("it is removed", || world.host(left).is_empty());
+}
+
+#[test]
 fn two_merges_at_once_take_turns() {
     let world = diverged("pre-merge-commit", "sleep 0.3");
     let merges = ["1", "2"].map(|id| world.command(SEATBOX).args(["task", "merge", id]).spawn());

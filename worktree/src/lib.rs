@@ -35,6 +35,7 @@ mod settings;
 pub mod signing;
 mod state;
 mod task;
+pub mod trash;
 pub mod undo;
 mod unfinished;
 mod unique;

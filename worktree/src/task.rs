@@ -202,6 +202,8 @@ pub(crate) fn remove(project: &Project, path: &Path) -> Result<()> {
     // Git trips over another worktree's entry that is half removed.
     let turn = fs::File::open(path.with_file_name(""))?;
     turn.lock()?;
+    // What this leaves in place is removed by the next line.
+    let _ = crate::trash::throw_away(project, &path);
     discard(&git, &path)?;
     // If this fails, git forgets the submodules' worktrees by itself in time.
     let _ = has_submodules.then(|| git.output(&list));

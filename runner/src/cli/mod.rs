@@ -138,6 +138,9 @@ fn internal(command: Inner) -> Result<u8> {
         Inner::Prove { adapter, capability, tier } => {
             crate::doctor::prove(adapter, capability, tier)
         }
+        Inner::Remove { trees } => {
+            Ok(trees.iter().try_for_each(|it| sandbox::scratch::remove_tree(it))?)
+        }
         Inner::Decoy => Ok(std::io::read_to_string(std::io::stdin()).map(drop)?),
         Inner::Trial { trial } => crate::doctor::run_trial(&trial),
     }

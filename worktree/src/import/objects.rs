@@ -85,6 +85,8 @@ impl Objects<'_> {
     fn pack(&self, range: &str, file: &File) -> Result<()> {
         let mut arguments =
             vec!["pack-objects", "--revs", "--local", "--stdout", "--quiet", "--delta-base-offset"];
+        // This stores them as a bare commit would, with no search for deltas. `git gc` packs them tighter.
+        arguments.extend(["--window=0", "--compression=1"]);
         arguments.extend(self.checkout.partial.then_some("--missing=allow-any"));
         self.contained(&arguments, range, Some(file)).map(drop)
     }

@@ -38,6 +38,8 @@ pub enum Inner {
         #[arg(value_parser = one_of::<Tier>(&["namespaces", "landlock", "seatbelt"]))]
         tier: Tier,
     },
+    #[command(name = "__remove")]
+    Remove { trees: Vec<PathBuf> },
     #[command(name = "__decoy")]
     Decoy,
     #[command(name = "__trial")]
