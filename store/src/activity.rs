@@ -3,7 +3,7 @@
 //!
 //! When the file is full it takes the place of the one before, so the newest steps are always there.
 
-use crate::turn_log::directory;
+use crate::turn_log::activity_files;
 use serde::{Deserialize, Serialize};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
@@ -47,11 +47,6 @@ impl Act {
     }
 }
 
-/// The older file of a log, and the newer.
-pub(crate) fn files(state: &Path, number: u64) -> [PathBuf; 2] {
-    ["earlier", "activity"].map(|ending| directory(state).join(format!("{number}.{ending}")))
-}
-
 pub struct ActivityWriter {
     files: [PathBuf; 2],
     written: u64,
@@ -60,7 +55,7 @@ pub struct ActivityWriter {
 impl ActivityWriter {
     /// `number` is the turn's log's.
     pub fn new(state: &Path, number: u64) -> Self {
-        Self { files: files(state, number), written: 0 }
+        Self { files: activity_files(state, number), written: 0 }
     }
 
     pub fn append(&mut self, acts: impl Iterator<Item = Act>) -> io::Result<()> {
@@ -87,7 +82,7 @@ pub struct ActivityReader {
 
 impl ActivityReader {
     pub fn new(state: &Path, number: u64) -> Self {
-        Self { files: files(state, number), open: None, partial: Vec::new(), last: 0 }
+        Self { files: activity_files(state, number), open: None, partial: Vec::new(), last: 0 }
     }
 
     /// The steps that were added since the last call.

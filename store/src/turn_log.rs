@@ -72,7 +72,12 @@ pub struct TurnLog {
     read: u64,
 }
 
-pub(crate) fn directory(state: &Path) -> PathBuf {
+/// The older file of a log, and the newer.
+pub(crate) fn activity_files(state: &Path, number: u64) -> [PathBuf; 2] {
+    ["earlier", "activity"].map(|ending| directory(state).join(format!("{number}.{ending}")))
+}
+
+fn directory(state: &Path) -> PathBuf {
     state.join("logs")
 }
 
@@ -111,7 +116,7 @@ impl TurnLog {
     pub fn forget(state: &Path, number: u64) -> bool {
         let has_ended = Self::open(state, number).is_ok_and(|log| !log.is_running());
         // Most turns have no activity.
-        crate::activity::files(state, number)
+        activity_files(state, number)
             .iter()
             .filter(|_| has_ended)
             .for_each(|it| drop(fs::remove_file(it)));

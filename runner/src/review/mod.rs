@@ -1,7 +1,7 @@
 //! What a seat would reach, what turns have done, and why one was refused something. Nothing here starts a program.
 
 mod history;
-mod profile_items;
+mod items;
 mod reach;
 mod refusals;
 mod summary;

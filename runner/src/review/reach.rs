@@ -1,5 +1,6 @@
 //! Everything that a seat can read, write, run and reach, taken from the plan that would be enforced.
 
+use super::items::{Item, Kind, of_a_profile};
 use crate::turn::{self, Host, Job, Mandate, Request};
 use adapters::Profile;
 use anyhow::Result;
@@ -10,44 +11,6 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use store::Seat;
 use worktree::{Journal, Project};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Kind {
-    Write,
-    Read,
-    Run,
-    Reach,
-    /// A request that gets the vendor's key, or one of the only ones that a host takes.
-    Request,
-    Publish,
-    Variable,
-    /// A secret or other value that is taken from the host.
-    Login,
-    /// Carried over to a later turn.
-    Keep,
-    Limit,
-    Hidden,
-    /// A protection that a profile asks for, whether or not this host has the file.
-    Guard,
-}
-
-impl std::fmt::Display for Kind {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Item {
-    pub kind: Kind,
-    pub what: String,
-    /// Where the grant came from.
-    pub from: String,
-    /// Whether it is how the CLI signs in or is set up, and no grant.
-    #[serde(skip)]
-    pub is_the_profiles: bool,
-}
 
 /// A profile or a plain program, seated in one capability.
 pub struct Reach {
@@ -190,8 +153,7 @@ impl Reach {
         for (name, value, speaks) in limits(&grants) {
             add(Kind::Limit, &format!("{name} {value}"), &level(&speaks));
         }
-        items
-            .extend(profile.iter().flat_map(|it| super::profile_items::of(it, capability, online)));
+        items.extend(profile.iter().flat_map(|it| of_a_profile(it, capability, online)));
         items.sort();
         items.dedup_by(|a, b| (a.kind, &a.what) == (b.kind, &b.what));
         Ok(Self { plan, rules, grants, capability, of_a_task, items })

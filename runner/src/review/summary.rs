@@ -1,6 +1,7 @@
 //! A seat's reach in a few rows, with what it can change first.
 
-use super::reach::{Item, Kind, Reach};
+use super::items::{Item, Kind};
+use super::reach::Reach;
 use std::collections::BTreeMap;
 use std::path::Path;
 

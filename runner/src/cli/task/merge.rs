@@ -1,6 +1,6 @@
 //! `task diff` and `task merge`.
 
-use super::report::report;
+use super::report::{ensure_unmoved, report};
 use crate::cli::here::Here;
 use crate::show;
 use crate::turn::{person, verdict};
@@ -21,16 +21,6 @@ fn measured(task: &Proposal) -> Result<&Measurement> {
 
 fn flagged(measured: &Measurement) -> String {
     text::listed(measured.files.iter().filter(|it| it.runs_as.is_some()).map(|it| &it.path))
-}
-
-pub fn ensure_unmoved(here: &Here, task: &Proposal) -> Result<()> {
-    let Some(Measurement { branch, tip, .. }) = &task.measured else { return Ok(()) };
-    ensure!(
-        worktree::tip(&here.project, task.id)?.is_none_or(|now| now == *tip),
-        "{branch} has moved since it was measured at {tip:.12}. To measure it as it is now: seatbox task check {}",
-        task.id
-    );
-    Ok(())
 }
 
 pub fn diff(here: &Here, id: i64, form: Form) -> Result<()> {

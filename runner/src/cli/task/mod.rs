@@ -56,7 +56,7 @@ fn decide(here: &Here, mut ids: Vec<i64>, verdict: Verdict, reason: &str) -> Res
     ids.dedup();
     // What the person accepts is what `task show` gave them.
     for id in ids.iter().filter(|_| accepts) {
-        merge::ensure_unmoved(here, &board.task(*id)?)?;
+        report::ensure_unmoved(here, &board.task(*id)?)?;
     }
     board.review(&person(), &ids, verdict, reason)?;
     let reports = ids

@@ -5,7 +5,7 @@ use crate::cli::proposals::describe;
 use crate::review::Asker;
 use crate::show;
 use crate::turn::verdict;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use policy::text;
 use serde::Serialize;
 use store::{Change, Measurement, Proposal};
@@ -48,9 +48,19 @@ pub fn show(here: &Here, id: i64) -> Result<()> {
     let task = here.project.board()?.task(id)?;
     let lines =
         [vec![describe(&task)?], progress(here, &task), check(&task), opinions(&task)].concat();
-    let moved = super::merge::ensure_unmoved(here, &task).err();
+    let moved = ensure_unmoved(here, &task).err();
     show::report(here.json, &report(here, task), |_| show::out(lines.join("\n")));
     moved.iter().for_each(show::note);
+    Ok(())
+}
+
+pub fn ensure_unmoved(here: &Here, task: &Proposal) -> Result<()> {
+    let Some(Measurement { branch, tip, .. }) = &task.measured else { return Ok(()) };
+    ensure!(
+        worktree::tip(&here.project, task.id)?.is_none_or(|now| now == *tip),
+        "{branch} has moved since it was measured at {tip:.12}. To measure it as it is now: seatbox task check {}",
+        task.id
+    );
     Ok(())
 }
 

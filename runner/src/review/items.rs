@@ -1,11 +1,50 @@
-//! What a profile asks for on any host, whether or not this one has the file or the login.
+//! The items that a seat's reach is listed in.
 
-use super::reach::{Item, Kind};
 use adapters::Profile;
 use policy::Capability;
+use serde::Serialize;
 use std::path::Path;
 
-pub fn of(profile: &Profile, capability: Capability, online: bool) -> Vec<Item> {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Write,
+    Read,
+    Run,
+    Reach,
+    /// A request that gets the vendor's key, or one of the only ones that a host takes.
+    Request,
+    Publish,
+    Variable,
+    /// A secret or other value that is taken from the host.
+    Login,
+    /// Carried over to a later turn.
+    Keep,
+    Limit,
+    Hidden,
+    /// A protection that a profile asks for, whether or not this host has the file.
+    Guard,
+}
+
+impl std::fmt::Display for Kind {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Item {
+    pub kind: Kind,
+    pub what: String,
+    /// Where the grant came from.
+    pub from: String,
+    /// Whether it is how the CLI signs in or is set up, and no grant.
+    #[serde(skip)]
+    pub is_the_profiles: bool,
+}
+
+/// What a profile asks for on any host, whether or not this one has the file or the login.
+pub fn of_a_profile(profile: &Profile, capability: Capability, online: bool) -> Vec<Item> {
     let Profile { auth, sessions, history, personal, setup, settings, deliberate, execute, .. } =
         profile;
     let mut items = Vec::new();
