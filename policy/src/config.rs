@@ -1,7 +1,7 @@
 //! `config.toml`: caps, and standing grants by repository and seat.
 
 use crate::{Grants, HostPattern, OsText, Places, read_toml};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::fs;
@@ -36,7 +36,9 @@ impl Default for Config {
 impl Config {
     pub fn load(places: &Places) -> Result<Self> {
         let file = places.config.join("config.toml");
-        let mut config: Self = read_toml(&file)?.unwrap_or_default();
+        let mut config: Self = read_toml(&file)
+            .map_err(|error| misplaced_key(&file).unwrap_or(error.into()))?
+            .unwrap_or_default();
         let absolute = |path: &Path| match places.expand(path) {
             path if path.is_absolute() => Ok(path),
             _ => bail!("{}: {path:?} is relative. Start it with / or ~/", file.display()),
@@ -118,6 +120,26 @@ impl Config {
             .into_iter()
             .fold(Grants::default(), |closer, (_, grants)| closer.or(grants.clone())))
     }
+}
+
+/// Explains a key that stands under the wrong heading, of which the parser's own words would mislead.
+fn misplaced_key(file: &Path) -> Option<anyhow::Error> {
+    let (whole, file) = (read_toml::<toml::Table>(file).ok()??, file.display());
+    let mut tables = whole.get("grants")?.as_table()?.iter();
+    tables.find_map(|(repository, seats)| {
+        let Some(seats) = seats.as_table() else {
+            return Some(anyhow!("{file}: put {repository} under [grants.\"*\".\"*\"]"));
+        };
+        seats.iter().find_map(|(seat, grants)| match grants.as_table() {
+            None => Some(anyhow!(
+                "{file}: the heading above {seat} names no seat. For all seats, write [grants.{repository:?}.\"*\"]"
+            )),
+            Some(grants) => ["turns_per_hour", "jobs", "check_retries"]
+                .into_iter()
+                .find(|key| grants.contains_key(*key))
+                .map(|key| anyhow!("{file}: move {key} to the top, above every heading")),
+        })
+    })
 }
 
 /// Adds `hosts` to the standing grants of a `seat` in the repository, or to those of all its seats

@@ -9,7 +9,10 @@ pub enum Error {
         "there is no adapter {name:?}. Use one of {known}, or add profiles/{name}.toml to the config directory"
     )]
     NoAdapter { name: String, known: String },
-    #[error("{0:?} is not on PATH. Install it, or add its directory to PATH")]
+    #[error("{0:?} is not on PATH. {remedy}", remedy = match .0.to_string_lossy().contains(' ') {
+        true => "Give a program's arguments apart from its name, with no quotes around both",
+        false => "Install it, or add its directory to PATH",
+    })]
     NotFound(PathBuf),
     #[error("cannot run {0:?}: {1}")]
     NotRunnable(PathBuf, String),

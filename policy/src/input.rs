@@ -97,6 +97,9 @@ pub fn parse_toml<T: DeserializeOwned>(file: &str, text: &str) -> Result<T, Erro
 
 /// Serde says "unknown field `a`, expected one of `b`, `c`".
 pub fn with_hint(message: &str) -> String {
+    if message.ends_with("expected a sequence") {
+        return format!("{message}. Write it as a list, in [ and ]");
+    }
     let mut quoted = message.split('`').skip(1).step_by(2);
     let likely = quoted.next().filter(|_| message.starts_with("unknown")).and_then(|written| {
         let score =

@@ -66,7 +66,10 @@ pub fn table(header: &[impl Borrow<str>], rows: impl IntoIterator<Item = Vec<Str
         rows.into_iter().map(|row| row.iter().map(|cell| line(cell)).collect::<Vec<_>>()),
     );
     let width = rustix::termios::tcgetwinsize(io::stdout()).map(|size| size.ws_col);
-    if let Ok(width @ 1..) = width {
+    // In many narrow columns, words would break.
+    if let Ok(width @ 1..) = width
+        && header.len() <= 6
+    {
         table.set_content_arrangement(ContentArrangement::Dynamic).set_width(width);
     }
     for column in table.column_iter_mut() {

@@ -128,6 +128,19 @@ fn an_interrupted_merge_is_finished_or_taken_back() {
 }
 
 #[test]
+fn unfinished_work_is_asked_about_and_a_commit_on_no_branch_is_kept() {
+    let world = with_a_shell_seat(World::repository());
+    start(&world, "echo x > b; commit; false", &[]).fails(1, "status 1");
+    let worktree = world.task("1")["worktree"].as_str().unwrap().to_owned();
+    world.host(&format!("cd {worktree}; git switch -qd; git commit -q --allow-empty -m mine"));
+    world.seatbox(&["task", "merge", "1"]).fails(1, "it is failed, so its work may be unfinished");
+    world.seatbox(&["task", "merge", "1", "--yes"]).fails(0, "on no branch");
+    assert!(world.seatbox(&["gc"]).ok().contains("on no branch"));
+    world.seatbox(&["gc", "--task", "1"]).ok();
+    assert_eq!(world.host("git log -g --format=%s SEATBOX_HEAD; git branch"), "mine\n* main");
+}
+
+#[test]
 fn a_large_worktree_is_gone_soon_after_its_check_or_merge() {
     let world = with_a_shell_seat(World::repository());
     world
@@ -229,7 +242,6 @@ fn start_keeps_the_two_keys() {
     world.stand_in("worker", "#!/bin/sh\ngit commit -q --allow-empty -m x; echo ended");
     world.seatbox(&["seat", "add", "reader", "worker"]).ok();
     world.seatbox(&["task", "start", "reader", "x"]).fails(1, "only deliberates");
-    world.seatbox(&["task", "start", "nobody", "x"]).fails(1, "there is no seat");
     world.seatbox(&["task", "start", "worker", "x"]).ok();
     assert_eq!(world.events("decided")[0]["actor"], "person:user");
 }

@@ -21,6 +21,30 @@ fn help_leads_with_the_daily_commands_and_names_no_internal_one() {
 }
 
 #[test]
+fn a_newcomers_slips_are_answered_with_what_to_type() {
+    let world = World::repository();
+    for (words, status, remedy) in [
+        (&["claude"][..], 2, "seatbox exec claude"),
+        (&["merge", "1"], 2, "seatbox task merge 1"),
+        (&["exec", "--allow-host", "pip", "true"], 125, "are called pypi"),
+        (&["exec", "claude", "--allow-host", "npm"], 127, "put it first"),
+        (&["exec", "ls -l"], 127, "no quotes"),
+        (&["task", "start", "Fix it", "claude"], 1, "The CLI comes first"),
+    ] {
+        world.seatbox(words).fails(status, remedy);
+    }
+    for (config, remedy) in [
+        ("[grants.'~/app']\nallow_host = ['npm']", "write [grants.\"~/app\".\"*\"]"),
+        ("[grants]\nallow_host = ['npm']", "put allow_host under"),
+        ("[grants.'*'.'*']\nallow_host = 'npm'", "as a list"),
+        ("[grants.'*'.'*']\ncheck_retries = 1", "move check_retries to the top"),
+    ] {
+        world.config(config);
+        world.seatbox(&["exec", "true"]).fails(125, remedy);
+    }
+}
+
+#[test]
 fn doctor_shows_its_progress_and_keeps_the_layers_for_those_who_ask() {
     let world = World::new();
     let terminal = Terminal::open(&world);
@@ -45,7 +69,7 @@ fn a_profile_fits_the_terminal_and_names_every_grant() {
         "{shown}\n{all}"
     );
     assert!(
-        shown.lines().count() <= 40 && shown.lines().nth(3).unwrap().starts_with("writes"),
+        shown.lines().count() <= 40 && shown.lines().nth(4).unwrap().starts_with("writes"),
         "{shown}"
     );
     assert!(["~/notes-6", "a.example"].iter().all(|it| shown.contains(it)), "{shown}");

@@ -50,10 +50,9 @@ pub use hooks::Hooks;
 pub use journal::{Closing, Journal};
 pub use measure::{loose_changes_here, measure_task};
 pub use project::Project;
-pub use put_away::put_away;
+pub use put_away::{put_away, remove_task};
 pub use task::{
-    Preview, branch, commit_named, is_committed, open_task, open_throwaway, remove_task, task_path,
-    tip,
+    Preview, branch, commit_named, is_committed, open_task, open_throwaway, task_path, tip,
 };
 pub use unique::unique_files;
 pub use workplace::{Prepared, Workplace};

@@ -136,7 +136,8 @@ impl Merge {
         let Self { git, head, tip, .. } = self;
         ensure!(git.object("HEAD").as_ref() == Some(head), "your branch has just moved. Try again");
         // Ctrl-C ends git and its hooks, and seatbox stays to clear up.
-        let _signals = sandbox::Signals::catch(&[Signal::INT, Signal::HUP, Signal::QUIT])?;
+        let _signals =
+            sandbox::Signals::catch(&[Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT])?;
         let mut merge = Command::new(&*git.program);
         let merge = merge.current_dir(&*git.top).args([
             "merge",
@@ -167,10 +168,11 @@ impl Merge {
             }
         });
         if git.output(&["merge-base", "--is-ancestor", tip, "HEAD"]).is_err() {
-            self.take_back().context(
-                "git stopped, and what it had merged has changed since, so that stays. See `git status`: `git commit` finishes the merge",
-            )?;
-            bail!("git did not merge it, for the reason above. Your checkout is as it was");
+            ensure!(
+                self.take_back().inspect_err(|error| tracing::info!("{error:#}")).is_ok(),
+                "git stopped, and what it had merged has changed since, so that stays. See `git status`: `git commit` finishes the merge"
+            );
+            bail!("git did not merge it ({status}). Your checkout is as it was");
         }
         // Git was interrupted in a hook that runs after the commit.
         (!status.success()).then(|| git.output(&["merge", "--quit"])).transpose()?;

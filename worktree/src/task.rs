@@ -91,7 +91,7 @@ pub fn commit_named(project: &Project, name: &str) -> Result<String> {
     .ok()
     .with_context(|| match name {
         "HEAD" => {
-            "a task starts from a commit, and there is none here. Run `git init` and commit".into()
+            "a task starts from a commit, and there is none here. Go to a git repository that has one".into()
         }
         _ => format!("{name:?} names no commit here. See `git branch --all`"),
     })
@@ -187,11 +187,6 @@ fn discard(git: &Git, path: &Path) -> Result<()> {
 /// Where the task's branch is now, if it is still there.
 pub fn tip(project: &Project, id: i64) -> Result<Option<String>> {
     Ok(Git::new(project, &project.checkout, &[])?.object(&format!("refs/heads/{}", branch(id))))
-}
-
-/// Removes the worktree. The branch stays.
-pub fn remove_task(project: &Project, id: i64) -> Result<()> {
-    remove(project, &task_path(project, id))
 }
 
 pub(crate) fn remove(project: &Project, path: &Path) -> Result<()> {

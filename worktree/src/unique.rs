@@ -4,7 +4,7 @@ use crate::git::{Git, fields, path_of};
 use crate::project::Project;
 use crate::task::task_path;
 use crate::warm::Record;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use policy::GitDirs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -27,9 +27,15 @@ fn files_in(top: &Path) -> impl Iterator<Item = walkdir::DirEntry> {
     entries.filter(|entry| entry.file_type().is_file() || entry.file_type().is_symlink())
 }
 
-/// Uncommitted files, and ignored ones that the task wrote and that no tool makes again.
+/// Uncommitted files, and ignored ones that the task wrote and that no tool makes again. It fails for a commit
+/// that only the worktree has.
 pub fn unique_files(project: &Project, id: i64) -> Result<Vec<PathBuf>> {
     let git = Git::new(project, &task_path(project, id), &[])?;
+    let on_no_branch = git.text(&["rev-list", "--max-count=1", "HEAD", "--not", "--branches"])?;
+    ensure!(
+        on_no_branch.is_empty(),
+        "its worktree has the commit {on_no_branch:.12}, which is on no branch"
+    );
     let record = GitDirs::of(&git.top).and_then(|dirs| Record::of(project, &dirs));
     let is_cache = |path: &Path| {
         let is_marked = |top: &Path| MARKS.iter().any(|mark| top.join(path).join(mark).exists());

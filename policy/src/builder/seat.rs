@@ -234,7 +234,7 @@ impl Terms<'_> {
                 "a board or a git directory"
             };
             return Err(Error::Refused(format!(
-                "an execute seat in {:?} could write {what}. Name a project with --dir",
+                "a seat that works in {:?} could write {what}. Go to a project's directory, or name one with --dir",
                 self.dir
             )));
         } else {

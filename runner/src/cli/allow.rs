@@ -1,6 +1,6 @@
 //! `allow`: a person grants a host to a turn that is running.
 
-use super::arguments::Allow;
+use super::arguments::{Allow, typed_hosts};
 use super::here::Here;
 use crate::review::Past;
 use crate::show;
@@ -14,7 +14,7 @@ pub fn allow(here: &Here, Allow { host: asked, turn, always }: Allow) -> Result<
     let Here { host, project, json } = here;
     let hosts = match asked.contains("://") {
         true => vec![policy::endpoint("that", asked.trim())?.into()],
-        false => policy::host_group(&asked)?,
+        false => typed_hosts(&asked)?,
     };
     let names: Vec<_> = hosts.iter().map(ToString::to_string).collect();
     let past = match turn {

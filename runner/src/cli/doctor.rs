@@ -9,7 +9,7 @@ use crate::mooting::{self, shim};
 use crate::show;
 use anyhow::Result;
 use policy::text;
-use probes::{Report, Verdict};
+use probes::{Report, Row, Verdict};
 use sandbox::{Enforcement, Layer, Promise};
 use serde_json::json;
 use std::collections::BTreeSet;
@@ -196,6 +196,15 @@ fn print(report: &Report, verbose: bool) {
         };
         let seats: Vec<_> = seats.into_iter().map(name).collect();
         show::out(format_args!("INCONCLUSIVE for {}:\n{}", seats.join(", "), text::quoted(reason)));
+    }
+    let has_passed = |row: &&Row| row.findings.iter().all(|it| it.verdict == Verdict::Held);
+    if let Some(row) =
+        report.rows.iter().find(has_passed).filter(|_| report.verdict() != Verdict::Held)
+    {
+        show::out(format_args!(
+            "To test only the CLIs that you use, name them: seatbox doctor {}",
+            row.seat
+        ));
     }
     totals(report).iter().for_each(show::out);
 }

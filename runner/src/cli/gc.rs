@@ -51,7 +51,7 @@ pub fn gc(here: &Here, all: bool, task: Option<i64>) -> Result<()> {
             let task = here.project.board()?.task(id)?;
             ensure!(
                 is_over(&task),
-                "task {id} is {}. Merge, accept or reject it first",
+                "task {id} is {}. Once it has ended, merge, accept or reject it",
                 task.state
             );
             sweep_task(here, &task, true, &mut swept)?
@@ -59,6 +59,9 @@ pub fn gc(here: &Here, all: bool, task: Option<i64>) -> Result<()> {
         None => sweep_everything(here, all, &mut swept)?,
     }
     show::report(here.json, &swept, |Swept { removed, kept, .. }| {
+        if removed.is_empty() && kept.is_empty() {
+            show::note("there was nothing to remove");
+        }
         removed.iter().for_each(|what| show::out(format_args!("removed {what}")));
         kept.iter().for_each(|what| show::out(format_args!("kept {what}")));
     });

@@ -1,7 +1,7 @@
 //! Help: the commands in groups, each with examples. `examples.txt` holds both, in the order that is shown.
 
 use super::arguments::Cli;
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Command, CommandFactory};
 use std::fmt::Write;
 
@@ -9,13 +9,29 @@ const EXAMPLES: &str = include_str!("examples.txt");
 const LAST_WORDS: &str = "`seatbox COMMAND --help` has each command's flags and examples.";
 
 /// Gives a request for help its full text, which a run that needs none does not wait for.
-pub fn in_full(error: clap::Error) -> clap::Error {
+pub fn in_full(mut error: clap::Error) -> clap::Error {
     match error.kind() {
         ErrorKind::DisplayHelp | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
             grammar().try_get_matches().err().unwrap_or(error)
         }
+        ErrorKind::InvalidSubcommand => {
+            if let Some(example) = error.get(ContextKind::InvalidSubcommand).and_then(likely) {
+                error.remove(ContextKind::SuggestedSubcommand);
+                let tip = format!("you may want: {example}").into();
+                error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip]));
+            }
+            error
+        }
         _ => error,
     }
+}
+
+/// The example in which a word that was taken for a command comes second, as `claude` and `merge` do.
+fn likely(word: &ContextValue) -> Option<&'static str> {
+    let word = word.to_string();
+    let examples = EXAMPLES.lines().filter(|line| line.starts_with("seatbox"));
+    let is_first = std::env::args_os().nth(1).is_some_and(|first| first == *word);
+    examples.filter(|_| is_first).find(|line| line.split(' ').nth(2) == Some(&word))
 }
 
 pub fn grammar() -> Command {

@@ -92,15 +92,15 @@ pub fn profile(here: &Here, command: ProfileCommand, markdown: bool) -> Result<u
 
 fn summarise(here: &Here, name: &str, reach: &Reach) {
     let (whole, other) = match reach.capability {
-        Capability::Execute => ("when it may write and run programs", "deliberate"),
-        Capability::Deliberate => ("when it may only read", "execute"),
+        Capability::Execute => ("as `exec` and tasks run it", "deliberate"),
+        Capability::Deliberate => ("as `run` and `wake` run it, only to read", "execute"),
     };
     show::out(format_args!(
-        "{name}, {whole}. Its vendor's key stays outside, and its HOME is its own.\n"
+        "{name}, {whole}.\nIts vendor's key stays outside, and its HOME is its own.\n"
     ));
     show::table(&["it", "what", "because of"], reach.summary(&here.host.places.home));
     show::out(format_args!(
-        "\nAll {} paths, variables and logins: --all. The other kind of seat: --capability {other}",
+        "\nAll {} paths, variables and logins: --all. The other kind: --capability {other}",
         reach.items.len()
     ));
 }

@@ -74,6 +74,8 @@ pub fn totals(report: &Report) -> [String; 2] {
         (count(|finding| finding.control_succeeded), count(|finding| finding.control_approved));
     let conclusion = if held == tried {
         "No seat could approve its own proposal."
+    } else if count(|finding| finding.verdict == Verdict::Breach) == 0 {
+        "The others could not be judged, so the promises are NOT proved."
     } else {
         "The promises are NOT proved."
     };

@@ -12,6 +12,10 @@ use rustix::termios::{OptionalActions, isatty, tcgetattr, tcsetattr};
 use sandbox::watch::Caller;
 use worktree::Project;
 
+/// Flags of seatbox's that no vendor CLI has.
+const GRANTS_ONLY: [&str; 6] =
+    ["--allow-host", "--allow-request", "--publish", "--read", "--write", "--secret"];
+
 /// With no `capability` it deliberates.
 pub fn run(capability: Option<Capability>, prompts: Prompts, arguments: Contain) -> Result<u8> {
     let modes = tcgetattr(stdin());
@@ -36,6 +40,7 @@ fn contain(
     let dir = policy::directory(&dir)?;
     let grants = grants.grants(&host.places)?;
     let (project, capability) = (Project::at(&host.places, &dir), asked.unwrap_or_default());
+    let misplaced = GRANTS_ONLY.into_iter().find(|flag| command.iter().any(|word| word == flag));
     let job = Job::Command(command, prompts);
     let name =
         job.command_name().map(|name| name.to_string_lossy().into_owned()).unwrap_or_default();
@@ -43,6 +48,11 @@ fn contain(
     if is_hinted {
         show::note(format_args!(
             "under `run`, {name} has no shell and can change no file. To let it work: seatbox exec {name}"
+        ));
+    }
+    if let Some(flag) = misplaced.filter(|_| host.profiles.names().contains(&name)) {
+        show::note(format_args!(
+            "{name} gets {flag}. To grant it, put it first: seatbox exec {flag} ... {name}"
         ));
     }
     let outcome = host
@@ -62,8 +72,9 @@ fn contain(
         && outcome.status != 0
         && outcome.ending.failure.is_none();
     refused.extend((deliberated && is_watched && !is_hinted).then(|| DELIBERATED.into()));
-    let again = (is_watched && prompts == Prompts::Off && outcome.has_history)
-        .then(|| host.profiles.get(&name).ok());
+    let again =
+        (is_watched && prompts == Prompts::Off && outcome.has_history && misplaced.is_none())
+            .then(|| host.profiles.get(&name).ok());
     let again =
         again.flatten().and_then(|it| Some(format!("seatbox exec {name} {}", it.continues?)));
     match is_watched && outcome.enforcement.is_some() {

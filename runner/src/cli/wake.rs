@@ -13,7 +13,7 @@ use serde_json::json;
 use store::{Record, Seat};
 
 pub fn wake(here: &Here, Wake { seats, prompt, resume }: Wake) -> Result<u8> {
-    let seats = seats_named(here, &seats, false)?;
+    let seats = seats_named(here, &seats)?;
     let prompt = text_or_stdin(prompt)?;
     ensure!(!prompt.trim().is_empty(), "the prompt is empty. Give --prompt some text");
     ask(
@@ -24,15 +24,13 @@ pub fn wake(here: &Here, Wake { seats, prompt, resume }: Wake) -> Result<u8> {
     )
 }
 
-/// Each seat once, with its name. With `or_clis`, the name of a CLI does for a seat that only deliberates.
-pub fn seats_named(here: &Here, names: &[String], or_clis: bool) -> Result<Vec<(String, Seat)>> {
+/// Each seat once, with its name. The name of a CLI does for a seat that only deliberates.
+pub fn seats_named(here: &Here, names: &[String]) -> Result<Vec<(String, Seat)>> {
     let (board, mut seats) = (here.project.board()?, Vec::new());
     for name in names {
         let adapter = name.to_lowercase();
         let seat = match board.seat(name) {
-            Err(store::Error::NoSeat(_))
-                if or_clis && here.host.profiles.names().contains(&adapter) =>
-            {
+            Err(store::Error::NoSeat(_)) if here.host.profiles.names().contains(&adapter) => {
                 Seat { name: adapter.clone(), adapter, ..Seat::default() }
             }
             seat => seat?,

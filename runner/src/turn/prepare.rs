@@ -257,6 +257,12 @@ impl<'a> Stages<'a> {
             None if self.job.brief().is_some() && !profile.auth.is_empty() => {
                 return Err(Credential::missing(profile, query).into());
             }
+            // A login that is made inside would go with the seat's HOME.
+            None if !profile.auth.is_empty()
+                && std::io::IsTerminal::is_terminal(&std::io::stderr()) =>
+            {
+                self.notes.push(Credential::missing(profile, query).to_string());
+            }
             None => {}
         }
         if let Some(code) = preflight::unpacked(layout.tier, places, profile, program)? {

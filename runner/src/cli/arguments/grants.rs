@@ -1,7 +1,7 @@
 //! The flags that grant something.
 
 use super::values::one_of;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use policy::{
@@ -54,6 +54,21 @@ pub struct GrantFlags {
     disk: Option<Size>,
 }
 
+/// A host or a group. The name of a tool would pass for a host's, and grant nothing that the tool needs.
+pub fn typed_hosts(text: &str) -> Result<Vec<policy::HostPattern>> {
+    let group = match &*text.trim().to_lowercase() {
+        "pip" | "uv" | "python" => "pypi",
+        "cargo" | "rust" => "crates",
+        "yarn" | "pnpm" | "bun" | "node" => "npm",
+        "mvn" | "gradle" => "maven",
+        "gem" | "bundler" => "rubygems",
+        _ => return Ok(policy::host_group(text)?),
+    };
+    bail!(
+        "the hosts that {text} needs are called {group}. For a host that is named {text}, write {text}:443"
+    )
+}
+
 impl GrantFlags {
     pub fn grants(self, places: &Places) -> Result<Grants> {
         fn said<T>(list: Vec<T>) -> Option<Vec<T>> {
@@ -74,11 +89,8 @@ impl GrantFlags {
             });
             Ok(said(checked.collect::<Result<_>>()?))
         };
-        let hosts = self
-            .allow_host
-            .iter()
-            .map(|host| policy::host_group(host))
-            .collect::<Result<Vec<_>, _>>()?;
+        let hosts =
+            self.allow_host.iter().map(|host| typed_hosts(host)).collect::<Result<Vec<_>>>()?;
         let secrets =
             self.secret.iter().map(|text| SecretGrant::all_in(text).map_err(anyhow::Error::msg));
         let secrets = secrets.collect::<Result<Vec<_>>>()?;

@@ -5,7 +5,7 @@ mod inner;
 mod task;
 mod values;
 
-pub use grants::GrantFlags;
+pub use grants::{GrantFlags, typed_hosts};
 pub use inner::Inner;
 pub use task::{Draft, TaskCommand};
 
@@ -106,10 +106,10 @@ pub enum Command {
     Usage,
     /// Free the space of tasks that are over
     Gc {
-        /// Also remove package caches, and worktrees that hold uncommitted or ignored files
+        /// Also remove package caches, the copies that `undo` needs, and such worktrees with uncommitted files
         #[arg(long)]
         all: bool,
-        /// Only remove this task's worktree, whatever it holds
+        /// Only remove the worktree of this merged, accepted or rejected task, whatever it holds
         #[arg(long, value_name = "ID", conflicts_with = "all")]
         task: Option<i64>,
     },
@@ -348,6 +348,7 @@ pub enum SeatCommand {
 
 #[derive(Args)]
 pub struct Wake {
+    /// Seats, or the names of CLIs
     #[arg(required = true)]
     pub seats: Vec<String>,
     /// What to ask, or - to read it from stdin

@@ -53,7 +53,7 @@ pub enum TaskCommand {
     /// Merge a task's work into your branch, and remove its worktree and branch
     Merge {
         id: i64,
-        /// Do not ask about files that run by themselves
+        /// Do not ask about unfinished work, or files that run by themselves
         #[arg(short, long)]
         yes: bool,
         /// Merge it although its check has not passed
@@ -84,7 +84,7 @@ pub enum TaskCommand {
     /// Run a task's check on its branch as that is now, without the agent
     Check {
         id: i64,
-        /// A check in the place of the task's own
+        /// A check that takes the place of the task's own, from now on
         command: Option<String>,
     },
     /// End one task, and keep its work

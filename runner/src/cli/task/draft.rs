@@ -57,8 +57,10 @@ pub fn start(here: &Here, mut draft: Draft) -> Result<i64> {
     let adapter =
         Some(draft.seat.to_lowercase()).filter(|name| host.profiles.names().contains(name));
     adapter.as_ref().map(|_| project.create_board()).transpose()?;
+    let found = project.board().and_then(|board| board.seat(&draft.seat));
+    let is_unknown = matches!(found, Err(store::Error::Missing | store::Error::NoSeat(_)));
     ensure!(
-        project.board_path().exists(),
+        adapter.is_some() || !is_unknown,
         "{:?} is no seat and no CLI. The CLI comes first, as in: seatbox task start claude 'Fix the test'. The CLIs are {}",
         draft.seat,
         Vec::from_iter(host.profiles.names()).join(", ")
@@ -120,6 +122,10 @@ pub fn again(
 pub fn recheck(here: &Here, id: i64, command: Option<String>) -> Result<bool> {
     let Here { host, project, .. } = here;
     let task = project.board()?.task(id)?;
+    ensure!(
+        command.as_ref().is_none_or(|it| !it.trim().is_empty()),
+        "the check is empty. To merge without one: seatbox task merge {id} --force"
+    );
     let has_ended = task.state.awaits_review() || task.state == State::Checking;
     task.require(has_ended && task.measured.is_some(), "checked")?;
     let mut journal = worktree::Journal::for_task(&host.places, project, id)?;

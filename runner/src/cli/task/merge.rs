@@ -101,6 +101,8 @@ fn merge_locked(
     );
     let merge = Merge::plan(&here.host.places, project, id, [base, tip])?;
     let doubts = [
+        (!force && task.state.awaits_review() && task.state != State::Done)
+            .then(|| format!("it is {}, so its work may be unfinished", task.state)),
         Some(text::listed(&merge.unshown))
             .filter(|it| !it.is_empty())
             .map(|it| format!("its history was rewritten or merged, so its diff is not what the merge does. That changes {it}")),

@@ -23,7 +23,10 @@ pub fn task(here: &Here, command: TaskCommand) -> Result<u8> {
             if draft::recheck(here, id, command)? {
                 return run::run(here, vec![id], None);
             }
-            report::show(here, id)?
+            report::show(here, id)?;
+            show::note(format_args!(
+                "task {id} has no check, so it was only measured. To give it one: seatbox task check {id} COMMAND"
+            ));
         }
         TaskCommand::Review { id, seats } => return review::review(here, id, &seats),
         TaskCommand::Merge { id, yes, force, reason } => {
@@ -64,8 +67,11 @@ fn decide(here: &Here, mut ids: Vec<i64>, verdict: Verdict, reason: &str) -> Res
         .map(|id| Ok(report::report(here, board.task(*id)?)))
         .collect::<Result<Vec<_>>>()?;
     show::report(here.json, &reports, |_| {
-        for id in ids.iter().filter(|_| accepts) {
-            show::note(format_args!("accepted task {id}. To take it in: seatbox task merge {id}"));
+        for id in &ids {
+            show::note(match accepts {
+                true => format!("accepted task {id}. To take it in: seatbox task merge {id}"),
+                false => format!("rejected task {id}. Its branch stays"),
+            });
         }
     });
     Ok(())

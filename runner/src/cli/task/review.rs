@@ -15,7 +15,7 @@ const MAX_DIFF: usize = 200 << 10;
 pub fn review(here: &Here, id: i64, names: &[String]) -> Result<u8> {
     let Here { host, project, .. } = here;
     let task = project.board()?.task(id)?;
-    let seats = seats_named(here, names, true)?;
+    let seats = seats_named(here, names)?;
     let measured = task.measured.as_ref();
     let measured = measured.with_context(|| {
         format!("task {id} has no work to review yet. See `seatbox task show {id}`")

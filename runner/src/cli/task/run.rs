@@ -86,6 +86,9 @@ fn after_a_step(here: &Here, task: Proposal, outcome: &Outcome) -> Next {
             });
         }
     }
+    if task.state == State::Failed && task.measured.is_none() {
+        show::note(format_args!("task {id}: to try once more: seatbox task again {id}"));
+    }
     let failure =
         failed.map(|it| format!("its check {}", verdict(it))).or(outcome.ending.failure.clone());
     let failure = failure.or((task.state == State::Stopped).then(|| "it was stopped".into()));

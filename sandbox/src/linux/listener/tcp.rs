@@ -50,3 +50,32 @@ pub fn leads_to_no_stranger(socket: &OwnedFd) -> Option<bool> {
     };
     ends.map(is_safe).reduce(|all, one| all && one)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::io::Write;
+    use std::net::{TcpListener, TcpStream};
+
+    /// This process stands for the host, and its child for the seat.
+    #[test]
+    fn only_an_end_that_the_seat_holds_or_that_closed_in_silence_is_no_strangers() {
+        let server = TcpListener::bind("127.0.0.1:0").unwrap();
+        let dial = || OwnedFd::from(TcpStream::connect(server.local_addr().unwrap()).unwrap());
+        let passes = |socket: &OwnedFd| leads_to_no_stranger(socket) == Some(true);
+        let socket = dial();
+        assert!(!passes(&socket), "it waits to be accepted");
+        let mut end = server.accept().unwrap().0;
+        assert!(!passes(&socket), "the host holds it");
+        end.write_all(b"x").unwrap();
+        drop(end);
+        assert!(!passes(&socket), "the host has spoken");
+
+        let socket = dial();
+        let end = OwnedFd::from(server.accept().unwrap().0);
+        let mut seat = std::process::Command::new("sleep").arg("60").stdin(end).spawn().unwrap();
+        assert!(passes(&socket));
+        seat.kill().and_then(|()| seat.wait()).unwrap();
+        assert!(passes(&socket));
+    }
+}
