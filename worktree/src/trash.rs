@@ -3,19 +3,13 @@
 use crate::project::Project;
 use policy::{GitDirs, private_directory};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{fs, io};
 
 const TRASH: &str = "trash";
 /// An index of this size lists about 5,000 files.
 const LARGE_INDEX: u64 = 512 << 10;
-
-/// What an interrupted removal leaves here goes with the next one, or with `gc`.
-pub fn contents(project: &Project) -> Vec<PathBuf> {
-    let entries = project.state.join(TRASH).read_dir().into_iter().flatten().flatten();
-    entries.map(|entry| entry.path()).collect()
-}
 
 /// Moves `worktree` out of the way if it is large, and starts its removal.
 pub(crate) fn throw_away(project: &Project, worktree: &Path) -> io::Result<()> {
@@ -26,8 +20,17 @@ pub(crate) fn throw_away(project: &Project, worktree: &Path) -> io::Result<()> {
     let trash = project.state.join(TRASH);
     private_directory(&trash).map_err(io::Error::other)?;
     fs::rename(worktree, trash.join(sandbox::random_token()))?;
+    empty(project)
+}
+
+/// Starts the removal, also of what an interrupted one has left.
+pub fn empty(project: &Project) -> io::Result<()> {
+    let entries = project.state.join(TRASH).read_dir().into_iter().flatten().flatten();
+    let trees = Vec::from_iter(entries.map(|entry| entry.path()));
+    if trees.is_empty() {
+        return Ok(());
+    }
     let mut remove = Command::new(sandbox::own_program()?);
-    remove.arg("__remove").args(contents(project));
-    remove.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    remove.current_dir("/").process_group(0).spawn().map(drop)
+    remove.arg("__remove").args(trees).current_dir("/").process_group(0);
+    remove.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(drop)
 }

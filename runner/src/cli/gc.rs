@@ -104,9 +104,7 @@ fn sweep_task(here: &Here, task: &Proposal, all: bool, swept: &mut Swept) -> Res
 
 fn sweep_everything(here: &Here, all: bool, swept: &mut Swept) -> Result<()> {
     let Here { host, project, .. } = here;
-    // A removal may be under way there, and then this fails and that finishes.
-    let _ =
-        swept.sweep("worktrees that were being removed", &worktree::trash::contents(project), true);
+    worktree::trash::empty(project)?;
     // `run` keeps a cache for a repository that has no board.
     if project.board_path().exists() {
         let tasks = project.board()?.proposals(u32::MAX)?;

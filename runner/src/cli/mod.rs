@@ -139,7 +139,9 @@ fn internal(command: Inner) -> Result<u8> {
             crate::doctor::prove(adapter, capability, tier)
         }
         Inner::Remove { trees } => {
-            Ok(trees.iter().try_for_each(|it| sandbox::scratch::remove_tree(it))?)
+            // Another removal may be at work on one of them, which is no reason to leave the rest.
+            trees.iter().for_each(|it| drop(sandbox::scratch::remove_tree(it)));
+            Ok(())
         }
         Inner::Decoy => Ok(std::io::read_to_string(std::io::stdin()).map(drop)?),
         Inner::Trial { trial } => crate::doctor::run_trial(&trial),

@@ -16,10 +16,6 @@ const ETC: &[&str] = &[
     "localtime",
     "os-release",
     "ssl/certs",
-    // These may be links that lead out of their directory, as on NixOS.
-    "ssl/certs/ca-certificates.crt",
-    "ssl/certs/ca-bundle.crt",
-    "pki/tls/certs/ca-bundle.crt",
     "ssl/ca-bundle.pem",
     "ssl/cert.pem",
     "ssl/openssl.cnf",
@@ -29,6 +25,9 @@ const ETC: &[&str] = &[
     "ca-certificates/extracted",
     "crypto-policies",
 ];
+/// These are in directories of [`ETC`], but may be links that lead out of them, as on NixOS.
+const BUNDLES: [&str; 3] =
+    ["ssl/certs/ca-certificates.crt", "ssl/certs/ca-bundle.crt", "pki/tls/certs/ca-bundle.crt"];
 const ETC_FOR_WORK: &[&str] = &[
     "fonts",
     "mime.types",
@@ -59,6 +58,9 @@ pub fn show_system(policy: &mut Policy, user: &str) {
     let etc = Path::new("/etc");
     for name in [ETC, if everyday { ETC_FOR_WORK } else { &[] }].concat() {
         policy.show_if_present(etc.join(name), Access::Read, "system");
+    }
+    for link in BUNDLES.map(|name| etc.join(name)).into_iter().filter(|it| it.is_symlink()) {
+        policy.show_if_present(link, Access::Read, "system");
     }
     if everyday {
         // Debian keeps part of each Java runtime in `/etc`.
