@@ -4,7 +4,6 @@ use crate::checks::{start, with_a_shell_seat};
 use crate::tmux::Terminal;
 use crate::undo::LOOK;
 use crate::world::*;
-use probes::{Model, Step};
 use serde_json::json;
 
 #[test]
@@ -299,7 +298,9 @@ fn a_reviewer_reads_what_was_committed() {
 }
 
 /// Three tasks on a module of Python's own library and its tests, at a terminal or as JSON.
+#[cfg(target_os = "linux")]
 fn three_tasks(at_a_terminal: bool) {
+    use probes::{Model, Step};
     let mut world = World::repository();
     world.add_vendors();
     world.host("lib=$(/usr/bin/python3 -c 'import os; print(os.path.dirname(os.__file__))'); cp $lib/textwrap.py $lib/test/test_textwrap.py .

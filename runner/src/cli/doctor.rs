@@ -155,26 +155,30 @@ fn print_layers(report: &Report, enforcement: Option<&Enforcement>) {
         let used = LETTERS.iter().filter(|(layer, _)| cell.layers.contains(layer));
         used.map(|(_, letter)| letter).collect()
     });
-    show::out("");
     show::table(&header, rows);
-    let Some(Enforcement { layers, landlock, limiter, .. }) = enforcement else { return };
+    let Some(Enforcement { tier, layers, landlock, limiter, .. }) = enforcement else { return };
     let legend =
         LETTERS.iter().filter(|(layer, _)| layers.values().flatten().any(|it| it == layer));
     let legend = Vec::from_iter(legend.map(|(layer, letter)| format!("{letter} {layer}")));
     let landlock = landlock.map_or("no Landlock".into(), |abi| format!("Landlock ABI {abi}"));
     let limiter = limiter.map(|limiter| format!(", limits by {limiter}")).unwrap_or_default();
-    show::out(format_args!("\nLayers: {}\nKernel: {landlock}{limiter}", legend.join(", ")));
+    show::out(format_args!(
+        "\nLayers: {}\nHost: {tier} tier, {landlock}{limiter}",
+        legend.join(", ")
+    ));
 }
 
 fn print(report: &Report, verbose: bool) {
     let enforcement = report.rows.iter().find_map(|row| row.enforcement.as_ref());
     print_promises(report);
-    if verbose {
-        print_layers(report, enforcement);
-    }
     show::out("");
-    if let Some(Enforcement { tier, passed_over, .. }) = enforcement {
-        show::out(format_args!("Host: {tier} tier"));
+    match verbose {
+        true => print_layers(report, enforcement),
+        false => {
+            enforcement.iter().for_each(|it| show::out(format_args!("Host: {} tier", it.tier)))
+        }
+    }
+    if let Some(Enforcement { passed_over, .. }) = enforcement {
         passed_over.iter().for_each(|why| {
             show::out(format_args!(
                 "The namespaces tier, which is faster and stronger, does not work here: {why}"
