@@ -15,22 +15,29 @@ const MAX_OUTPUT: u64 = 1 << 20;
 
 /// As [`Command::output`], but it does not wait for ever.
 pub(crate) fn output(command: &mut Command) -> io::Result<Output> {
+    output_within(command, PATIENCE)
+}
+
+fn output_within(command: &mut Command, patience: Duration) -> io::Result<Output> {
     let ((out, their_out), (errors, their_errors)) = (UnixStream::pair()?, UnixStream::pair()?);
     command.stdin(Stdio::null()).stdout(OwnedFd::from(their_out));
     let mut child = command.stderr(OwnedFd::from(their_errors)).spawn()?;
     command.stdout(Stdio::null()).stderr(Stdio::null());
     let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-    out.set_read_timeout(Some(PATIENCE))?;
+    out.set_read_timeout(Some(patience))?;
     let has_answered = (&out).take(MAX_OUTPUT).read_to_end(&mut stdout).is_ok();
     drop(out);
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + patience;
     let status = loop {
         match child.try_wait()?.filter(|_| has_answered) {
             Some(status) => break status,
             None if has_answered && Instant::now() < deadline => std::thread::sleep(TICK),
             None => {
                 child.kill().and_then(|()| child.wait())?;
-                return Err(io::Error::other("did not finish in a minute"));
+                return Err(io::Error::other(format!(
+                    "did not finish in {} s",
+                    patience.as_secs()
+                )));
             }
         }
     };
@@ -105,4 +112,21 @@ pub fn run(command: &str, places: &Places, written: &[PathBuf]) -> Result<String
             .trim_end()
             .into(),
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_helper_that_hangs_is_ended() {
+        let run = |script, patience| {
+            output_within(Command::new("/bin/sh").args(["-c", script]), patience)
+        };
+        assert_eq!(run("echo key", PATIENCE).unwrap().stdout, b"key\n");
+        for script in ["exec sleep 600", "echo key; exec sleep 600 >&-"] {
+            let error = run(script, Duration::from_millis(50)).unwrap_err();
+            assert!(error.to_string().contains("did not finish"), "{script}: {error}");
+        }
+    }
 }

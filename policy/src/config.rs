@@ -98,6 +98,21 @@ impl Config {
         self.grants.keys().filter(is_unused).map(|key| format!("[grants.{key:?}]")).collect()
     }
 
+    /// The headings of the tables whose seat is one slip away from a `known` one. A name that adds to
+    /// a known one, ends in a number or is far from all may be a seat of another board.
+    pub fn mistyped(&self, known: &[String]) -> Vec<String> {
+        let known = Vec::from_iter(known.iter().map(|name| name.to_lowercase()));
+        let is_mistyped = |seat: &str| {
+            known.iter().any(|name| strsim::osa_distance(name, seat) == 1)
+                && !known.iter().any(|name| seat.starts_with(name))
+                && !seat.ends_with(|last: char| last == '*' || last.is_ascii_digit())
+        };
+        let tables =
+            self.grants.iter().flat_map(|(key, seats)| seats.keys().map(move |it| (key, it)));
+        let tables = tables.filter(|(_, seat)| is_mistyped(&seat.to_lowercase()));
+        tables.map(|(key, seat)| format!("[grants.{key:?}.{seat:?}]")).collect()
+    }
+
     /// For each kind of grant the closest table speaks: by its [`Scope`], and then a seat's own
     /// before that for any seat.
     pub fn standing(

@@ -310,4 +310,19 @@ fn a_table_of_the_config_is_applied_or_named() {
             "{key}"
         );
     }
+    world.seatbox(&["init"]).ok();
+    world.seatbox(&["seat", "add", "critic", "codex"]).ok();
+    for (seat, is_named) in [
+        ("cladue", true),
+        ("Critc", true),
+        ("Claude", false),
+        ("claude2", false),
+        ("critic", false),
+        ("editor", false),
+        ("*", false),
+    ] {
+        with(&format!("'*'.'{seat}'"));
+        let said = world.seatbox(&["profile", "lint"]).stdout;
+        assert_eq!(said.contains("names no seat"), is_named, "{seat}: {said}");
+    }
 }

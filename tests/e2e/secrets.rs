@@ -125,6 +125,17 @@ fn the_flag_and_the_config_hide_more_and_a_pattern_that_does_nothing_is_named() 
 }
 
 #[test]
+fn what_is_hidden_from_a_seat_is_hidden_from_a_run_of_its_cli() {
+    let mut world = World::repository();
+    world.stand_in("reader", "#!/bin/sh\necho \"started$GIVEN\"; cat customers.csv; true");
+    world.write("customers.csv", "names");
+    for (seat, output) in [("other", "started\nnames"), ("Reader", "started")] {
+        world.config(&format!("[grants.'*'.{seat}]\nhide = ['*.csv']\nenv = ['GIVEN=1']"));
+        assert_eq!(world.seatbox(&["exec", "reader"]).ok(), output, "{seat}");
+    }
+}
+
+#[test]
 fn a_secret_that_the_person_has_stashed_is_named() {
     let world = World::repository();
     world.host("echo text > .env; git stash -qu; git stash apply -q");

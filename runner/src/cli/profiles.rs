@@ -40,10 +40,10 @@ pub fn profile(here: &Here, command: ProfileCommand, markdown: bool) -> Result<u
             let layout = native.then(|| {
                 os.map_or_else(|| here.host.layout(), |_| sandbox::seatbelt::layout_of_a_mac())
             });
-            let (reach, _) = subject(here, layout.as_ref(), Some(&name), capability, None)?;
+            let (reach, seat) = subject(here, layout.as_ref(), Some(&name), capability, None)?;
             let Reach { plan, items, .. } = &reach;
             if !(all || native || markdown || here.json) {
-                summarise(here, &name, &reach);
+                summarise(here, &name, &seat, &reach);
             } else if native {
                 let sections = sandbox::describe(plan);
                 if let ([(_, rules), (_, parameters)], sandbox::Tier::Seatbelt, false) =
@@ -90,10 +90,12 @@ pub fn profile(here: &Here, command: ProfileCommand, markdown: bool) -> Result<u
     Ok(u8::from(failed))
 }
 
-fn summarise(here: &Here, name: &str, reach: &Reach) {
-    let (whole, other) = match reach.capability {
-        Capability::Execute => ("as `exec` and tasks run it", "deliberate"),
-        Capability::Deliberate => ("as `run` and `wake` run it, only to read", "execute"),
+fn summarise(here: &Here, name: &str, seat: &Seat, reach: &Reach) {
+    let (whole, other) = match (reach.capability, &*seat.name) {
+        (Capability::Execute, "*") => ("as `exec` runs it", "deliberate"),
+        (Capability::Execute, _) => ("as its tasks run it", "deliberate"),
+        (Capability::Deliberate, "*") => ("as `run` runs it, only to read", "execute"),
+        (Capability::Deliberate, _) => ("as `wake` runs it, only to read", "execute"),
     };
     show::out(format_args!(
         "{name}, {whole}.\nIts vendor's key stays outside, and its HOME is its own.\n"
@@ -204,10 +206,26 @@ fn flag_grants(here: &Here, subjects: Vec<String>, print: Print) -> Result<bool>
         host.config
             .tables()
             .for_each(|(table, grants)| add(&table, lint::grants(grants, &host.places)));
-        for table in host.config.unused(&host.places) {
-            let why = "it names no repository here, so it limits nothing. For those beneath a directory, end it with /**";
-            let (grant, promise) = ("the whole table".into(), sandbox::Promise::WorktreeOnly);
-            add(&table, vec![lint::Flag { breaks: false, promise, grant, why }]);
+        let seats = match project.board() {
+            Err(store::Error::Missing) => Vec::new(),
+            board => board?.seats()?,
+        };
+        let known =
+            Vec::from_iter(seats.into_iter().map(|it| it.name).chain(host.profiles.names()));
+        for (tables, why) in [
+            (
+                host.config.unused(&host.places),
+                "it names no repository here, so it limits nothing. For those beneath a directory, end it with /**",
+            ),
+            (
+                host.config.mistyped(&known),
+                "it names no seat here, but nearly does. Check its spelling",
+            ),
+        ] {
+            for table in tables {
+                let (grant, promise) = ("the whole table".into(), sandbox::Promise::WorktreeOnly);
+                add(&table, vec![lint::Flag { breaks: false, promise, grant, why }]);
+            }
         }
         for file in host.places.config.join("roles").read_dir().into_iter().flatten().flatten() {
             if let Some(role) = file.file_name().to_string_lossy().strip_suffix(".json") {

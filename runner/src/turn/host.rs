@@ -62,6 +62,10 @@ impl Host {
         let mut standing =
             self.standing(project, Some(&*seat.name).filter(|name| !name.is_empty()))?;
         standing.write = standing.write.filter(|_| capability == Capability::Execute);
+        // A person's own run of a CLI is granted nothing by the table with its name, but is kept from the same files.
+        if ["", "*"].contains(&&*seat.name) {
+            standing.hide = self.standing(project, Some(&seat.adapter))?.hide;
+        }
         self.within_role(project, seat, capability, [standing, asked])
     }
 
@@ -111,12 +115,9 @@ impl Host {
         asked: Grants,
         command: Job,
     ) -> Result<Request> {
-        let grants = self.grants(
-            &project,
-            &Seat { role: role.clone(), ..Seat::default() },
-            capability,
-            asked,
-        )?;
+        let adapter = command.command_name().unwrap_or_default().to_string_lossy().into_owned();
+        let seat = Seat { adapter, role: role.clone(), ..Seat::default() };
+        let grants = self.grants(&project, &seat, capability, asked)?;
         let (mandate, journal) = (Mandate::by_hand(capability), Journal::new(&self.places));
         Ok(Request { role, ..Request::new(mandate, &project, dir, grants, command, journal) })
     }
