@@ -84,16 +84,18 @@ impl Config {
     }
 
     /// The headings of the tables that apply to no directory on this host.
-    pub fn unused(&self, places: &Places) -> Vec<String> {
+    pub fn unused(&self, places: &Places, checkout: &Path) -> Vec<String> {
         let is_unused = |key: &&PathBuf| {
             let path = places.expand(key);
-            let mut fixed = path.ancestors().filter(|above| !is_pattern(above));
-            let holds_projects = || {
-                let inside = path.read_dir().into_iter().flatten().flatten();
-                crate::enclosing_checkout(&path).is_none()
-                    && inside.into_iter().any(|entry| entry.path().join(".git").exists())
+            let fixed = path.ancestors().find(|above| !is_pattern(above)).unwrap_or(&path);
+            let mut inside = fixed.read_dir().into_iter().flatten().flatten();
+            let holds_projects = inside.any(|entry| entry.path().join(".git").exists())
+                || (checkout.starts_with(fixed) && checkout != fixed);
+            let is_a_mistake = match crate::enclosing_checkout(fixed) {
+                None => fixed == path && holds_projects,
+                Some(_) => fixed != path && !path.ends_with("**") && !holds_projects,
             };
-            *key != Path::new(ANY) && (!fixed.next().is_some_and(Path::is_dir) || holds_projects())
+            *key != Path::new(ANY) && (!fixed.is_dir() || is_a_mistake)
         };
         self.grants.keys().filter(is_unused).map(|key| format!("[grants.{key:?}]")).collect()
     }
@@ -248,7 +250,11 @@ fn scope(places: &Places, root: &Path, checkout: &Path, key: &Path) -> Result<Op
     }
     let (path, tops) = (places.expand(key), [root, checkout]);
     if let Some(pattern) = pattern(&path)? {
-        return Ok(tops.iter().any(|top| pattern.is_match(top)).then_some(Scope::Pattern));
+        // With the slash, `a/**` takes in `a` itself.
+        let matches = |top: &&Path| {
+            pattern.is_match(top) || (path.ends_with("**") && pattern.is_match(top.join("")))
+        };
+        return Ok(tops.iter().any(matches).then_some(Scope::Pattern));
     }
     let real = sandbox::resolve(&path)
         .with_context(|| format!("config.toml: cannot resolve {key:?}"))?

@@ -156,3 +156,31 @@ fn unsigned_commits_are_named_with_a_command_that_signs_them() {
     world.host(command);
     assert_eq!(world.host("for c in @ @~ @~2; do git cat-file commit $c | grep -c ^gpgsig || true; done; git status -sb"), "1\n1\n0\n## feature\n M a");
 }
+
+#[test]
+fn what_a_run_changes_among_the_hooks_in_its_git_directory_is_kept_and_named() {
+    let setup = "top=$PWD; cd \"$(git rev-parse --git-path hooks)\"; echo : | tee pre-commit post-merge > \"$top/linked\"; chmod +x * \"$top/linked\"
+        ln -s \"$top/linked\" commit-msg";
+    in_both(setup, |world| {
+        let look =
+            "cd \"$(git rev-parse --git-common-dir)\"; ls hooks; cat hooks/p*[te] info/exclude";
+        let before = world.host(look);
+        let same = world.execute("cd \"$(git rev-parse --git-dir)\"; echo : > hooks/pre-commit");
+        assert_eq!((same.status, &*same.stderr), (0, ""));
+        let ran = world.execute(
+            "cd \"$(git rev-parse --git-dir)\"; echo lint >> hooks/pre-commit; echo new > hooks/pre-push; rm hooks/post-merge
+            ln -s /etc/passwd hooks/update; mkfifo hooks/pipe; echo notes >> info/exclude",
+        );
+        ran.fails(
+            0,
+            "hooks/post-merge, hooks/pre-commit, hooks/pre-push, hooks/update, info/exclude did",
+        );
+        assert_eq!(world.host(look), before);
+        assert_eq!(
+            world.host(
+                "cd ~/.local/state/seatbox/kept/*; ls hooks; cat hooks/*; tail -1 info/exclude"
+            ),
+            "pre-commit\npre-push\n:\nlint\nnew\nnotes"
+        );
+    });
+}

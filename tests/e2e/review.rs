@@ -291,9 +291,10 @@ fn a_table_of_the_config_is_applied_or_named() {
     world.host("git worktree add -q ../linked; mkdir ../linked/sub");
     world.dir = world.root.join("linked");
     let with = |key: &str| world.config(&format!("[grants.{key}]\nenv = ['FOUND=1']"));
-    for key in ["'~/../my *'.'*'", "'~/../**'.'*'", "'~/../linked/'.'*'"] {
+    for key in ["'~/../my *'.'*'", "'~/../**'.'*'", "'~/../linked/'.'*'", "'~/../linked/**'.'*'"] {
         with(key);
         assert_eq!(world.execute("echo $FOUND").ok(), "1", "{key}");
+        world.seatbox(&["profile", "lint"]).ok();
     }
     for (key, problem) in [
         ("'~/../linked/sub'.'*'", "a part of a repository"),
@@ -303,7 +304,7 @@ fn a_table_of_the_config_is_applied_or_named() {
         with(key);
         world.execute("true").fails(125, problem);
     }
-    for key in ["'~/gone'.'*'", "'~/..'.'*'"] {
+    for key in ["'~/gone'.'*'", "'~/..'.'*'", "'~/../..'.'*'", "'~/../linked/*'.'*'"] {
         with(key);
         assert!(
             world.seatbox(&["profile", "lint"]).stdout.contains("names no repository"),
@@ -325,4 +326,21 @@ fn a_table_of_the_config_is_applied_or_named() {
         let said = world.seatbox(&["profile", "lint"]).stdout;
         assert_eq!(said.contains("names no seat"), is_named, "{seat}: {said}");
     }
+}
+
+#[test]
+fn a_grant_that_cannot_do_what_it_seems_to_says_so() {
+    let world = World::repository();
+    world.host("mkdir docs; echo KEY=1 > .env");
+    let said = |flags: &[&str]| world.executing(flags, "true").ran().stderr;
+    assert_eq!(said(&["--read", ".env", "--read", ".", "--allow-host", "npm"]), "");
+    assert!(said(&["--read", ".env", "--read", "docs"]).contains("docs' stays writable"));
+    world.config("[grants.'*'.'*']\nnetwork = 'none'");
+    let flags = ["--read", ".env", "--allow-host", "a.example", "--network", "api-only"];
+    assert!(said(&flags[..4]).contains("a.example stays out of reach"));
+    assert_eq!(said(&flags), "");
+    let role = r#"{"roleVersion": 1, "name": "brief", "timeout": "1s"}"#;
+    world.write("../home/.config/seatbox/roles/brief.json", role);
+    let ran = world.executing(&["--role", "brief"], "sleep 30").ran();
+    ran.fails(124, "to double the limit, if the role brief allows it");
 }

@@ -178,3 +178,22 @@ fn a_run_at_a_terminal_ends_with_three_lines_at_most() {
         "{rest}"
     );
 }
+
+#[test]
+fn a_run_is_undone_after_its_held_files_were_taken() {
+    let world = World::repository();
+    world.host("mkdir .vscode; echo 0 > .vscode/settings.json; git add -A; git commit -qm settings; echo mine > u");
+    let first = world.host("git rev-parse HEAD");
+    let script = "echo 1 | tee .vscode/settings.json .vscode/tasks.json a u; echo u > .gitignore; git add -A; git commit -qm both";
+    world.execute(script).ok();
+    world.seatbox(&["take"]).fails(0, "removed the commit that held them back");
+    let after = world.host(LOOK);
+    let undone = world.seatbox(&["undo"]);
+    assert!(undone.status == 0 && !undone.stderr.contains("These stay"), "{undone:?}");
+    assert_eq!(
+        world.host("git rev-parse HEAD; git status -s; cat u .vscode/*"),
+        format!("{first}\n M .vscode/settings.json\n?? .vscode/tasks.json\n?? u\nmine\n1\n1")
+    );
+    world.seatbox(&["undo"]).ok();
+    assert_eq!(world.host(LOOK), after);
+}

@@ -1,6 +1,7 @@
 //! Gives the seat's git the repository's hooks, which then run inside the seat.
 
 use crate::git::path_of;
+use crate::git_setup::MAX_HOOKS;
 use crate::inert::Survey;
 use anyhow::{Context, Result, ensure};
 use policy::project_files::looks_secret;
@@ -10,9 +11,6 @@ use sandbox::{Access, Source, resolve};
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-
-/// A directory of hooks with more is no such thing.
-const MAX_FILES: usize = 2000;
 
 /// Hooks that lie outside the checkout are copied into the seat's git directory.
 #[derive(Default)]
@@ -26,7 +24,7 @@ pub struct Hooks {
     /// Of all the hooks, which may read settings of their own.
     pub text: String,
     /// Each hook that is a link into the checkout, with its target from the top.
-    links: Vec<(PathBuf, PathBuf)>,
+    pub(crate) links: Vec<(PathBuf, PathBuf)>,
 }
 
 impl Hooks {
@@ -66,7 +64,7 @@ impl Hooks {
         let mut hooks = Self { path: named.and(inside(&from)), ..Self::default() };
         let walk = walkdir::WalkDir::new(&from).min_depth(1).into_iter();
         let walk = walk.filter_entry(|it| !it.file_name().as_encoded_bytes().starts_with(b".git"));
-        for entry in walk.flatten().take(MAX_FILES).filter(|_| hooks.path.is_none()) {
+        for entry in walk.flatten().take(MAX_HOOKS).filter(|_| hooks.path.is_none()) {
             let (path, name) = (entry.path(), entry.path().strip_prefix(&from)?);
             let Some(real) =
                 path.canonicalize().ok().filter(|_| path.extension() != Some("sample".as_ref()))
@@ -88,7 +86,7 @@ impl Hooks {
         // Husky's own are in a directory beneath the project's.
         let places = [&*from].into_iter().chain(from.parent().filter(|_| from.ends_with("_")));
         let files = places.flat_map(Path::read_dir).flatten().flatten().map(|entry| entry.path());
-        let files = files.filter(|it| it.extension().is_none() && it.is_file()).take(MAX_FILES);
+        let files = files.filter(|it| it.extension().is_none() && it.is_file()).take(MAX_HOOKS);
         hooks.text =
             files.filter_map(|it| policy::read_text(&it, policy::MAX_SETTINGS).ok()?).collect();
         Ok(hooks)

@@ -15,6 +15,7 @@ mod filter_settings;
 mod filters;
 mod git;
 mod git_files;
+mod git_setup;
 pub mod held;
 mod hooks;
 mod identity;

@@ -5,7 +5,7 @@ use crate::hooks::Hooks;
 use crate::inert::Survey;
 use crate::settings::{self, Inherited};
 use crate::state::{Head, State, is_well_formed};
-use crate::{filter_settings, reflog};
+use crate::{filter_settings, git_setup, reflog};
 use anyhow::{Context, Result, ensure};
 use policy::{Additions, GitDirs, OsText, Places};
 use sandbox::{Access, Policy, Source, Tier};
@@ -63,6 +63,9 @@ pub struct Checkout {
     /// Whether the person's git signs each commit, which a seat's cannot.
     #[serde(default)]
     pub signs: bool,
+    /// The hooks and rules that a person's own run began with.
+    #[serde(default)]
+    pub setup: Option<git_setup::Hashes>,
 }
 
 impl Checkout {
@@ -140,11 +143,13 @@ pub fn create(
     if !origin.own {
         origin.state.stashes.clear();
     }
-    let (checkout, private) = (origin.checkout(policy)?, place.join("git"));
+    let (mut checkout, private) = (origin.checkout(policy)?, place.join("git"));
     origin
         .fill(places, &checkout, place, policy)
         .with_context(|| format!("cannot make a git directory in {place:?}"))?;
     origin.skip_what_git_cannot_change(&checkout, place)?;
+    let links = origin.hooks.links.iter().map(|(link, _)| &**link);
+    checkout.setup = origin.own.then(|| git_setup::hashes(&private, links));
 
     if policy.cwd != *top {
         // A granted subdirectory is a mount of its own, where git would stop looking upwards.
@@ -209,6 +214,7 @@ impl Origin<'_> {
                 })
                 .collect(),
             signs: survey.is_on("commit.gpgsign"),
+            setup: None,
         })
     }
 

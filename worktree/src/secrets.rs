@@ -71,6 +71,16 @@ pub fn hide(
         ));
     }
     secrets.retain(|path| !tracked.contains(path.as_os_str()));
+    let read = trees.iter().filter(|tree| tree.is_named && tree.access == Access::Read);
+    let is_writable = |path: &&PathBuf| {
+        !secrets.contains(*path) && writable.iter().any(|it| path.starts_with(it) && *path != it)
+    };
+    notes.extend(read.map(|tree| &tree.path).filter(is_writable).map(|path| {
+        format!(
+            "{} stays writable, since --read only adds to what a seat has. To keep it away, use --hide",
+            shell_word(path)
+        )
+    }));
 
     let mut hidden = Vec::new();
     for path in secrets.union(&matched) {

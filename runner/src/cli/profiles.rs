@@ -92,9 +92,13 @@ pub fn profile(here: &Here, command: ProfileCommand, markdown: bool) -> Result<u
 
 fn summarise(here: &Here, name: &str, seat: &Seat, reach: &Reach) {
     let (whole, other) = match (reach.capability, &*seat.name) {
-        (Capability::Execute, "*") => ("as `exec` runs it", "deliberate"),
+        (Capability::Execute, "*") => {
+            ("as its tasks run it, and as `exec` does but for the default limits", "deliberate")
+        }
         (Capability::Execute, _) => ("as its tasks run it", "deliberate"),
-        (Capability::Deliberate, "*") => ("as `run` runs it, only to read", "execute"),
+        (Capability::Deliberate, "*") => {
+            ("as `wake` runs it, and as `run` does but for the default limits", "execute")
+        }
         (Capability::Deliberate, _) => ("as `wake` runs it, only to read", "execute"),
     };
     show::out(format_args!(
@@ -214,7 +218,7 @@ fn flag_grants(here: &Here, subjects: Vec<String>, print: Print) -> Result<bool>
             Vec::from_iter(seats.into_iter().map(|it| it.name).chain(host.profiles.names()));
         for (tables, why) in [
             (
-                host.config.unused(&host.places),
+                host.config.unused(&host.places, &project.checkout),
                 "it names no repository here, so it limits nothing. For those beneath a directory, end it with /**",
             ),
             (

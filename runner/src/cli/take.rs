@@ -83,7 +83,7 @@ pub fn take(
         }
         store.save()?;
         let git = || Git::new(project, &project.checkout, &[]);
-        if !discard && !store.list.covers.is_empty() && store.uncover(&git()?)? {
+        if !discard && !store.list.covers.is_empty() && store.uncover(&git()?, &project.state)? {
             show::note("removed the commit that held them back");
         }
     }

@@ -85,7 +85,9 @@ impl Asker {
             .iter()
             .map(|tool| format!("withheld the board's tool {tool:?}, which seatbox does not know"));
         let limit = limit.iter().map(|(key, twice)| {
-            format!("to double the limit: {}", self.remedy(host, project, key, twice))
+            let role = refusals.role.as_ref().map(|name| format!(", if the role {name} allows it"));
+            let remedy = self.remedy(host, project, key, twice);
+            format!("to double the limit{}: {remedy}", role.unwrap_or_default())
         });
         let empty = no_tools.then(|| "NO TOOLS: the role and the grants allow none in common, so the seat had only the board and what its CLI needs".into());
         let lost = undelivered.then(|| "a server was too slow to take the last that the seat sent, and the rest is lost. Have the program wait for an answer before it exits".into());

@@ -5,7 +5,7 @@ use adapters::Profiles;
 use anyhow::Result;
 use gateway::own_board;
 use policy::config::{self, Config};
-use policy::{Capability, Grants, Places, Role};
+use policy::{Capability, Grants, Network, Places, Role};
 use sandbox::{Layout, PendingSandbox, Tier};
 use std::path::PathBuf;
 use store::{Seat, Start, Turn};
@@ -66,7 +66,14 @@ impl Host {
         if ["", "*"].contains(&&*seat.name) {
             standing.hide = self.standing(project, Some(&seat.adapter))?.hide;
         }
-        self.within_role(project, seat, capability, [standing, asked])
+        let host = asked.hosts().next().cloned();
+        let granted = self.within_role(project, seat, capability, [standing, asked])?;
+        if let Some(host) = host.filter(|_| granted.network == Some(Network::None)) {
+            crate::show::note(format_args!(
+                "{host} stays out of reach, since the network is `none`. Unless a role sets that, give --network api-only"
+            ));
+        }
+        Ok(granted)
     }
 
     pub fn within_role(

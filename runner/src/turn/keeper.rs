@@ -176,6 +176,7 @@ fn serve(
     outcome.refusals.logged_as =
         (plan.layout.tier == Tier::Seatbelt).then(|| sandbox::seatbelt::tag(&plan.layout.private));
     outcome.has_history = history.is_some();
+    outcome.refusals.role.clone_from(&request.role);
     outcome.refusals.udp = seat.lacked_udp;
     outcome.refusals.offline = request.grants.network == Some(Network::None);
     outcome.refusals.no_tools = request.grants.has_no_tools(request.mandate.capability());

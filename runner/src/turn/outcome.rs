@@ -19,6 +19,9 @@ pub struct Refusals {
     pub offline: bool,
     /// The key of the limit that ended the turn, and twice its value.
     pub limit: Option<(String, String)>,
+    /// The role that was a ceiling on the grants.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<String>,
     /// Whether the levels of grants had no tool in common.
     pub no_tools: bool,
     /// Whether it asked for UDP, in a tier that has none.

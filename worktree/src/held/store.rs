@@ -3,6 +3,7 @@
 use super::version::{Kind, Version};
 use crate::git::{Git, Running};
 use crate::index::{Blob, raw_changes};
+use crate::undo::Undo;
 use anyhow::{Context, Result, ensure};
 use policy::{OsText, shell_word, wait_for_lock};
 use serde::{Deserialize, Serialize};
@@ -184,7 +185,7 @@ impl Store {
 impl Store {
     /// Removes the commit that held files back, if it is still HEAD, has not been pushed, and all
     /// that it took out is now in the files. Says whether it did.
-    pub fn uncover(&self, git: &Git) -> Result<bool> {
+    pub fn uncover(&self, git: &Git, state: &Path) -> Result<bool> {
         let Some(cover) = git.object("HEAD").filter(|head| self.list.covers.contains(head)) else {
             return Ok(false);
         };
@@ -211,6 +212,8 @@ impl Store {
             return Ok(false);
         }
         Running::start(&mut with(&["reset", "--quiet", "HEAD~", "--"]))?.finish()?;
-        git.output(&["update-ref", "-m", "seatbox take", "HEAD", "HEAD~", &cover]).map(|_| true)
+        git.output(&["update-ref", "-m", "seatbox take", "HEAD", "HEAD~", &cover])?;
+        let seats = git.object("HEAD").context("HEAD has gone")?;
+        Undo::follow_take(state, &git.top, [&cover, &seats], covered).map(|()| true)
     }
 }

@@ -73,6 +73,13 @@ pub fn import(
         }
         fs::rename(seats, &private)?;
     }
+    let setup = checkout.setup.as_ref().map(|before| {
+        crate::git_setup::keep_changes(before, &private, &kept.with_extension("git-files"))
+    });
+    // Too deep a directory or too long a name must not hold up the seat's commits.
+    let setup = setup.and_then(|note| {
+        note.unwrap_or_else(|error| Some(format!("cannot keep the agent's hooks: {error:#}")))
+    });
     make_plain(&private);
     let objects = Objects { checkout, place, private: private.clone() };
     let import = Import { checkout, place, objects, guard, kept };
@@ -91,7 +98,10 @@ pub fn import(
             );
             Ok(Imported { refusal: Some(refusal), ..Imported::default() })
         }
-        imported => imported,
+        imported => imported.map(|mut imported| {
+            imported.notes.extend(setup);
+            imported
+        }),
     }
 }
 

@@ -53,9 +53,9 @@ pub fn undo(places: &Places, project: &Project) -> Result<Undone> {
             shell_word(&lock)
         )
     })?;
-    let text = fs::read(&file)
-        .ok()
-        .context("no run has changed this checkout, so there is nothing to undo")?;
+    let text = fs::read(&file).ok().context(
+        "no run has changed what git sees of this checkout, so there is nothing to undo",
+    )?;
     let mut undo: Undo =
         serde_json::from_slice(&text).with_context(|| format!("cannot read {file:?}"))?;
     let now = Asking::start(&git)?.finish(&git, &dirs)?;

@@ -110,6 +110,31 @@ impl Undo {
         saved.with_context(|| format!("cannot write {file:?}"))
     }
 
+    /// Notes that `take` has moved HEAD from `cover` to the `seats` commit, and has staged what `cover` took
+    /// out of that. The files that were taken are the person's from then on, and stay.
+    pub(crate) fn follow_take(
+        state: &Path,
+        top: &Path,
+        [cover, seats]: [&String; 2],
+        covered: Vec<(PathBuf, [Option<Blob>; 2])>,
+    ) -> Result<()> {
+        let file = Self::file(state, top);
+        let undo =
+            std::fs::read(&file).ok().and_then(|it| serde_json::from_slice::<Self>(&it).ok());
+        let Some(mut undo) = undo.filter(|it| it.git[0].commit.as_ref() == Some(cover)) else {
+            return Ok(());
+        };
+        let Standing { commit, tip, .. } = &mut undo.git[0];
+        for id in [commit, tip].into_iter().flatten().filter(|id| *id == cover) {
+            id.clone_from(seats);
+        }
+        for (path, blobs) in covered {
+            let [now, back] = blobs.map(InIndex::of);
+            undo.index.entry(OsText(path)).or_insert([InIndex::default(), back])[0] = now;
+        }
+        undo.save(&file)
+    }
+
     /// Such as "3 files (a, b, c), 2 commits on feature".
     fn describe(&self, git: &Git) -> String {
         let [now, back] = &self.git;
@@ -279,6 +304,7 @@ pub fn record(
         !was.ignores(path) && (changes_rules || git.top.join(&**path).join(".git").exists())
     };
     undo.stays.extend(is.ignored.into_iter().filter(is_news));
+    undo.stays.retain(|path| !undo.files.contains_key(path));
     let moved = moved_in(checkout, before, &undo)?;
     // It still counts as a change, and is only not removed.
     for path in moved {
