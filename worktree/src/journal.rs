@@ -21,6 +21,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use store::Turn;
 
+/// How long to wait for a journal that is written, in case its runner is just ending.
+const FOR_A_RUNNER: Duration = Duration::from_millis(500);
+/// Another command may take a new journal, not yet locked, for a dead keeper's, and remove it. On a busy
+/// machine that takes a while.
+const FOR_A_RECOVERY: Duration = Duration::from_secs(60);
+
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Entry {
@@ -122,14 +128,15 @@ impl Journal {
     }
 
     fn open(&mut self) -> Result<&File> {
-        // Another command's recovery may hold or remove a new journal for a moment.
-        let deadline = Instant::now() + Duration::from_millis(500);
+        let began = Instant::now();
         while self.file.is_none() {
             private_directory(&self.places.state.join("turns"))?;
             self.file =
                 lock(&self.path, true).with_context(|| format!("cannot write {:?}", self.path))?;
             if self.file.is_none() {
-                anyhow::ensure!(Instant::now() < deadline, "another runner has it");
+                let is_written = self.path.metadata().is_ok_and(|found| found.len() > 0);
+                let patience = if is_written { FOR_A_RUNNER } else { FOR_A_RECOVERY };
+                anyhow::ensure!(began.elapsed() < patience, "another runner has it");
                 std::thread::sleep(Duration::from_millis(5));
             }
         }
@@ -209,5 +216,28 @@ impl Journal {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_journal_outwaits_a_slow_recovery_and_a_written_one_is_its_runners() {
+        let state = tempfile::tempdir().unwrap();
+        let places = Places::new("/home".into(), state.path().into(), "/config".into());
+        let [mut ours, mut second] = [(); 2].map(|()| Journal::named(&places, "task"));
+        private_directory(&state.path().join("turns")).unwrap();
+        let (path, held) = (ours.path.clone(), lock(&ours.path, true).unwrap().unwrap());
+        let recovery = std::thread::spawn(move || {
+            std::thread::sleep(FOR_A_RUNNER * 2);
+            fs::remove_file(path).unwrap();
+            drop(held);
+        });
+        ours.save().unwrap();
+        recovery.join().unwrap();
+        assert!(ours.path.exists());
+        assert_eq!(second.save().unwrap_err().to_string(), "another runner has it");
     }
 }
