@@ -76,6 +76,30 @@ fn claude_is_a_working_interactive_session() {
     assert_eq!(world.host("git log -1 --format=%s"), "interactive");
 }
 
+/// claude and codex have a whole [day](crate::day).
+#[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
+fn the_other_clis_work_at_a_terminal_with_no_dialog() {
+    for (name, arguments, ready) in [
+        ("copilot", "--model=gpt-4.1", "? help"),
+        ("gemini", "-m gemini-2.5-pro", "Type your message"),
+        ("opencode", "-m custom/scripted", "Ask anything"),
+        ("pi", "--model custom/scripted", "ctrl+o to show"),
+    ] {
+        let mut world = World::seated(&[]);
+        let commit = shell("git commit -q --allow-empty -m interactive");
+        let _model = world.script(name, vec![commit, answer("all committed")]);
+        let terminal = Terminal::open(&world);
+        terminal.start(&format!("seatbox exec {name} {arguments}"));
+        terminal.shows(ready);
+        terminal.say("commit please");
+        terminal.shows("all committed");
+        terminal.say("/quit");
+        terminal.finish(0);
+        assert_eq!(world.host("git log -1 --format=%s"), "interactive", "{name}");
+    }
+}
+
 #[test]
 #[cfg(target_os = "linux")]
 fn with_mounts_one_step_away_a_person_is_told_once() {
