@@ -6,7 +6,7 @@ use crate::world::*;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
-const NO_PROXY: &str = "unset HTTP_PROXY HTTPS_PROXY http_proxy https_proxy NODE_USE_ENV_PROXY";
+const NO_PROXY: &str = "unset HTTP_PROXY HTTPS_PROXY http_proxy https_proxy";
 
 fn online(site: &Mock, authority: &str) -> World {
     let mut world = World::new();
@@ -41,6 +41,20 @@ fn node_curl_and_python_reach_a_granted_name_with_no_proxy_and_no_other_name() {
         .executing(&["--allow-host", "a.example"], &script)
         .ran()
         .fails(7, "--allow-host a.example:8443");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
+fn a_newer_node_fetches_and_prints_only_what_it_does_bare() {
+    let (site, authority) = Mock::https_serving(&["a.example"], |_| (200, "hello".into()));
+    let mut world = online(&site, &authority);
+    world.add_to_path(&tools().join("newer-node/bin"));
+    let version = "node -p 'parseInt(process.versions.node) >= 22' 2>&1";
+    assert_eq!([world.host(version), world.execute(version).ok()], ["true"; 2]);
+    let fetch =
+        "node -e 'fetch(\"https://a.example/\").then(it => it.text()).then(console.log)' 2>&1";
+    assert_eq!(world.executing(&["--allow-host", "a.example"], fetch).ran().ok(), "hello");
 }
 
 #[test]

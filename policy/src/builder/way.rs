@@ -36,7 +36,10 @@ impl Way<'_> {
         for name in ["NO_PROXY", "no_proxy"] {
             policy.set_env(name, "localhost,127.0.0.1,::1");
         }
-        policy.set_env("NODE_USE_ENV_PROXY", "1");
+        // With this Node takes up to twice as long to start, and Node 22 prints a warning each time.
+        if !resolves_names(policy.layout.tier) {
+            policy.set_env("NODE_USE_ENV_PROXY", "1");
+        }
         if policy.layout.tier == Tier::Landlock {
             // That tier has no UDP, so glibc is to look names up over TCP.
             policy.set_env("RES_OPTIONS", "use-vc");
@@ -78,5 +81,15 @@ impl Way<'_> {
             true => CA_VARIABLES.iter().for_each(|name| policy.set_env(name, &file)),
             false => self.vendor_trust.iter().for_each(|name| policy.set_env(name, &file)),
         }
+    }
+}
+
+/// Whether a client that ignores the proxy can look a name up. musl does that only over UDP.
+fn resolves_names(tier: Tier) -> bool {
+    let musl = || format!("/lib/ld-musl-{}.so.1", std::env::consts::ARCH);
+    match tier {
+        Tier::Namespaces => true,
+        Tier::Landlock => !std::path::Path::new(&musl()).exists(),
+        Tier::Seatbelt => false,
     }
 }
