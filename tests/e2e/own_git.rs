@@ -184,3 +184,23 @@ fn what_a_run_changes_among_the_hooks_in_its_git_directory_is_kept_and_named() {
         );
     });
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn no_link_among_a_runs_hooks_leads_the_runner_to_a_file_of_the_hosts() {
+    // The first two names read the same once they are made into text.
+    for script in [
+        "mkdir $'\\xff'; echo seats > $'\\xff'/exclude; ln -s \"$decoy\" $'\\xef\\xbf\\xbd'",
+        "cd ..; rm -r info; ln -s \"$decoy\" info",
+        "cd ..; rmdir hooks; ln -s \"$decoy\" hooks",
+    ] {
+        let world = World::repository();
+        let decoy = world.write("../decoy/exclude", "the-hosts-own").with_file_name("");
+        let start = format!(
+            "decoy={decoy:?}; git commit -qm work --allow-empty; mkdir -p .git/hooks; cd .git/hooks"
+        );
+        world.execute(&format!("{start}; {script}")).fails(0, "the agent's");
+        let look = "git log -1 --format=%s; stat -c %h ../decoy/exclude; ! grep -r the-hosts-own ~/.local/state";
+        assert_eq!(world.host(look), "work\n1", "{script}");
+    }
+}

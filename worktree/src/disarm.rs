@@ -1,7 +1,7 @@
 //! After a turn, makes harmless the repositories and boards that the seat made in its trees.
 //! What could run is renamed, never deleted.
 
-use crate::held::{open_unlocked, unlock};
+use crate::version::{open_unlocked, unlock};
 use anyhow::Result;
 use cap_std::fs::Dir;
 use policy::{Findings, Found, Granted, MAX_DEPTH_BYTES, OsText, Places, Scan};

@@ -40,6 +40,7 @@ pub mod trash;
 pub mod undo;
 mod unfinished;
 mod unique;
+mod version;
 pub mod warm;
 mod workplace;
 

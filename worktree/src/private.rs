@@ -1,11 +1,12 @@
 //! Makes the seat's own git directory, which borrows the real objects read-only.
 
 use crate::git::{Git, joined, path_of};
+use crate::git_setup::Setup;
 use crate::hooks::Hooks;
 use crate::inert::Survey;
 use crate::settings::{self, Inherited};
 use crate::state::{Head, State, is_well_formed};
-use crate::{filter_settings, git_setup, reflog};
+use crate::{filter_settings, reflog};
 use anyhow::{Context, Result, ensure};
 use policy::{Additions, GitDirs, OsText, Places};
 use sandbox::{Access, Policy, Source, Tier};
@@ -65,7 +66,7 @@ pub struct Checkout {
     pub signs: bool,
     /// The hooks and rules that a person's own run began with.
     #[serde(default)]
-    pub setup: Option<git_setup::Hashes>,
+    pub setup: Option<Setup>,
 }
 
 impl Checkout {
@@ -149,7 +150,7 @@ pub fn create(
         .with_context(|| format!("cannot make a git directory in {place:?}"))?;
     origin.skip_what_git_cannot_change(&checkout, place)?;
     let links = origin.hooks.links.iter().map(|(link, _)| &**link);
-    checkout.setup = origin.own.then(|| git_setup::hashes(&private, links));
+    checkout.setup = origin.own.then(|| Setup::read(&private, links)).transpose()?;
 
     if policy.cwd != *top {
         // A granted subdirectory is a mount of its own, where git would stop looking upwards.

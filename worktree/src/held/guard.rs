@@ -1,7 +1,7 @@
 //! What was held back when a turn began, and what has changed since.
 
 use super::store::{Change, Store};
-use super::version::Version;
+use crate::version::Version;
 use anyhow::Result;
 use policy::{Findings, Found, OsText, project_files, text};
 use serde::{Deserialize, Serialize};

@@ -2,7 +2,7 @@
 
 use super::Guard;
 use super::store::{Change, Store};
-use super::version::{self, Version};
+use crate::version::{self, Version};
 use anyhow::{Context, Result};
 use cap_std::fs::Dir;
 use policy::{Findings, Found, OsText, Places, Scan, private_directory, shell_word, text};

@@ -10,11 +10,10 @@ mod keep;
 mod protect;
 mod release;
 mod store;
-mod version;
 
+pub use crate::version::{Kind, Version};
 pub use guard::Guard;
 pub use history::History;
 pub use keep::Keeping;
 pub use protect::HELD;
 pub use store::{Change, Store};
-pub use version::{Kind, Version, open_unlocked, unlock};

@@ -2,8 +2,8 @@
 
 use super::Guard;
 use super::guard::{Root, stamp};
-use super::version::{self, Kind, Version};
 use crate::project::Project;
+use crate::version::{self, Kind, Version};
 use anyhow::{Context, Result};
 use policy::{Additions, Found, Granted, OsText, project_files};
 use sandbox::{Access, Resolved, Source, resolve};

@@ -1,11 +1,11 @@
 //! Puts in place the held versions that the repository already had.
 
 use super::store::{Change, Store};
-use super::version::Version;
 use super::{Guard, History, Kind};
 use crate::git::{fields, joined, path_of};
 use crate::index::{Blob, Staged};
 use crate::private::Checkout;
+use crate::version::Version;
 use anyhow::Result;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};

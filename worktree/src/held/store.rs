@@ -1,9 +1,9 @@
 //! A project's held changes, kept until the person takes or discards them.
 
-use super::version::{Kind, Version};
 use crate::git::{Git, Running};
 use crate::index::{Blob, raw_changes};
 use crate::undo::Undo;
+use crate::version::{Kind, Version};
 use anyhow::{Context, Result, ensure};
 use policy::{OsText, shell_word, wait_for_lock};
 use serde::{Deserialize, Serialize};

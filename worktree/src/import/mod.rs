@@ -73,12 +73,10 @@ pub fn import(
         }
         fs::rename(seats, &private)?;
     }
-    let setup = checkout.setup.as_ref().map(|before| {
-        crate::git_setup::keep_changes(before, &private, &kept.with_extension("git-files"))
-    });
     // Too deep a directory or too long a name must not hold up the seat's commits.
-    let setup = setup.and_then(|note| {
-        note.unwrap_or_else(|error| Some(format!("cannot keep the agent's hooks: {error:#}")))
+    let setup = checkout.setup.as_ref().and_then(|before| {
+        (before.keep_changes(&private, &kept.with_extension("git-files")))
+            .unwrap_or_else(|error| Some(format!("cannot keep the agent's hooks: {error:#}")))
     });
     make_plain(&private);
     let objects = Objects { checkout, place, private: private.clone() };
