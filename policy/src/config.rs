@@ -77,9 +77,7 @@ impl Config {
     /// Every table of standing grants, under its heading.
     pub fn tables(&self) -> impl Iterator<Item = (String, &Grants)> {
         self.grants.iter().flat_map(|(repository, seats)| {
-            seats
-                .iter()
-                .map(move |(seat, grants)| (format!("[grants.{repository:?}.{seat:?}]"), grants))
+            seats.iter().map(move |(seat, grants)| (heading(repository, seat), grants))
         })
     }
 
@@ -112,7 +110,7 @@ impl Config {
         let tables =
             self.grants.iter().flat_map(|(key, seats)| seats.keys().map(move |it| (key, it)));
         let tables = tables.filter(|(_, seat)| is_mistyped(&seat.to_lowercase()));
-        tables.map(|(key, seat)| format!("[grants.{key:?}.{seat:?}]")).collect()
+        tables.map(|(key, seat)| heading(key, seat)).collect()
     }
 
     /// For each kind of grant the closest table speaks: by its [`Scope`], and then a seat's own
@@ -137,6 +135,10 @@ impl Config {
             .into_iter()
             .fold(Grants::default(), |closer, (_, grants)| closer.or(grants.clone())))
     }
+}
+
+fn heading(repository: &Path, seat: &str) -> String {
+    format!("[grants.{repository:?}.{seat:?}]")
 }
 
 /// Explains a key that stands under the wrong heading, of which the parser's own words would mislead.
@@ -215,7 +217,7 @@ pub fn add_hosts(
         .and_then(|()| keep_mode())
         .and_then(|()| fs::rename(&draft, &file))
         .with_context(|| format!("cannot write {file:?}"))?;
-    Ok(format!("[grants.{key:?}.{name:?}]"))
+    Ok(heading(key.as_ref(), name))
 }
 
 /// What a table's key names, closest first.

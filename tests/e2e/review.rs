@@ -335,6 +335,7 @@ fn a_grant_that_cannot_do_what_it_seems_to_says_so() {
     let said = |flags: &[&str]| world.executing(flags, "true").ran().stderr;
     assert_eq!(said(&["--read", ".env", "--read", ".", "--allow-host", "npm"]), "");
     assert!(said(&["--read", ".env", "--read", "docs"]).contains("docs' stays writable"));
+    assert!(!said(&["--read", "docs", "--hide", "docs"]).contains("stays writable"));
     world.config("[grants.'*'.'*']\nnetwork = 'none'");
     let flags = ["--read", ".env", "--allow-host", "a.example", "--network", "api-only"];
     assert!(said(&flags[..4]).contains("a.example stays out of reach"));

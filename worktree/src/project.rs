@@ -76,6 +76,14 @@ impl Project {
         Board::open(&self.board_path())
     }
 
+    /// None, where there is no board yet.
+    pub fn seats(&self) -> Result<Vec<store::Seat>, store::Error> {
+        match self.board() {
+            Err(store::Error::Missing) => Ok(Vec::new()),
+            board => board?.seats(),
+        }
+    }
+
     /// Makes the board unless there is one, and says whether it did.
     pub fn create_board(&self) -> Result<bool> {
         self.create_state()?;

@@ -73,7 +73,9 @@ pub fn hide(
     secrets.retain(|path| !tracked.contains(path.as_os_str()));
     let read = trees.iter().filter(|tree| tree.is_named && tree.access == Access::Read);
     let is_writable = |path: &&PathBuf| {
-        !secrets.contains(*path) && writable.iter().any(|it| path.starts_with(it) && *path != it)
+        !secrets.contains(*path)
+            && !path.ancestors().any(|it| matched.contains(it))
+            && writable.iter().any(|it| path.starts_with(it) && *path != it)
     };
     notes.extend(read.map(|tree| &tree.path).filter(is_writable).map(|path| {
         format!(

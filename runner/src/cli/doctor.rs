@@ -37,10 +37,7 @@ fn targets(
     theirs: Option<&crate::mooting_board::Board>,
     names: &[String],
 ) -> Result<[Vec<ProbeTarget>; 2]> {
-    let mut own = match project.board() {
-        Err(store::Error::Missing) => Vec::new(),
-        board => board?.seats()?,
-    };
+    let mut own = project.seats()?;
     let mut agents = theirs.map(|board| board.agents()).transpose()?.unwrap_or_default();
     let stand_in = |adapter: &str, name: &str| Seat {
         name: name.into(),

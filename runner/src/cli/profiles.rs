@@ -93,11 +93,11 @@ pub fn profile(here: &Here, command: ProfileCommand, markdown: bool) -> Result<u
 fn summarise(here: &Here, name: &str, seat: &Seat, reach: &Reach) {
     let (whole, other) = match (reach.capability, &*seat.name) {
         (Capability::Execute, "*") => {
-            ("as its tasks run it, and as `exec` does but for the default limits", "deliberate")
+            ("as `exec` runs it, but with a task's default limits", "deliberate")
         }
         (Capability::Execute, _) => ("as its tasks run it", "deliberate"),
         (Capability::Deliberate, "*") => {
-            ("as `wake` runs it, and as `run` does but for the default limits", "execute")
+            ("as `run` runs it, only to read, but with the default limits of `wake`", "execute")
         }
         (Capability::Deliberate, _) => ("as `wake` runs it, only to read", "execute"),
     };
@@ -210,10 +210,7 @@ fn flag_grants(here: &Here, subjects: Vec<String>, print: Print) -> Result<bool>
         host.config
             .tables()
             .for_each(|(table, grants)| add(&table, lint::grants(grants, &host.places)));
-        let seats = match project.board() {
-            Err(store::Error::Missing) => Vec::new(),
-            board => board?.seats()?,
-        };
+        let seats = project.seats()?;
         let known =
             Vec::from_iter(seats.into_iter().map(|it| it.name).chain(host.profiles.names()));
         for (tables, why) in [

@@ -9,6 +9,7 @@ use serde_json::json;
 use std::path::PathBuf;
 use worktree::Git;
 use worktree::held::{Change, Kind, Store, Version};
+use worktree::undo::Undo;
 
 pub fn take(
     Here { project, json, .. }: &Here,
@@ -83,7 +84,11 @@ pub fn take(
         }
         store.save()?;
         let git = || Git::new(project, &project.checkout, &[]);
-        if !discard && !store.list.covers.is_empty() && store.uncover(&git()?, &project.state)? {
+        if !discard
+            && !store.list.covers.is_empty()
+            && let Some(uncovered) = store.uncover(&git()?)?
+        {
+            Undo::follow_take(&project.state, &project.checkout, uncovered)?;
             show::note("removed the commit that held them back");
         }
     }

@@ -16,4 +16,4 @@ pub use guard::Guard;
 pub use history::History;
 pub use keep::Keeping;
 pub use protect::HELD;
-pub use store::{Change, Store};
+pub use store::{Change, Store, Uncovered};

@@ -2,7 +2,6 @@
 
 use crate::git::{Git, Running};
 use crate::index::{Blob, raw_changes};
-use crate::undo::Undo;
 use crate::version::{Kind, Version};
 use anyhow::{Context, Result, ensure};
 use policy::{OsText, shell_word, wait_for_lock};
@@ -182,12 +181,20 @@ impl Store {
     }
 }
 
+/// HEAD has moved from `cover` to the `seats` commit, and what `cover` took out of that is staged.
+pub struct Uncovered {
+    pub(crate) cover: String,
+    pub(crate) seats: String,
+    /// Each path as the two commits have it, the seat's first.
+    pub(crate) covered: Vec<(PathBuf, [Option<Blob>; 2])>,
+}
+
 impl Store {
     /// Removes the commit that held files back, if it is still HEAD, has not been pushed, and all
-    /// that it took out is now in the files. Says whether it did.
-    pub fn uncover(&self, git: &Git, state: &Path) -> Result<bool> {
+    /// that it took out is now in the files.
+    pub fn uncover(&self, git: &Git) -> Result<Option<Uncovered>> {
         let Some(cover) = git.object("HEAD").filter(|head| self.list.covers.contains(head)) else {
-            return Ok(false);
+            return Ok(None);
         };
         let listed = git.output(&["diff-tree", "-r", "-z", "--no-renames", "HEAD~", "HEAD"])?;
         let covered: Vec<_> = raw_changes(&listed).collect();
@@ -209,11 +216,11 @@ impl Store {
             || is_left
             || !git.output(&["branch", "--remotes", "--contains", "HEAD"])?.is_empty()
         {
-            return Ok(false);
+            return Ok(None);
         }
         Running::start(&mut with(&["reset", "--quiet", "HEAD~", "--"]))?.finish()?;
         git.output(&["update-ref", "-m", "seatbox take", "HEAD", "HEAD~", &cover])?;
         let seats = git.object("HEAD").context("HEAD has gone")?;
-        Undo::follow_take(state, &git.top, [&cover, &seats], covered).map(|()| true)
+        Ok(Some(Uncovered { cover, seats, covered }))
     }
 }

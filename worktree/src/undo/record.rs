@@ -4,6 +4,7 @@ use super::listing::{Dirty, InIndex, Listing, pairs};
 use super::look::{Look, Looker};
 use crate::before::Before;
 use crate::git::Git;
+use crate::held::Uncovered;
 use crate::import::Imported;
 use crate::index::{self, Blob, SUBMODULE};
 use crate::private::Checkout;
@@ -110,23 +111,18 @@ impl Undo {
         saved.with_context(|| format!("cannot write {file:?}"))
     }
 
-    /// Notes that `take` has moved HEAD from `cover` to the `seats` commit, and has staged what `cover` took
-    /// out of that. The files that were taken are the person's from then on, and stay.
-    pub(crate) fn follow_take(
-        state: &Path,
-        top: &Path,
-        [cover, seats]: [&String; 2],
-        covered: Vec<(PathBuf, [Option<Blob>; 2])>,
-    ) -> Result<()> {
+    /// Notes that `take` has moved HEAD. The files that were taken are the person's from then on, and stay.
+    pub fn follow_take(state: &Path, top: &Path, uncovered: Uncovered) -> Result<()> {
+        let Uncovered { cover, seats, covered } = uncovered;
         let file = Self::file(state, top);
         let undo =
             std::fs::read(&file).ok().and_then(|it| serde_json::from_slice::<Self>(&it).ok());
-        let Some(mut undo) = undo.filter(|it| it.git[0].commit.as_ref() == Some(cover)) else {
+        let Some(mut undo) = undo.filter(|it| it.git[0].commit.as_ref() == Some(&cover)) else {
             return Ok(());
         };
         let Standing { commit, tip, .. } = &mut undo.git[0];
-        for id in [commit, tip].into_iter().flatten().filter(|id| *id == cover) {
-            id.clone_from(seats);
+        for id in [commit, tip].into_iter().flatten().filter(|id| **id == cover) {
+            id.clone_from(&seats);
         }
         for (path, blobs) in covered {
             let [now, back] = blobs.map(InIndex::of);
