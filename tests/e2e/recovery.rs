@@ -96,7 +96,7 @@ fn killing_the_runner_or_the_keeper_at_a_hundred_moments_loses_no_commit_and_har
     eventually("none is due", || {
         world.seatbox(&["task", "run"]).stderr.contains("no approved task")
     });
-    assert_eq!(world.host("git worktree list | grep -c check- || true"), "0");
+    assert_eq!(world.host("git worktree list | grep check- || true"), "");
     let on_branches = world.host("git rev-list --branches");
     let receipts = std::fs::read_to_string(receipts).unwrap();
     assert!(receipts.lines().all(|commit| on_branches.contains(commit)));
@@ -104,6 +104,81 @@ fn killing_the_runner_or_the_keeper_at_a_hundred_moments_loses_no_commit_and_har
     assert_eq!(world.events("turn_started").len(), world.events("turn_ended").len());
     world.seatbox(&["verify"]).ok();
     assert_eq!(world.host("git fsck --no-dangling 2>&1; git rev-list --count main; ls ~/.local/state/seatbox/turns"), "1");
+}
+
+/// Counts the git commands that add or remove a worktree, or remove a branch. At the number in `~/countdown` it
+/// kills their caller. That command never runs or, if `~/late` exists, runs a moment later.
+const DEADLY_GIT: &str = r#"#!/bin/bash
+if [[ $* =~ ' '(worktree|-D)' ' && -e ~/countdown ]]; then
+    echo >> ~/calls
+    if (($(wc -l < ~/calls) >= $(< ~/countdown))) && mv ~/countdown ~/killed; then
+        echo "$*" > ~/killed; exec 9< ~/killed; flock 9; kill -9 $PPID
+        [[ -e ~/late ]] && sleep 0.3 || exit
+    fi
+fi
+PATH=${PATH#*deadly:} exec git "$@""#;
+
+/// Repeats `round`, with one of its commands killed at the next such step each time. Then nothing may be left.
+fn killed_at_each_step(round: impl Fn(&World, &dyn Fn(&[&str]))) {
+    let mut world = with_worker();
+    world.stand_in("critic", "#!/bin/sh\necho fine");
+    world.config("turns_per_hour = 1000");
+    world.write("../deadly/git", DEADLY_GIT);
+    world.add_to_path(&world.root.join("deadly"));
+    for late in ["", "touch ~/late"] {
+        for number in 1.. {
+            round(&world, &|arguments| {
+                world.host(&format!("rm -f ~/calls ~/killed; echo {number} > ~/countdown; {late}"));
+                world.seatbox(arguments);
+                world.host("rm -f ~/countdown");
+            });
+            let killed = world.host("[ ! -e ~/killed ] || flock ~/killed cat ~/killed");
+            world.seatbox(&["gc"]).ok();
+            let left = "git worktree list | tail -n +2; git branch --list 'seatbox/*'; cd ~/.local/state/seatbox
+                ls turns; find boards/*/worktrees -mindepth 1 -type d";
+            assert_eq!(world.host(left), "", "after a kill at `git {killed}`. {late}");
+            if killed.is_empty() {
+                assert!(number > 2, "it was never killed");
+                break;
+            }
+        }
+    }
+    world.seatbox(&["verify"]).ok();
+}
+
+const COMMIT: &str = "echo more >> a; git commit -qam more";
+
+#[test]
+fn a_task_that_is_killed_as_a_worktree_comes_or_goes_leaves_none() {
+    killed_at_each_step(|world, killed| {
+        let id = job(world, COMMIT, &["--check", "test -s a"]);
+        killed(&["task", "run", &id]);
+        if world.task(&id)["state"] == "failed" {
+            world.seatbox(&["task", "again", &id]).ok();
+        }
+        world.seatbox(&["task", "run"]).ok();
+        world.seatbox(&["task", "merge", &id]).ok();
+    });
+}
+
+#[test]
+fn a_review_that_is_killed_as_a_worktree_comes_or_goes_leaves_none() {
+    killed_at_each_step(|world, killed| {
+        let id = job(world, COMMIT, &[]);
+        world.seatbox(&["task", "run"]).ok();
+        killed(&["task", "review", &id, "critic"]);
+        world.seatbox(&["task", "merge", &id]).ok();
+    });
+}
+
+#[test]
+fn gc_removes_what_a_killed_merge_has_left() {
+    killed_at_each_step(|world, killed| {
+        let id = job(world, COMMIT, &[]);
+        world.seatbox(&["task", "run"]).ok();
+        killed(&["task", "merge", &id]);
+        assert_eq!(world.task(&id)["state"], "accepted");
+    });
 }
 
 #[test]

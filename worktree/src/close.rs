@@ -3,7 +3,7 @@
 use crate::journal::{Collected, Journal, journals, lock, read};
 use crate::{collect, measure};
 use anyhow::Result;
-use policy::{Places, shell_word};
+use policy::{OsText, Places, shell_word};
 use sandbox::scratch::remove_tree;
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -46,9 +46,9 @@ impl Journal {
         let finished =
             collected.and_then(|collected| self.record(ending, &collected)).and_then(|idle| {
                 result.problem = result.problem.take().or(idle);
-                if let Some([root, path]) =
-                    self.entry.throwaway.as_ref().filter(|[_, path]| path.exists())
-                {
+                // Git may list a worktree whose directory is gone, or is yet to be made.
+                let may_be_listed = |[_, path]: &&[OsText; 2]| path.with_file_name("").exists();
+                if let Some([root, path]) = self.entry.throwaway.as_ref().filter(may_be_listed) {
                     crate::task::remove(&crate::Project::at(&self.places, root), path)?;
                 }
                 remove_tree(&self.path.with_extension(""))?;

@@ -5,11 +5,34 @@ use crate::import::apply::{DROPPED, record};
 use crate::project::Project;
 use crate::task::{branch, remove, task_path};
 use anyhow::{Result, ensure};
+use std::fs;
+use std::path::PathBuf;
 
 const MAX_DISCARDED: &str = "--max-count=200";
 
+/// A file that is there from the first step of a removal to its last.
+fn mark(project: &Project, id: i64) -> PathBuf {
+    task_path(project, id).with_extension("removing")
+}
+
+/// Whether a removal was cut short, so that git may have the worktree's entry or the branch still.
+pub fn is_half_removed(project: &Project, id: i64) -> bool {
+    mark(project, id).exists()
+}
+
+fn marked(project: &Project, id: i64, removal: impl FnOnce() -> Result<()>) -> Result<()> {
+    // A disk that is too full for the mark must not stop what would free it.
+    let made = fs::write(mark(project, id), "");
+    removal()?;
+    Ok(made.map_or(Ok(()), |()| fs::remove_file(mark(project, id)))?)
+}
+
 /// Removes the worktree. The branch stays.
 pub fn remove_task(project: &Project, id: i64) -> Result<()> {
+    marked(project, id, || remove_worktree(project, id))
+}
+
+fn remove_worktree(project: &Project, id: i64) -> Result<()> {
     let (git, worktree) = (Git::new(project, &project.checkout, &[])?, task_path(project, id));
     // Either may have no log, and a worktree may be damaged.
     let log_of = |git: &Git, name: &str| git.output(&["rev-list", "--walk-reflogs", name, "--"]);
@@ -31,6 +54,8 @@ pub fn put_away(project: &Project, id: i64, tip: &str) -> Result<()> {
     let (git, branch) = (Git::new(project, &project.checkout, &[])?, branch(id));
     let now = git.object(&format!("refs/heads/{branch}"));
     ensure!(now.as_ref().is_none_or(|now| now == tip), "{branch} has moved");
-    remove_task(project, id)?;
-    now.map(|_| git.output(&["branch", "--quiet", "-D", &branch])).transpose().map(drop)
+    marked(project, id, || {
+        remove_worktree(project, id)?;
+        now.map(|_| git.output(&["branch", "--quiet", "-D", &branch])).transpose().map(drop)
+    })
 }

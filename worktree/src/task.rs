@@ -3,11 +3,11 @@
 use crate::git::{Git, Running};
 use crate::inert::Survey;
 use crate::project::Project;
+use crate::register::Registration;
 use crate::{Journal, index};
 use anyhow::{Context, Result, ensure};
 use policy::{Places, private_directory, text};
 use sandbox::scratch::remove_tree;
-use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -46,22 +46,12 @@ pub fn open_task(
         }
     };
     if !(ready.exists() && path.exists()) {
-        // Git trips over another worktree's half-written entry, so these go one at a time.
-        let turn = fs::File::open(path.parent().unwrap_or(&path))?;
-        turn.lock()?;
-        discard(&git, &path)?;
+        let registration = Registration::lock(&git, &path)?;
         if git.object(&format!("refs/heads/{branch}")).is_none() {
             git.output(&["branch", "--no-track", &branch, &base])?;
         }
-        git.output::<&OsStr>(&[
-            "worktree".as_ref(),
-            "add".as_ref(),
-            "--quiet".as_ref(),
-            "--no-checkout".as_ref(),
-            path.as_ref(),
-            branch.as_ref(),
-        ])?;
-        drop(turn);
+        registration.add(&[&branch])?;
+        drop(registration);
         match git.object(&format!("refs/heads/{branch}")).filter(|tip| *tip != base) {
             Some(tip) => write_a_seats_files(&journal.places, &git, &path, [&base, &tip])?,
             None => write_files(&git.at(&path))?,
@@ -107,13 +97,7 @@ pub fn open_throwaway(
     let git = Git::new(project, &project.checkout, &[])?;
     journal.entry.throwaway = Some([&project.root, path].map(Into::into));
     journal.save()?;
-    private_directory(path.parent().unwrap_or(path))?;
-    let turn = fs::File::open(path.parent().unwrap_or(path))?;
-    turn.lock()?;
-    discard(&git, path)?;
-    let add = ["worktree", "add", "--quiet", "--no-checkout", "--detach"].map(Path::new);
-    git.output(&[&add[..], &[path, tip.as_ref()]].concat())?;
-    drop(turn);
+    Registration::lock(&git, path)?.add(&["--detach", tip])?;
     write_a_seats_files(&journal.places, &git, path, [base, tip])
 }
 
@@ -170,20 +154,6 @@ pub(crate) fn write_files(git: &Git) -> Result<()> {
     git.output(&RESET).map(drop)
 }
 
-fn discard(git: &Git, path: &Path) -> Result<()> {
-    // Neither is there before a task's first turn.
-    let _ = fs::remove_file(path.with_extension("ready"));
-    remove_tree(path).with_context(|| format!("cannot remove {path:?}"))?;
-    let _ = git.output::<&OsStr>(&[
-        "worktree".as_ref(),
-        "remove".as_ref(),
-        "--force".as_ref(),
-        "--force".as_ref(),
-        path.as_ref(),
-    ]);
-    Ok(())
-}
-
 /// Where the task's branch is now, if it is still there.
 pub fn tip(project: &Project, id: i64) -> Result<Option<String>> {
     Ok(Git::new(project, &project.checkout, &[])?.object(&format!("refs/heads/{}", branch(id))))
@@ -194,12 +164,10 @@ pub(crate) fn remove(project: &Project, path: &Path) -> Result<()> {
     let layers = crate::warm::layers_of(project, &path);
     let list = ["submodule", "foreach", "--quiet", "--recursive", "git worktree prune"];
     let has_submodules = path.join(".gitmodules").exists();
-    // Git trips over another worktree's entry that is half removed.
-    let turn = fs::File::open(path.with_file_name(""))?;
-    turn.lock()?;
+    let registration = Registration::lock(&git, &path)?;
     // What this leaves in place is removed by the next line.
     let _ = crate::trash::throw_away(project, &path);
-    discard(&git, &path)?;
+    registration.discard()?;
     // If this fails, git forgets the submodules' worktrees by itself in time.
     let _ = has_submodules.then(|| git.output(&list));
     layers.iter().try_for_each(|it| remove_tree(it))?;
@@ -209,10 +177,8 @@ pub(crate) fn remove(project: &Project, path: &Path) -> Result<()> {
 
 /// A worktree like a task's, with no files in it, on which a task's turn can be planned.
 pub struct Preview {
-    git: Git,
     pub path: PathBuf,
-    /// One preview at a time, and no task's worktree is made meanwhile.
-    _lock: fs::File,
+    registration: Registration,
 }
 
 impl Preview {
@@ -225,25 +191,16 @@ impl Preview {
             return Ok(None);
         };
         let path = project.state.join("worktrees/task-N");
-        private_directory(path.parent().unwrap_or(&path))?;
-        let _lock = fs::File::open(path.parent().unwrap_or(&path))?;
-        _lock.lock()?;
-        discard(&git, &path)?;
-        git.output(
-            &[
-                ["worktree", "add", "--quiet", "--no-checkout", "--detach"].map(Path::new).into(),
-                vec![&*path],
-            ]
-            .concat(),
-        )?;
-        Ok(Some(Self { git, path, _lock }))
+        let registration = Registration::lock(&git, &path)?;
+        registration.add(&["--detach"])?;
+        Ok(Some(Self { path, registration }))
     }
 }
 
 impl Drop for Preview {
     fn drop(&mut self) {
         // If it stays, the next preview removes it.
-        let _ = discard(&self.git, &self.path);
+        let _ = self.registration.discard();
     }
 }
 

@@ -31,6 +31,9 @@ fn files_in(top: &Path) -> impl Iterator<Item = walkdir::DirEntry> {
 /// that only the worktree has.
 pub fn unique_files(project: &Project, id: i64) -> Result<Vec<PathBuf>> {
     let git = Git::new(project, &task_path(project, id), &[])?;
+    if !git.top.exists() {
+        return Ok(Vec::new());
+    }
     let on_no_branch = git.text(&["rev-list", "--max-count=1", "HEAD", "--not", "--branches"])?;
     ensure!(
         on_no_branch.is_empty(),

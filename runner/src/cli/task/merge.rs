@@ -145,9 +145,8 @@ fn merge_locked(
 }
 
 fn put_away(Here { project, .. }: &Here, id: i64, tip: &str) -> Result<()> {
-    let path = worktree::task_path(project, id);
-    let unique = path.exists().then(|| worktree::unique_files(project, id)).transpose()?;
-    let (unique, path) = (text::listed(unique.unwrap_or_default()), shell_word(&path));
+    let unique = text::listed(worktree::unique_files(project, id)?);
+    let path = shell_word(&worktree::task_path(project, id));
     ensure!(
         unique.is_empty(),
         "its worktree, {path}, has the only copy of {unique}. To remove that too: seatbox gc --task {id}"
