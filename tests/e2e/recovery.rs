@@ -135,7 +135,7 @@ fn killed_at_each_step(round: impl Fn(&World, &dyn Fn(&[&str]))) {
             let killed = world.host("[ ! -e ~/killed ] || flock ~/killed cat ~/killed");
             world.seatbox(&["gc"]).ok();
             let left = "git worktree list | tail -n +2; git branch --list 'seatbox/*'; cd ~/.local/state/seatbox
-                ls turns; find boards/*/worktrees -mindepth 1 -type d";
+                find . -path './turns/*' -o -path '*/worktrees/*' -type d";
             assert_eq!(world.host(left), "", "after a kill at `git {killed}`. {late}");
             if killed.is_empty() {
                 assert!(number > 2, "it was never killed");
@@ -179,6 +179,11 @@ fn gc_removes_what_a_killed_merge_has_left() {
         killed(&["task", "merge", &id]);
         assert_eq!(world.task(&id)["state"], "accepted");
     });
+}
+
+#[test]
+fn gc_removes_what_a_killed_profile_show_has_left() {
+    killed_at_each_step(|_, killed| killed(&["profile", "show", "worker"]));
 }
 
 #[test]

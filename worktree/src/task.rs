@@ -182,6 +182,8 @@ pub struct Preview {
 }
 
 impl Preview {
+    const PLACE: &str = "worktrees/task-N";
+
     /// Gives nothing where no task could run.
     pub fn open(project: &Project) -> Result<Option<Self>> {
         let git = Git::new(project, &project.checkout, &[]).ok();
@@ -190,16 +192,25 @@ impl Preview {
         else {
             return Ok(None);
         };
-        let path = project.state.join("worktrees/task-N");
+        let path = project.state.join(Self::PLACE);
         let registration = Registration::lock(&git, &path)?;
         registration.add(&["--detach"])?;
         Ok(Some(Self { path, registration }))
+    }
+
+    /// Removes the one that an interrupted command may have left.
+    pub fn clear(project: &Project) -> Result<()> {
+        let path = project.state.join(Self::PLACE);
+        if !path.with_file_name("").exists() {
+            return Ok(());
+        }
+        Registration::lock(&Git::new(project, &project.checkout, &[])?, &path)?.discard()
     }
 }
 
 impl Drop for Preview {
     fn drop(&mut self) {
-        // If it stays, the next preview removes it.
+        // If it stays, the next preview or `gc` removes it.
         let _ = self.registration.discard();
     }
 }

@@ -105,6 +105,7 @@ fn sweep_task(here: &Here, task: &Proposal, all: bool, swept: &mut Swept) -> Res
 fn sweep_everything(here: &Here, all: bool, swept: &mut Swept) -> Result<()> {
     let Here { host, project, .. } = here;
     worktree::trash::empty(project)?;
+    worktree::Preview::clear(project)?;
     // `run` keeps a cache for a repository that has no board.
     if project.board_path().exists() {
         let tasks = project.board()?.proposals(u32::MAX)?;
