@@ -3,6 +3,7 @@
 use crate::tasks::{job, with_worker};
 use crate::world::*;
 use rustix::process::Signal;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 const COMMIT_AND_WAIT: &str = "git commit -qm kept --allow-empty; touch ready; sleep 60";
@@ -184,6 +185,43 @@ fn gc_removes_what_a_killed_merge_has_left() {
 #[test]
 fn gc_removes_what_a_killed_profile_show_has_left() {
     killed_at_each_step(|_, killed| killed(&["profile", "show", "worker"]));
+}
+
+#[test]
+fn gc_finishes_a_removal_that_was_killed_among_the_files() {
+    let world = with_worker();
+    world.host("for n in $(seq 2000); do echo $n > $n; done; git add .; git commit -qm many");
+    let id = job(&world, COMMIT, &[]);
+    world.seatbox(&["task", "run"]).ok();
+    let worktree = PathBuf::from(world.task(&id)["worktree"].as_str().unwrap());
+    let mut merge = world.command(SEATBOX).args(["task", "merge", &id]).spawn().unwrap();
+    let is_whole = || (1..20).all(|n| worktree.join(format!("{n}00")).exists());
+    while is_whole() && merge.try_wait().unwrap().is_none() {}
+    merge.kill().unwrap();
+    ended(merge);
+    assert!(!world.seatbox(&["gc"]).ok().contains("kept"));
+    assert_eq!(world.host("git worktree list | wc -l; git branch; tail -1 a"), "1\n* main\nmore");
+    eventually("its files go", || {
+        world.host("ls -A ~/.local/state/seatbox/boards/*/trash").is_empty()
+    });
+}
+
+#[test]
+fn a_worktree_that_was_deleted_by_hand_is_put_away_and_its_own_commit_is_kept() {
+    let world = with_worker();
+    for (id, decision) in [("1", "merge"), ("2", "reject")] {
+        job(&world, COMMIT, &[]);
+        world.seatbox(&["task", "run"]).ok();
+        world.host(&format!(
+            "cd ~/.local/state/seatbox/boards/*/worktrees/task-{id}; git checkout -q --detach
+             git commit -qm mine-{id} --allow-empty; rm -r \"$PWD\""
+        ));
+        world.host(&format!("{SEATBOX} task {decision} {id} -m why; {SEATBOX} gc"));
+    }
+    let left =
+        "git worktree list | wc -l; git branch; git log -g --format=%s SEATBOX_HEAD | grep mine";
+    assert_eq!(world.host(left), "1\n* main\n  seatbox/task-2\nmine-2\nmine-1");
+    world.seatbox(&["gc"]).fails(0, "nothing to remove");
 }
 
 #[test]

@@ -53,7 +53,7 @@ pub use hooks::Hooks;
 pub use journal::{Closing, Journal};
 pub use measure::{loose_changes_here, measure_task};
 pub use project::Project;
-pub use put_away::{is_half_removed, put_away, remove_task};
+pub use put_away::{has_remains, put_away, remove_task};
 pub use task::{
     Preview, branch, commit_named, is_committed, open_task, open_throwaway, task_path, tip,
 };

@@ -15,16 +15,18 @@ fn mark(project: &Project, id: i64) -> PathBuf {
     task_path(project, id).with_extension("removing")
 }
 
-/// Whether a removal was cut short, so that git may have the worktree's entry or the branch still.
-pub fn is_half_removed(project: &Project, id: i64) -> bool {
-    mark(project, id).exists()
+/// Whether the task has a worktree, or what a removal by hand or an interrupted one leaves: git's entry for it,
+/// or the branch.
+pub fn has_remains(project: &Project, id: i64) -> bool {
+    let path = task_path(project, id);
+    [path.with_extension("ready"), mark(project, id), path].iter().any(|it| it.exists())
 }
 
 fn marked(project: &Project, id: i64, removal: impl FnOnce() -> Result<()>) -> Result<()> {
     // A disk that is too full for the mark must not stop what would free it.
     let made = fs::write(mark(project, id), "");
-    removal()?;
-    Ok(made.map_or(Ok(()), |()| fs::remove_file(mark(project, id)))?)
+    let result = removal();
+    result.and(made.map_or(Ok(()), |()| Ok(fs::remove_file(mark(project, id))?)))
 }
 
 /// Removes the worktree. The branch stays.
@@ -37,9 +39,13 @@ fn remove_worktree(project: &Project, id: i64) -> Result<()> {
     // Either may have no log, and a worktree may be damaged.
     let log_of = |git: &Git, name: &str| git.output(&["rev-list", "--walk-reflogs", name, "--"]);
     let (branch, inside) = (branch(id), git.at(&worktree));
-    let logs =
-        [log_of(&git, &branch), log_of(&inside, "HEAD"), inside.output(&["rev-parse", "HEAD"])];
-    let logged = Vec::from_iter(logs.into_iter().flatten().flatten());
+    // Git has the worktree's HEAD under this name even if the directory was deleted.
+    let head = format!("worktrees/task-{id}/HEAD");
+    let logs = [(&inside, "HEAD"), (&git, &head)]
+        .into_iter()
+        .flat_map(|(git, name)| [log_of(git, name), git.output(&["rev-parse", "--verify", name])])
+        .chain([log_of(&git, &branch)]);
+    let logged = Vec::from_iter(logs.flatten().flatten());
     let discarded =
         git.fed(&["rev-list", MAX_DISCARDED, "--stdin", "--not", "--branches"], &logged, None)?;
     let why = format!("discarded on {branch}");

@@ -1,7 +1,9 @@
-//! Removes a large worktree after the command has returned, since that takes as long as checking it out.
+//! Moves a worktree away before it is removed, so that an interruption leaves it whole or gone. A large one is
+//! removed after the command has returned, since that takes as long as checking it out.
 
 use crate::project::Project;
 use policy::{GitDirs, private_directory};
+use sandbox::scratch::remove_tree;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -11,16 +13,16 @@ const TRASH: &str = "trash";
 /// An index of this size lists about 5,000 files.
 const LARGE_INDEX: u64 = 512 << 10;
 
-/// Moves `worktree` out of the way if it is large, and starts its removal.
+/// Moves `worktree` out of the way, and removes it or starts its removal.
 pub(crate) fn throw_away(project: &Project, worktree: &Path) -> io::Result<()> {
     let index = GitDirs::of(worktree).and_then(|dirs| dirs.own.join("index").metadata().ok());
-    if index.is_none_or(|index| index.len() < LARGE_INDEX) {
-        return Ok(());
-    }
+    let is_small = index.is_none_or(|index| index.len() < LARGE_INDEX);
     let trash = project.state.join(TRASH);
     private_directory(&trash).map_err(io::Error::other)?;
-    fs::rename(worktree, trash.join(sandbox::random_token()))?;
-    empty(project)
+    let place = trash.join(sandbox::random_token());
+    fs::rename(worktree, &place)?;
+    // A checkout that has outlived its keeper may still be writing there.
+    if is_small && remove_tree(&place).is_ok() { Ok(()) } else { empty(project) }
 }
 
 /// Starts the removal, also of what an interrupted one has left.

@@ -75,7 +75,7 @@ fn is_over(task: &Proposal) -> bool {
 fn sweep_task(here: &Here, task: &Proposal, all: bool, swept: &mut Swept) -> Result<()> {
     let (project, id) = (&here.project, task.id);
     let path = worktree::task_path(project, id);
-    if !path.exists() && !worktree::is_half_removed(project, id) {
+    if !worktree::has_remains(project, id) {
         return Ok(());
     }
     // The journal keeps a runner out, should the task be queued again meanwhile.
