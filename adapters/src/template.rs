@@ -12,7 +12,7 @@ fn next_placeholder(text: &str) -> Option<(&str, &str, &str)> {
         let inside = text[start..].strip_prefix("{{")?;
         let after = inside.trim_start_matches(|c: char| c.is_ascii_lowercase() || c == '_');
         let name = &inside[..inside.len() - after.len()];
-        Some((&text[..start], name, after.strip_prefix("}}")?)).filter(|_| !name.is_empty())
+        (!name.is_empty()).then_some((&text[..start], name, after.strip_prefix("}}")?))
     })
 }
 

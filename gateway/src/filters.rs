@@ -32,7 +32,7 @@ struct Call {
 }
 
 fn send(mut to: impl Write, message: &impl Serialize) -> Result<()> {
-    let bytes = postcard::to_stdvec(message)?;
+    let bytes = postcard::to_vec(message)?;
     to.write_all(&(bytes.len() as u64).to_le_bytes())?;
     Ok(to.write_all(&bytes).and_then(|()| to.flush())?)
 }

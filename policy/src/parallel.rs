@@ -27,7 +27,7 @@ pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync)
         SPARE.fetch_add(1, Relaxed);
         results
     };
-    let cores = SPARE.fetch_update(Relaxed, Relaxed, |spare| (spare > 0).then_some(0)).unwrap_or(0);
+    let cores = SPARE.fetch_min(0, Relaxed).max(0);
     thread::scope(|scope| {
         // If a thread cannot be started, the others do its share.
         let helpers: Vec<_> =

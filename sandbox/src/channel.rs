@@ -81,7 +81,8 @@ impl Channel {
     }
 
     pub fn send(&self, message: &impl Serialize, fds: &[BorrowedFd]) -> io::Result<()> {
-        let mut bytes = postcard::to_extend(message, vec![0; 8]).map_err(io::Error::other)?;
+        let mut bytes = vec![0; 8];
+        postcard::to_extend(message, &mut bytes).map_err(io::Error::other)?;
         let length = bytes.len() as u64 - 8;
         bytes[..8].copy_from_slice(&length.to_ne_bytes());
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];

@@ -5,19 +5,19 @@
 
 use crate::{Access, Limit, Plan, Source};
 use std::collections::BTreeMap;
-use std::fs::Metadata;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 use walkdir::WalkDir;
+use walkdir::os::unix::MetadataExt as _;
 
 /// The least that a file counts for. ext4 has one inode for each this many bytes.
 const FILE_BYTES: u64 = 16 << 10;
 /// Each level holds a descriptor.
 const MAX_DEPTH: usize = 200;
 
-type Walk = Box<dyn Iterator<Item = walkdir::Result<walkdir::DirEntry>> + Send>;
+type Walk = Box<dyn Iterator<Item = Result<walkdir::DirEntry, walkdir::Error>> + Send>;
 
 /// One file system on which the sandbox can write.
 pub struct Disk {
@@ -77,7 +77,7 @@ impl Disk {
             Some(self.free_at_start[0] / 10 * 9).filter(|most| (1..self.limit).contains(most));
         let room = most.unwrap_or(self.limit);
         if self.walk.is_none() && self.written >= room.saturating_sub(self.counted).max(room / 32) {
-            let walk = |tree| WalkDir::new(tree).max_open(MAX_DEPTH).max_depth(MAX_DEPTH);
+            let walk = |tree| WalkDir::new(tree).max_depth(MAX_DEPTH);
             self.walk = Some(Box::new(self.trees.clone().into_iter().flat_map(walk)));
             (self.written, self.counted) = (0, 0);
         }
@@ -99,11 +99,11 @@ impl Disk {
     }
 
     /// What an entry counts for, or else a directory in which the sandbox could hide anything.
-    fn weigh(&self, entry: walkdir::Result<walkdir::DirEntry>) -> Result<u64, PathBuf> {
+    fn weigh(&self, entry: Result<walkdir::DirEntry, walkdir::Error>) -> Result<u64, PathBuf> {
         // No program can set this time back.
-        let changed = |found: &Metadata| (found.ctime(), found.ctime_nsec()) >= self.since;
+        let is_new = |seconds, nanoseconds| (seconds, nanoseconds) >= self.since;
         let error = match entry.and_then(|entry| Ok((entry.metadata()?, entry))) {
-            Ok((found, _)) if !changed(&found) => return Ok(0),
+            Ok((found, _)) if !is_new(found.ctime(), found.ctime_nsec()) => return Ok(0),
             Ok((found, entry)) if found.is_dir() && entry.depth() == MAX_DEPTH => {
                 return Err(entry.into_path());
             }
@@ -118,7 +118,8 @@ impl Disk {
         let mut above = path.into_iter().flat_map(Path::ancestors);
         match above.find_map(|path| Some((path, path.symlink_metadata().ok()?))) {
             Some((path, found))
-                if changed(&found) && found.uid() == rustix::process::geteuid().as_raw() =>
+                if is_new(found.ctime(), found.ctime_nsec())
+                    && found.uid() == rustix::process::geteuid().as_raw() =>
             {
                 Err(path.into())
             }

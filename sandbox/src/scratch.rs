@@ -145,6 +145,7 @@ fn within_reach(top: &Path, directory: PathBuf) -> PathBuf {
 
 /// The bytes that a tree takes, as far as it can be read.
 pub fn bytes_in(top: &Path) -> u64 {
+    use walkdir::os::unix::MetadataExt;
     let found = walkdir::WalkDir::new(top).into_iter().flatten().flat_map(|entry| entry.metadata());
     found.map(|found| found.blocks() * 512).sum()
 }

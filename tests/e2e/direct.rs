@@ -45,12 +45,11 @@ fn node_curl_and_python_reach_a_granted_name_with_no_proxy_and_no_other_name() {
 
 #[test]
 #[cfg(target_os = "linux")]
-#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
-fn a_newer_node_fetches_and_prints_only_what_it_does_bare() {
+fn node_fetches_and_prints_only_what_it_does_bare() {
     let (site, authority) = Mock::https_serving(&["a.example"], |_| (200, "hello".into()));
     let mut world = online(&site, &authority);
-    world.add_to_path(&tools().join("newer-node/bin"));
-    let version = "node -p 'parseInt(process.versions.node) >= 22' 2>&1";
+    world.add_to_path(&tools().join("bin"));
+    let version = "node -p 'parseInt(process.versions.node) >= 26' 2>&1";
     assert_eq!([world.host(version), world.execute(version).ok()], ["true"; 2]);
     let fetch =
         "node -e 'fetch(\"https://a.example/\").then(it => it.text()).then(console.log)' 2>&1";

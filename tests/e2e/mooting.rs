@@ -414,7 +414,7 @@ fn installed_shims_contain_mooting_pass_other_calls_on_and_refuse_what_they_cann
             .contains("claude, codex, copilot, gemini in")
     );
     world.add_to_path(&world.root.join("shims"));
-    assert!(world.host("codex --version").contains("0.177.4"));
+    assert!(world.host("codex --version").contains("0.183.0"));
     world.host(
         "mooting topic new meet --title Meet --brief Talk --seats a --rounds 1; mooting run meet",
     );

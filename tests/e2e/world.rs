@@ -149,7 +149,6 @@ impl World {
     pub fn seated(adapters: &[&str]) -> Self {
         let mut world = Self::repository();
         world.add_vendors();
-        world.add_to_path(&tools().join("newer-node/bin"));
         world.seatbox(&["init"]).ok();
         for adapter in adapters {
             let model =

@@ -58,9 +58,9 @@ impl Survey {
         let listing = git.output(&["config", "--list", "--show-scope", "--show-origin", "-z"])?;
         let listing: Vec<_> = fields(&listing).collect();
         // The person's `GIT_CONFIG_*` variables count as a command line, and so does seatbox's own.
-        let theirs = listing.chunks_exact(3).take(listing.len() / 3 - super::git::QUIET.len());
-        let settings = theirs.map(|fields| {
-            let (scope, origin, setting) = (fields[0], fields[1], fields[2]);
+        let (all, _) = listing.as_chunks();
+        let theirs = all.iter().take(all.len() - super::git::QUIET.len());
+        let settings = theirs.map(|&[scope, origin, setting]| {
             let (key, value) = if setting.contains(&b'\n') {
                 split_at(setting, b'\n')
             } else {

@@ -82,7 +82,7 @@ pub fn measure(git: &Git, state: &Path, head: &str, start: &str) -> Result<Measu
     };
     let (log, names) = (log.finish()?, names.finish()?);
     let names: Vec<_> = fields(&names).collect();
-    let mut files = changes(names.chunks_exact(2).map(|pair| (pair[0], pair[1])));
+    let mut files = changes(names.as_chunks().0.iter().map(|&[status, path]| (status, path)));
     if let Some(hooks) = hooks_directory(git) {
         let inside = files.iter_mut().filter(|change| Path::new(&change.path).starts_with(&hooks));
         inside.for_each(|change| change.runs_as = Some("git hook".into()));

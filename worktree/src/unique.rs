@@ -6,9 +6,9 @@ use crate::task::task_path;
 use crate::warm::Record;
 use anyhow::{Result, ensure};
 use policy::GitDirs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
+use walkdir::os::unix::MetadataExt;
 
 const MADE_AGAIN: [&str; 2] = ["node_modules", "__pycache__"];
 const MARKS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];

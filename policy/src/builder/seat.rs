@@ -101,7 +101,7 @@ impl Terms<'_> {
                 most: MAX_FILES,
                 // Without mounts most trees are copied, and the others are looked at again.
                 links: access == Access::Write && self.layout.tier.has_mounts(),
-                hides: Some(&hides).filter(|_| !self.grants.hide.is_empty()),
+                hides: (!self.grants.hide.is_empty()).then_some(&hides),
             };
             let found = scan.walk(&tree)?;
             if found.of(Found::Unlisted).any(|unlisted| *unlisted == tree) {

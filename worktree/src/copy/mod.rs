@@ -112,7 +112,7 @@ impl Copy {
             restamp_index(&first, &journal.directory()?, digits).with_context(failed)?;
         }
         // With no manifest nothing is brought back, so it appears whole or not at all.
-        fs::write(copy.place.join(&copy.id), postcard::to_stdvec(&first)?)
+        fs::write(copy.place.join(&copy.id), postcard::to_vec(&first)?)
             .and_then(|()| fs::File::open(copy.place.join(&copy.id))?.set_modified(began))
             .and_then(|()| fs::hard_link(copy.place.join(&copy.id), copy.place.join(MANIFEST)))
             .with_context(failed)?;

@@ -22,8 +22,9 @@ impl Progress {
     pub fn count_one(&self) {
         let (files, now) =
             (self.files.fetch_add(1, Relaxed), self.started.elapsed().as_millis() as u64);
-        let postpone = |next| (now >= next).then_some(now + EVERY_MILLIS);
-        if self.next_millis.fetch_update(Relaxed, Relaxed, postpone).is_ok() {
+        let next = self.next_millis.load(Relaxed);
+        // Of the threads that find it due, only the first sees the old value.
+        if now >= next && self.next_millis.fetch_max(now + EVERY_MILLIS, Relaxed) == next {
             draw(&format!("seatbox: copying the files for the seat: {files} so far"));
         }
     }

@@ -161,7 +161,7 @@ impl Undo {
 fn sides(dirty: Option<&Dirty>, in_head: Option<&Blob>) -> (InIndex, Option<Back>) {
     let staged = dirty.map_or(InIndex::of(in_head.cloned()), |it| it.staged.clone());
     let as_staged = staged.staged.stages.get(&0).cloned().map_or(Back::Nothing, Back::Blob);
-    (staged, Some(as_staged).filter(|_| !dirty.is_some_and(|it| it.is_edited)))
+    (staged, dirty.is_none_or(|it| !it.is_edited).then_some(as_staged))
 }
 
 fn outside_the_cone(

@@ -32,7 +32,7 @@ pub fn left_out(
 ) -> Result<LeftOut> {
     let globs = [&grants.hide[..], &grants.leave_out].concat();
     let hides = Hides::new(&globs, vec![checkout.into()])?;
-    let hides = Some(&hides).filter(|_| !globs.is_empty());
+    let hides = (!globs.is_empty()).then_some(&hides);
     let found = Scan { places, most: MAX_FILES, links: false, hides }.walk(checkout)?.0;
     let mut paths = BTreeSet::from_iter(concealed);
     paths.retain(|path| path.starts_with(checkout) && path != checkout);

@@ -7,10 +7,10 @@ use crate::Git;
 use anyhow::Result;
 use policy::{project_files, shell_word, short_name};
 use std::collections::BTreeSet;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 use walkdir::WalkDir;
+use walkdir::os::unix::MetadataExt;
 
 /// The least time between two looks in a running turn. They take at most a twentieth of its time.
 const PAUSE: Duration = Duration::from_millis(100);
