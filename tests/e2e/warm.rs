@@ -102,6 +102,34 @@ fn a_rust_task_compiles_only_what_it_changed() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn with_mounts_a_rebuild_deep_in_a_large_cargo_target_is_not_taken_for_the_tasks() {
+    let mut world = with_worker();
+    let _registry = crate::toolchains::with_a_crate(&mut world);
+    world.write("src/lib.rs", "#[test] fn it() { println!(\"value 41\") }");
+    world.write(".gitignore", "target/");
+    let test = "cargo test --lib -- --nocapture";
+    world.host(&format!(
+        "rm build.rs; {test}; git add -A; git commit -qm project
+         for more in target/{{,debug/}}more-{{1..3}}; do mkdir $more; (cd $more; touch {{1..3000}}); done"
+    ));
+    let out = world.root.join("out").display().to_string();
+    let waits = format!("touch {out}/waits; until [ -e {out}/go ]; do sleep .05; done; {test}");
+    let id = draft(&world, &waits, &[]);
+    let running = world.command(SEATBOX).args(["task", "run"]).spawn().unwrap();
+    eventually("the task waits", || world.root.join("out/waits").exists());
+    assert!(
+        world.host(&format!("sleep 1; sed -i s/41/44/ src/lib.rs; {test}")).contains("value 44")
+    );
+    let source = format!("{}/src/lib.rs", world.task(&id)["worktree"].as_str().unwrap());
+    eventually("its source is newer than the build", || {
+        world.host(&format!("find target -name invoked.timestamp -newer {source}")).is_empty()
+    });
+    world.host("touch ../out/go");
+    assert!(printed(&world, &id, ended(running)).contains("value 41"));
+}
+
+#[test]
 fn a_node_task_has_its_packages_and_its_own_workspace() {
     let mut world = with_worker();
     world.add_vendors();

@@ -60,6 +60,18 @@ pub fn installed_in(top: &Path) -> String {
     if receipts.is_empty() { String::new() } else { short_name(format!("{receipts:?}")) }
 }
 
+/// The directories in which cargo builds, if `top` is its own: `[TARGET/]PROFILE/build/PACKAGE/HASH/*`. A rebuild
+/// may change nothing above them.
+fn cargos_units(top: &Path) -> impl Iterator<Item = walkdir::DirEntry> {
+    let directories = |top: &Path| {
+        let walk = WalkDir::new(top).max_depth(3).into_iter();
+        walk.filter_entry(|it| it.depth() == 0 || it.file_type().is_dir()).flatten()
+    };
+    let is_cargos = top.join(".rustc_info.json").exists();
+    let builds = is_cargos.then(|| directories(top)).into_iter().flatten();
+    builds.filter(|it| it.file_name() == "build").flat_map(move |it| directories(it.path()))
+}
+
 impl Watch {
     /// `git` is the worktree's. Unless that `is_new`, this first looks at all since the last turn.
     pub(super) fn begin(git: &Git, record: Record, is_new: bool) -> Result<Self> {
@@ -154,8 +166,10 @@ impl Watch {
             let walk = |(depth, most): &(usize, usize)| {
                 WalkDir::new(top).max_depth(*depth).into_iter().flatten().take(*most)
             };
-            let mut found = walks.iter().flat_map(walk).flat_map(|entry| entry.metadata());
-            found.any(|it| (it.ctime(), it.ctime_nsec()) >= since)
+            let found = walks.iter().flat_map(walk).chain(cargos_units(top));
+            found
+                .flat_map(|entry| entry.metadata())
+                .any(|it| (it.ctime(), it.ctime_nsec()) >= since)
         };
         let Some(built) = self.builds.iter().find(has_changed).cloned() else { return Ok(None) };
         times::renew(&self.record.checkout, &self.worktree, &self.files)?;
