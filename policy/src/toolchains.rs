@@ -102,6 +102,8 @@ impl Toolchains<'_> {
             let home = self.policy.layout.home();
             self.policy.set_env("MAVEN_OPTS", format!("-Duser.home={}", home.display()));
             self.policy.set_env("GRADLE_USER_HOME", home.join(".gradle"));
+            // pnpm keeps its locks there, or else in /tmp, whatever TMPDIR says.
+            self.policy.set_env("XDG_RUNTIME_DIR", self.policy.layout.private_temp());
         }
     }
 

@@ -44,6 +44,11 @@ impl Layout {
     pub fn home(&self) -> PathBuf {
         self.private.join("home")
     }
+
+    /// Where temporary files go if the seat has no `/tmp` of its own.
+    pub fn private_temp(&self) -> PathBuf {
+        self.private.join("tmp")
+    }
 }
 
 impl Default for Layout {

@@ -256,7 +256,7 @@ impl PlanContents {
         let (home, mounts) = (self.layout.home(), self.layout.tier.has_mounts());
         let temp = match mounts && !self.view.contains_key(Path::new("/tmp")) {
             true => "/tmp".into(),
-            false => self.layout.private.join("tmp"),
+            false => self.layout.private_temp(),
         };
         let lasting = (mounts && self.exec == Exec::Any).then(|| "/var/tmp".into());
         for path in [home.clone(), temp.clone()].into_iter().chain(lasting) {
