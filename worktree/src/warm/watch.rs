@@ -14,9 +14,6 @@ use walkdir::os::unix::MetadataExt;
 
 /// The least time between two looks in a running turn. They take at most a twentieth of its time.
 const PAUSE: Duration = Duration::from_millis(100);
-/// How deep each walk of a look goes, and how many entries it reads.
-const QUICK: &[(usize, usize)] = &[(2, 500), (usize::MAX, 3000)];
-const WHOLE: &[(usize, usize)] = &[(usize::MAX, usize::MAX)];
 /// The kernel stamps files by a clock that lags by up to this.
 const LAG: Duration = Duration::from_millis(10);
 /// How the names end in which package managers say what they have installed.
@@ -60,9 +57,19 @@ pub fn installed_in(top: &Path) -> String {
     if receipts.is_empty() { String::new() } else { short_name(format!("{receipts:?}")) }
 }
 
+/// What there is time to read during a turn.
+fn quick_walk(top: &Path) -> impl Iterator<Item = walkdir::DirEntry> + use<> {
+    let shallow = WalkDir::new(top).max_depth(2).into_iter().flatten().take(500);
+    shallow.chain(whole_walk(top).take(3000)).chain(cargos_units(top))
+}
+
+fn whole_walk(top: &Path) -> impl Iterator<Item = walkdir::DirEntry> + use<> {
+    WalkDir::new(top).into_iter().flatten()
+}
+
 /// The directories in which cargo builds, if `top` is its own: `[TARGET/]PROFILE/build/PACKAGE/HASH/*`. A rebuild
 /// may change nothing above them.
-fn cargos_units(top: &Path) -> impl Iterator<Item = walkdir::DirEntry> {
+fn cargos_units(top: &Path) -> impl Iterator<Item = walkdir::DirEntry> + use<> {
     let directories = |top: &Path| {
         let walk = WalkDir::new(top).max_depth(3).into_iter();
         walk.filter_entry(|it| it.depth() == 0 || it.file_type().is_dir()).flatten()
@@ -96,7 +103,7 @@ impl Watch {
             reset: Vec::new(),
         };
         if !is_new {
-            watch.look(WHOLE)?;
+            watch.look(whole_walk)?;
             watch.set_mixed_installs_aside()?;
         }
         Ok(watch)
@@ -134,7 +141,7 @@ impl Watch {
         let started = Instant::now();
         if started >= self.next_look {
             let _ = self
-                .look(QUICK)
+                .look(quick_walk)
                 .inspect_err(|cause| tracing::info!(%cause, "cannot renew the times"));
             self.next_look = Instant::now() + PAUSE.max(started.elapsed() * 20);
         }
@@ -142,7 +149,7 @@ impl Watch {
 
     /// At the turn's end. Says where the seat may have been misled.
     pub fn finish(mut self) -> Vec<String> {
-        let unnoticed = self.look(QUICK).and_then(|_| self.look(WHOLE)).ok().flatten();
+        let unnoticed = self.look(quick_walk).and_then(|_| self.look(whole_walk)).ok().flatten();
         let installed = self.installed_anew().into_iter();
         let installed =
             installed.map(|(number, _)| self.record.checkout.join(&*self.record.overlaid[number]));
@@ -156,20 +163,18 @@ impl Watch {
     }
 
     /// Returns the directory in which the person has built since the last look, if there is one.
-    fn look(&mut self, walks: &[(usize, usize)]) -> Result<Option<PathBuf>> {
+    fn look<W: Iterator<Item = walkdir::DirEntry>>(
+        &mut self,
+        walk: fn(&Path) -> W,
+    ) -> Result<Option<PathBuf>> {
         let (now, since) = (
             SystemTime::now(),
             (self.record.checked - LAG).duration_since(SystemTime::UNIX_EPOCH)?,
         );
         let since = (since.as_secs() as i64, i64::from(since.subsec_nanos()));
         let has_changed = |top: &&PathBuf| {
-            let walk = |(depth, most): &(usize, usize)| {
-                WalkDir::new(top).max_depth(*depth).into_iter().flatten().take(*most)
-            };
-            let found = walks.iter().flat_map(walk).chain(cargos_units(top));
-            found
-                .flat_map(|entry| entry.metadata())
-                .any(|it| (it.ctime(), it.ctime_nsec()) >= since)
+            let mut found = walk(top).flat_map(|entry| entry.metadata());
+            found.any(|it| (it.ctime(), it.ctime_nsec()) >= since)
         };
         let Some(built) = self.builds.iter().find(has_changed).cloned() else { return Ok(None) };
         times::renew(&self.record.checkout, &self.worktree, &self.files)?;
