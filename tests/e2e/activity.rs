@@ -113,3 +113,12 @@ fn every_cli_reports_what_it_runs_edits_and_says_in_a_task_and_in_a_persons_own_
         }
     }
 }
+
+#[test]
+#[ignore = "needs the vendor CLIs or Mooting: run tests/run"]
+fn codex_reports_a_board_tool_once_and_not_the_call_around_it() {
+    let mut world = World::seated(&["codex"]);
+    let _model = world.script("codex", vec![report_done(), answer("all done")]);
+    world.seatbox(&["task", "start", "codex", "go"]).ok();
+    assert_eq!(reported(&world), ["used: report", "said: all done"]);
+}
